@@ -1,0 +1,15 @@
+stubs = {}
+foreach name, file : {'fetch': 'fetch/fetch.x', 'nfs3': 'nfs3cp/nfs3.x'}
+  generated = custom_target(input: file, kwargs: rpcgen)
+  stubs += {
+    name: declare_dependency(
+      sources: generated[0],
+      link_with: static_library(name, generated, kwargs: generated_code),
+      dependencies: rpcrdma_tirpc,
+    ),
+  }
+endforeach
+
+nfs3cp = executable('nfs3cp', 'nfs3cp/nfs3cp.c', dependencies: stubs['nfs3'])
+fetch = executable('fetch', 'fetch/client.c', dependencies: stubs['fetch'])
+fetch_server = executable('fetch-server', 'fetch/server.c', dependencies: stubs['fetch'])

@@ -1,0 +1,206 @@
+#include "base/address.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace rpcrdma {
+namespace {
+
+using Octets = std::array<std::uint8_t, 16>;
+
+/// IPv4 addresses are the last four octets of ::ffff:0:0/96.
+constexpr std::size_t v4_offset = 12;
+constexpr Octets v4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+
+template <typename Form>
+Form as(const sockaddr_storage& storage) {
+  Form form{};
+  std::memcpy(&form, &storage, sizeof form);
+  return form;
+}
+
+template <typename Form>
+Address from(const Form& form) {
+  return Address(reinterpret_cast<const sockaddr*>(&form));
+}
+
+Address name_of(int socket, decltype(::getsockname) query) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+  query(socket, reinterpret_cast<sockaddr*>(&storage), &size);
+  return Address(storage);
+}
+
+[[noreturn]] void refuse(std::string_view text, std::string_view why) {
+  throw Failure(
+      Errc::invalid_argument,
+      fmt::format("address {}: {}; write host, host:port or [IPv6]:port", quoted(text), why));
+}
+
+}  // namespace
+
+Address::Address(const sockaddr* address) {
+  storage_.ss_family = address->sa_family;
+  std::memcpy(&storage_, address, size());
+}
+
+Address Address::of_socket(int socket) {
+  return name_of(socket, ::getsockname);
+}
+
+Address Address::of_peer(int socket) {
+  return name_of(socket, ::getpeername);
+}
+
+const sockaddr* Address::get() const {
+  return reinterpret_cast<const sockaddr*>(&storage_);
+}
+
+socklen_t Address::size() const {
+  return family() == AF_INET6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in);
+}
+
+std::uint16_t Address::port() const {
+  return ntohs(family() == AF_INET6 ? as<sockaddr_in6>(storage_).sin6_port
+                                    : as<sockaddr_in>(storage_).sin_port);
+}
+
+Address Address::with_port(std::uint16_t port) const {
+  if (family() == AF_INET6) {
+    auto form = as<sockaddr_in6>(storage_);
+    form.sin6_port = htons(port);
+    return from(form);
+  }
+  auto form = as<sockaddr_in>(storage_);
+  form.sin_port = htons(port);
+  return from(form);
+}
+
+bool Address::is_wildcard() const {
+  return octets() == (family() == AF_INET6 ? Octets{} : v4_prefix);
+}
+
+Address Address::unmapped() const {
+  const Octets all = octets();
+  if (family() != AF_INET6 ||
+      !std::equal(all.begin(), all.begin() + v4_offset, v4_prefix.begin())) {
+    return *this;
+  }
+  sockaddr_in form{};
+  form.sin_family = AF_INET;
+  std::memcpy(&form.sin_addr, &all[v4_offset], sizeof form.sin_addr);
+  return from(form).with_port(port());
+}
+
+Octets Address::octets() const {
+  Octets all = v4_prefix;
+  if (family() == AF_INET6) {
+    const in6_addr address = as<sockaddr_in6>(storage_).sin6_addr;
+    std::memcpy(all.data(), &address, sizeof address);
+  } else {
+    const in_addr address = as<sockaddr_in>(storage_).sin_addr;
+    std::memcpy(&all[v4_offset], &address, sizeof address);
+  }
+  return all;
+}
+
+std::string Address::to_string() const {
+  std::array<char, NI_MAXHOST> host{};
+  if (::getnameinfo(get(), size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+    return "an unknown address";
+  }
+  return family() == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port())
+                              : fmt::format("{}:{}", host.data(), port());
+}
+
+HostPort HostPort::parse(std::string_view text) {
+  const std::string_view whole = trimmed(text);
+  std::string_view host = whole;
+  std::string_view rest;
+  if (whole.starts_with('[')) {
+    const std::size_t close = whole.find(']');
+    if (close == std::string_view::npos) {
+      refuse(text, "the bracket is not closed");
+    }
+    host = whole.substr(1, close - 1);
+    rest = whole.substr(close + 1);
+  } else if (std::ranges::count(whole, ':') == 1) {
+    host = whole.substr(0, whole.find(':'));
+    rest = whole.substr(host.size());
+  }
+  if (rest.empty()) {
+    return {std::string(host), std::nullopt};
+  }
+  const auto port = parse_number(rest.substr(1));
+  if (!rest.starts_with(':') || !port || *port > UINT16_MAX) {
+    refuse(text, "the port must be a number up to 65535");
+  }
+  return {std::string(host), static_cast<std::uint16_t>(*port)};
+}
+
+std::vector<Address> resolve(const std::string& host, std::uint16_t port) {
+  if (host.empty()) {
+    sockaddr_in6 any6{};
+    sockaddr_in any4{};
+    any6.sin6_family = AF_INET6;
+    any4.sin_family = AF_INET;
+    return {from(any6).with_port(port), from(any4).with_port(port)};
+  }
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
+    throw Failure(Errc::unknown_host,
+                  fmt::format("unknown host {} ({}); check its spelling, or use its address",
+                              quoted(host), ::gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
+  std::vector<Address> addresses;
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    addresses.push_back(Address(each->ai_addr).with_port(port));
+  }
+  return addresses;
+}
+
+std::optional<Network> Network::parse(std::string_view text) {
+  const std::size_t slash = text.find('/');
+  std::string_view host = text.substr(0, slash);
+  if (host.starts_with('[') && host.ends_with(']')) {
+    host = host.substr(1, host.size() - 2);
+  }
+  Network network;
+  network.octets_ = v4_prefix;
+  std::size_t width = 32;
+  if (::inet_pton(AF_INET, std::string(host).c_str(), &network.octets_[v4_offset]) != 1) {
+    width = 128;
+    if (::inet_pton(AF_INET6, std::string(host).c_str(), network.octets_.data()) != 1) {
+      return std::nullopt;
+    }
+  }
+  const auto bits = slash == std::string_view::npos ? width : parse_number(text.substr(slash + 1));
+  if (!bits || *bits > width) {
+    return std::nullopt;
+  }
+  network.bits_ = 128 - width + *bits;
+  return network;
+}
+
+bool Network::contains(const Address& address) const {
+  const Octets other = address.octets();
+  for (std::size_t bit = 0; bit < bits_; ++bit) {
+    if (((octets_[bit / 8] ^ other[bit / 8]) & (0x80 >> (bit % 8))) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace rpcrdma

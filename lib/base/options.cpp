@@ -1,0 +1,224 @@
+#include "base/options.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace rpcrdma {
+namespace {
+
+/// What an option takes, in words and as a parser that says whether it took the text.
+struct Values {
+  std::string words;
+  std::function<bool(Options&, std::string_view)> assign;
+};
+
+struct Entry {
+  std::string_view key;
+  std::string_view preset;
+  Values values;
+  std::string_view meaning;
+};
+
+template <typename Field, typename Parse>
+Values values(std::string words, Field Options::* field, Parse parse) {
+  return {std::move(words), [field, parse](Options& options, std::string_view text) {
+            auto value = parse(text);
+            if (value) {
+              options.*field = static_cast<Field>(*std::move(value));
+            }
+            return value.has_value();
+          }};
+}
+
+template <typename Parse, typename Value>
+auto within(Parse parse, Value low, Value high) {
+  return [=](std::string_view text) {
+    const auto value = parse(text);
+    return value && *value >= low && *value <= high ? value : std::nullopt;
+  };
+}
+
+template <typename Field>
+Values number(Field Options::* field, std::uint64_t low, std::uint64_t high) {
+  return values(fmt::format("{} to {}", low, high), field, within(parse_number, low, high));
+}
+
+Values size(std::size_t Options::* field, std::uint64_t low, std::uint64_t high) {
+  return values(fmt::format("{} to {}", format_size(low), format_size(high)), field,
+                within(parse_size, low, high));
+}
+
+Values on_or_off(bool Options::* field) {
+  return values("on, off", field, parse_switch);
+}
+
+/// The names are in the order of the enumerators.
+template <typename Enum>
+Values one_of(Enum Options::* field, const std::vector<std::string_view>& names) {
+  return values(fmt::format("{}", fmt::join(names, ", ")), field, [names](std::string_view text) {
+    const auto on = parse_switch(text);
+    const auto name = std::ranges::find(names, on ? (*on ? "on" : "off") : lowered(text));
+    return name == names.end() ? std::nullopt : std::optional(name - names.begin());
+  });
+}
+
+Values policy(Policy Options::* field) {
+  return one_of(field, {"auto", "on", "off"});
+}
+
+/// RFC 8797, section 4.2, can advertise no other sizes.
+std::optional<std::uint64_t> parse_threshold(std::string_view text) {
+  const auto value = within(parse_size, kib, 256 * kib)(text);
+  return value && *value % kib == 0 ? value : std::nullopt;
+}
+
+std::optional<std::vector<Network>> parse_networks(std::string_view text) {
+  std::vector<Network> networks;
+  if (lowered(text) == "any") {
+    return networks;
+  }
+  for (const std::string_view part : split(text, '+')) {
+    const auto network = Network::parse(part);
+    if (!network) {
+      return std::nullopt;
+    }
+    networks.push_back(*network);
+  }
+  // An empty list admits everyone, which an empty value is unlikely to mean.
+  return networks.empty() ? std::nullopt : std::optional(networks);
+}
+
+std::optional<std::string> parse_host(std::string_view text) {
+  const HostPort parsed = HostPort::parse(text);
+  if (parsed.port || parsed.host.empty()) {
+    return std::nullopt;
+  }
+  return lowered(text) == "any" ? "" : parsed.host;
+}
+
+const std::vector<Entry>& table() {
+  using O = Options;
+  using namespace std::chrono_literals;
+  static const std::vector<Entry> entries{
+      {"fabric", "auto", one_of(&O::fabric, {"auto", "verbs", "iwarp", "all"}),
+       "auto takes verbs where the address is on an RDMA device, else the built-in iwarp. A "
+       "listener serves both with all"},
+      {"port", "20049", number(&O::port, 0, UINT16_MAX),
+       "For an address that names none. A listener picks a free one with 0"},
+      {"bind", "any", values("a host, or any", &O::bind, parse_host),
+       "The local address of a client, or of a listener whose address names no host"},
+      {"allow", "any", values("networks joined by +, or any", &O::allow, parse_networks),
+       "The peers that a listener admits, as in 192.0.2.0/24+::1"},
+      {"connect_timeout", "10s",
+       values("1ms to 3600s", &O::connect_timeout,
+              within(parse_duration, Duration(1ms), Duration(1h))),
+       "How long setting up a connection may take, at either end"},
+      {"credits", "64", number(&O::credits, 1, 4096),
+       "Calls in flight on a connection: what a client asks for, and the most a server grants"},
+      {"callback_credits", "16", number(&O::callback_credits, 1, 256),
+       "The same for callbacks: what a server asks for, and the most a client grants"},
+      {"inline", "4K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
+       "The largest Send. The lower of the two ends' values holds"},
+      {"private_data", "on", on_or_off(&O::private_data),
+       "Negotiate as in RFC 8797. With off, Sends are 1K at most and invalidate nothing"},
+      {"max_message", "16M", size(&O::max_message, kib, kib * mib),
+       "The largest call or reply that is sent or taken"},
+      {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
+       "The largest reply that a client makes room for when no binding bounds it"},
+      {"spin_us", "200", number(&O::spin_us, 0, 1'000'000),
+       "The longest that polling spins before it sleeps, in microseconds"},
+      {"crc", "on", on_or_off(&O::crc),
+       "Ask for CRC32c on the built-in fabric. It is used if either end asks"},
+      {"bounce", "auto", policy(&O::bounce),
+       "Copy chunks through the pool: auto where that is cheaper, off only where it must be"},
+      {"invalidate", "auto", policy(&O::invalidate),
+       "Remote invalidation. With auto, a server uses it only on fabrics known to do it right"},
+      {"retransmit", "auto", policy(&O::retransmit),
+       "Resend calls in flight after a reconnect. With auto, only those that may safely run twice"},
+      {"log", "off", one_of(&O::log, {"off", "error", "info", "debug"}),
+       "What to write to standard error"},
+  };
+  return entries;
+}
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replace = diagonal + (c == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string suggestion_for(std::string_view key) {
+  const auto distance = [key](const Entry& entry) { return edit_distance(key, entry.key); };
+  const Entry& nearest = *std::ranges::min_element(table(), {}, distance);
+  if (distance(nearest) <= std::max<std::size_t>(2, nearest.key.size() / 3)) {
+    return fmt::format("did you mean '{}'?", nearest.key);
+  }
+  return "`rdma_rpcping -o help` lists them";
+}
+
+void apply(Options& options, std::string_view text, std::string_view origin) {
+  for (const std::string_view item : split(text, ',')) {
+    const std::size_t equals = item.find('=');
+    const std::string key = lowered(trimmed(item.substr(0, equals)));
+    const auto entry = std::ranges::find(table(), key, &Entry::key);
+    if (entry == table().end()) {
+      throw Failure(Errc::invalid_argument, fmt::format("unknown option {}{}; {}", quoted(key),
+                                                        origin, suggestion_for(key)));
+    }
+    // As with mount, a key alone turns a switch on.
+    const bool bare = equals == std::string_view::npos;
+    const std::string_view value = bare ? "on" : trimmed(item.substr(equals + 1));
+    const bool is_switch = entry->values.words.ends_with("on, off");
+    if ((bare && !is_switch) || !entry->values.assign(options, value)) {
+      throw Failure(Errc::invalid_argument,
+                    fmt::format("option {}{} is not valid; {} takes {}", quoted(item), origin, key,
+                                entry->values.words));
+    }
+  }
+}
+
+Options build(std::string_view environment, std::string_view text) {
+  Options options;
+  for (const Entry& entry : table()) {
+    entry.values.assign(options, entry.preset);
+  }
+  apply(options, environment, " in RPCRDMA_OPTIONS");
+  apply(options, text, "");
+  return options;
+}
+
+}  // namespace
+
+Options Options::parse(std::string_view text) {
+  return build({}, text);
+}
+
+Options Options::with_environment(std::string_view text) {
+  const char* environment = ::secure_getenv("RPCRDMA_OPTIONS");
+  return build(environment != nullptr ? environment : "", text);
+}
+
+std::vector<OptionHelp> option_help() {
+  std::vector<OptionHelp> help;
+  for (const Entry& entry : table()) {
+    help.push_back({entry.key, entry.values.words, entry.preset, entry.meaning});
+  }
+  return help;
+}
+
+}  // namespace rpcrdma

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+namespace rpcrdma {
+
+/// Owns objects that are used again and again, so that steady state allocates nothing.
+template <typename T>
+class Recycler {
+ public:
+  /// An object as it was put back, or a new one.
+  T& get() {
+    if (idle_.empty()) {
+      all_.push_back(std::make_unique<T>());
+      idle_.reserve(all_.capacity());  // so that put() cannot fail
+      return *all_.back();
+    }
+    T* object = idle_.back();
+    idle_.pop_back();
+    return *object;
+  }
+
+  void put(T& object) noexcept { idle_.push_back(&object); }
+
+  [[nodiscard]] std::size_t in_use() const { return all_.size() - idle_.size(); }
+
+ private:
+  std::vector<std::unique_ptr<T>> all_;
+  std::vector<T*> idle_;
+};
+
+}  // namespace rpcrdma

@@ -1,0 +1,128 @@
+#include "base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <limits>
+
+#include "base/bytes.hpp"
+
+namespace rpcrdma {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  std::uint64_t factor;
+};
+
+/// Reads a number and the unit after it.
+template <typename Number>
+std::optional<std::pair<Number, std::uint64_t>> parse_with_unit(std::string_view text,
+                                                                std::span<const Unit> units) {
+  text = trimmed(text);
+  Number number{};
+  const char* const last = std::to_address(text.end());
+  const auto [end, error] = std::from_chars(std::to_address(text.begin()), last, number);
+  if (error != std::errc{}) {
+    return std::nullopt;
+  }
+  const auto unit = std::ranges::find(units, lowered(trimmed({end, last})), &Unit::name);
+  if (unit == units.end()) {
+    return std::nullopt;
+  }
+  return std::pair{number, unit->factor};
+}
+
+std::optional<std::uint64_t> parse_scaled(std::string_view text, std::span<const Unit> units) {
+  const auto parsed = parse_with_unit<std::uint64_t>(text, units);
+  if (!parsed || parsed->first > std::numeric_limits<std::uint64_t>::max() / parsed->second) {
+    return std::nullopt;
+  }
+  return parsed->first * parsed->second;
+}
+
+}  // namespace
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blank = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blank), text.size()));
+  return text.substr(0, text.find_last_not_of(blank) + 1);
+}
+
+std::string lowered(std::string_view text) {
+  std::string out(text);
+  for (char& c : out) {
+    if (c >= 'A' && c <= 'Z') {
+      c = static_cast<char>(c - 'A' + 'a');
+    }
+  }
+  return out;
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find(separator), text.size());
+    if (const auto part = trimmed(text.substr(0, end)); !part.empty()) {
+      parts.push_back(part);
+    }
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return parts;
+}
+
+std::optional<std::uint64_t> parse_number(std::string_view text) {
+  static constexpr std::array<Unit, 1> none{{{"", 1}}};
+  return parse_scaled(text, none);
+}
+
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+  static constexpr auto units = std::to_array<Unit>({
+      {"", 1},
+      {"b", 1},
+      {"k", kib},
+      {"kib", kib},
+      {"m", mib},
+      {"mib", mib},
+      {"g", kib * mib},
+      {"gib", kib * mib},
+  });
+  return parse_scaled(text, units);
+}
+
+std::optional<Duration> parse_duration(std::string_view text) {
+  static constexpr auto units = std::to_array<Unit>(
+      {{"", 1'000'000'000}, {"s", 1'000'000'000}, {"ms", 1'000'000}, {"us", 1'000}});
+  constexpr double longest = 1e18;  // about 30 years: can be added to any time
+  const auto parsed = parse_with_unit<double>(text, units);
+  if (!parsed) {
+    return std::nullopt;
+  }
+  const double nanoseconds = parsed->first * static_cast<double>(parsed->second);
+  if (nanoseconds >= 0 && nanoseconds <= longest) {
+    return std::chrono::round<Duration>(std::chrono::duration<double, std::nano>(nanoseconds));
+  }
+  return std::nullopt;
+}
+
+std::optional<bool> parse_switch(std::string_view text) {
+  const std::string word = lowered(trimmed(text));
+  if (word == "on" || word == "yes" || word == "true" || word == "1") {
+    return true;
+  }
+  if (word == "off" || word == "no" || word == "false" || word == "0") {
+    return false;
+  }
+  return std::nullopt;
+}
+
+std::string format_size(std::uint64_t size) {
+  if (size == 0 || size % kib != 0) {
+    return std::to_string(size);
+  }
+  return size % mib == 0 ? fmt::format("{}M", size / mib) : fmt::format("{}K", size / kib);
+}
+
+}  // namespace rpcrdma

@@ -1,0 +1,28 @@
+// Values as people type them. The parsers return nothing for what they cannot be sure of.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/types.hpp"
+
+namespace rpcrdma {
+
+std::string_view trimmed(std::string_view text);
+std::string lowered(std::string_view text);
+/// The parts between separators, trimmed, without the empty ones.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+std::optional<std::uint64_t> parse_number(std::string_view text);
+/// "4096", "4k", "4KiB", "1M". Units are powers of 1024; "4KB" could be either, and is refused.
+std::optional<std::uint64_t> parse_size(std::string_view text);
+/// "0.2" and "5s" in seconds, or "200ms", "50us".
+std::optional<Duration> parse_duration(std::string_view text);
+std::optional<bool> parse_switch(std::string_view text);
+
+/// The shortest exact form that parse_size() takes.
+std::string format_size(std::uint64_t size);
+
+}  // namespace rpcrdma

@@ -1,0 +1,113 @@
+#include "binding/catalog.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "binding/nfs.hpp"
+
+namespace rpcrdma::binding {
+namespace {
+
+const std::vector<Program>& built_in() {
+  static const std::vector<Program> programs{nfs3(), nfs2()};
+  return programs;
+}
+
+const Program* find_program(const auto& programs, std::uint32_t number, std::uint32_t version) {
+  for (const Program& program : programs) {
+    if (program.number == number && program.version == version) {
+      return &program;
+    }
+  }
+  return nullptr;
+}
+
+[[noreturn]] void refuse(std::uint32_t procedure, std::string_view why) {
+  throw Failure(Errc::invalid_argument,
+                fmt::format("the description of procedure {} {}", procedure, why));
+}
+
+Field translate(std::uint32_t procedure, const rpcrdma_field& field) {
+  switch (field.kind) {
+    case RPCRDMA_FIXED:
+      if (field.size % word_size != 0) {
+        refuse(procedure, "has an RPCRDMA_FIXED whose size is no multiple of 4");
+      }
+      return fixed(field.size);
+    case RPCRDMA_OPAQUE:
+      return opaque(field.size);
+    case RPCRDMA_BULK:
+      return bulk(field.size);
+    case RPCRDMA_COUNT:
+      return count();
+    case RPCRDMA_STATUS:
+      return status();
+    case RPCRDMA_REST:
+      return rest(field.size);
+    default:
+      refuse(procedure, "has a field of unknown kind; does its list end in RPCRDMA_END?");
+  }
+}
+
+Layout translate_all(std::uint32_t procedure, const rpcrdma_field* fields) {
+  Layout layout;
+  for (; fields != nullptr && fields->kind != RPCRDMA_END; fields = std::next(fields)) {
+    if (!layout.empty() && layout.back().kind == Field::Kind::rest) {
+      refuse(procedure, "goes on after RPCRDMA_REST");
+    }
+    layout.push_back(translate(procedure, *fields));
+  }
+  return layout;
+}
+
+}  // namespace
+
+void Catalog::describe(const rpcrdma_program& description) {
+  if (find_program(described_, description.program, description.version) != nullptr) {
+    throw Failure(static_cast<Errc>(EEXIST),
+                  fmt::format("program {} version {} has a description already",
+                              description.program, description.version));
+  }
+  Program program{description.program, description.version, {}};
+  auto& procedures = program.procedures;
+  for (const rpcrdma_procedure& each : std::span(description.procedures, description.count)) {
+    procedures.push_back({each.number, translate_all(each.number, each.arguments),
+                          translate_all(each.number, each.results),
+                          each.idempotent != 0 ? Resend::safe : Resend::unsafe});
+  }
+  std::ranges::sort(procedures, {}, &Procedure::number);
+  if (const auto twin = std::ranges::adjacent_find(procedures, {}, &Procedure::number);
+      twin != procedures.end()) {
+    refuse(twin->number, "is given twice");
+  }
+  described_.push_back(std::move(program));
+}
+
+const Procedure* Catalog::find(const wire::RpcCall& call) const {
+  if (call.protection == wire::Protection::wrapped) {
+    return nullptr;
+  }
+  const Program* program = find_program(described_, call.program, call.version);
+  if (program == nullptr) {
+    program = find_program(built_in(), call.program, call.version);
+  }
+  if (program != nullptr) {
+    const auto found =
+        std::ranges::lower_bound(program->procedures, call.procedure, {}, &Procedure::number);
+    if (found != program->procedures.end() && found->number == call.procedure) {
+      return &*found;
+    }
+  }
+  // By convention procedure 0 does nothing (RFC 5531, section 12.1).
+  static const Procedure null{0, {}, {}, Resend::safe};
+  return call.procedure == 0 && call.protection == wire::Protection::none ? &null : nullptr;
+}
+
+bool caller_resends(const wire::RpcCall& call) {
+  return call.program == nfs_program || call.program == nfsacl_program ||
+         call.protection != wire::Protection::none;
+}
+
+}  // namespace rpcrdma::binding

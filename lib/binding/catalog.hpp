@@ -1,0 +1,29 @@
+#pragma once
+
+#include <rpcrdma/binding.h>
+
+#include <list>
+
+#include "binding/layout.hpp"
+#include "wire/rpc.hpp"
+
+namespace rpcrdma::binding {
+
+/// The built-in bindings, and those that a user has described.
+class Catalog {
+ public:
+  /// Takes precedence over a built-in binding. Throws Failure.
+  void describe(const rpcrdma_program& description);
+
+  /// Null if the call's body cannot be read. Otherwise valid for as long as the catalog.
+  [[nodiscard]] const Procedure* find(const wire::RpcCall& call) const;
+
+ private:
+  std::list<Program> described_;
+};
+
+/// Whether the caller expects to resend a call that gets no reply, so that RDMA_ERROR would turn
+/// a passing loss into a failure.
+bool caller_resends(const wire::RpcCall& call);
+
+}  // namespace rpcrdma::binding

@@ -1,0 +1,178 @@
+// What the protocol needs of RDMA: a reliable connection with Send, Receive, Read and Write.
+//
+// Nothing here waits. An error ends the connection, and is reported once, by poll().
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/address.hpp"
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/types.hpp"
+
+namespace rpcrdma::fabric {
+
+/// Every fabric has room for at least this much Work: enough for any one call.
+inline constexpr std::size_t min_send_depth = 64;
+
+struct Config {
+  /// A wish; Properties has what the device gave.
+  std::size_t receive_depth = 0;
+  bool crc = true;
+};
+
+/// Valid from Event::prepared on; what depends on the peer, from Event::established on.
+struct Properties {
+  const char* fabric = "";
+  std::string device;
+  Address local;
+  Address peer;
+  std::vector<std::byte> peer_private_data;
+
+  std::size_t send_depth = min_send_depth;
+  std::size_t receive_depth = 0;
+  /// How many Reads we may have outstanding.
+  std::size_t max_reads = 0;
+  /// The longest single Read or Write.
+  std::size_t max_transfer = UINT32_MAX;
+
+  /// Memory has to be registered, and is then locked. Without this, no Region is ever needed.
+  bool registers = true;
+  /// Memory is exposed through Windows, and not by registering it for remote access.
+  bool windows = false;
+  /// The peer learns the key of a Read's sink and could write there, as on iWARP adapters.
+  bool exposes_sinks = false;
+  /// Send With Invalidate has been seen to work.
+  bool sends_invalidate = false;
+  bool crc = false;
+};
+
+/// What memory is registered for.
+enum class Use : std::uint8_t {
+  /// Sending and writing from; the pages may be read-only.
+  source,
+  /// Also receiving and reading into, and binding windows to.
+  general,
+  /// Reading into, where the fabric exposes sinks.
+  exposed_sink,
+  remote_read,
+  remote_write,
+};
+
+/// Registered memory. Any remote access has ended when it has been destroyed.
+class Region : Immovable {
+ public:
+  virtual ~Region() = default;
+  [[nodiscard]] virtual LocalKey key() const = 0;
+  /// How the peer names the whole region.
+  [[nodiscard]] virtual Segment segment() const = 0;
+};
+
+/// Gives the peer access to some bytes from a bind until an invalidation, by us or by the peer.
+/// It must not be invalidated twice. Destroying it, before its endpoint, also ends the access.
+class Window : Immovable {
+ public:
+  virtual ~Window() = default;
+  /// How the peer will name `bytes` after the next bind; the handle is new each time.
+  virtual Segment prepare(Bytes bytes) = 0;
+  /// False if this fabric needs Opcode::invalidate for that.
+  virtual bool invalidate_now() = 0;
+};
+
+enum class Opcode : std::uint8_t {
+  send,
+  send_with_invalidate,
+  write,
+  read,
+  bind_for_read,
+  bind_for_write,
+  invalidate,
+};
+
+/// One entry of the send queue. What it points to must last until it is done.
+struct Work {
+  Opcode opcode = Opcode::send;
+  /// Someone waits for this one, so its completion must not be put off.
+  bool notify = false;
+  Handle handle{};
+  std::uint64_t offset = 0;
+  MutableBytes local{};
+  const Region* region = nullptr;
+  Window* window = nullptr;
+};
+
+struct Receive {
+  MutableBytes buffer;
+  const Region* region = nullptr;
+};
+
+enum class Event : std::uint8_t {
+  /// Receives can be posted, and start() is due.
+  prepared,
+  established,
+  /// The oldest posted Receive holds `count` bytes.
+  received,
+  /// `count` Work entries have been done in all. They finish in order.
+  done,
+  /// Bytes moved, but nothing is complete yet.
+  progress,
+  /// The last one; error() says why.
+  closed,
+};
+
+struct Completion {
+  Event event = Event::progress;
+  std::uint64_t count = 0;
+  std::optional<Handle> invalidated{};
+};
+
+class Endpoint : Immovable {
+ public:
+  virtual ~Endpoint() = default;
+
+  [[nodiscard]] virtual const Properties& properties() const = 0;
+  [[nodiscard]] virtual const Error& error() const = 0;
+
+  /// Connects or accepts.
+  virtual void start(Bytes private_data) = 0;
+  /// Ends the connection. On return neither the peer nor the device touches memory any more.
+  virtual void stop() = 0;
+
+  /// Null, with the reason in `why`, on failure. A region may outlive its endpoint.
+  virtual std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) = 0;
+  /// Null if the device has no more.
+  virtual std::unique_ptr<Window> create_window() = 0;
+
+  virtual void post(std::span<const Receive> receives) = 0;
+  /// One chain. The caller keeps within `send_depth` and `max_reads`.
+  virtual void post(std::span<const Work> chain) = 0;
+  /// Returns how many of `out`, which has room for 4 or more, it filled.
+  virtual std::size_t poll(std::span<Completion> out) = 0;
+
+  /// To be watched edge-triggered, for reading and writing. More may appear with Event::prepared.
+  [[nodiscard]] virtual std::vector<int> descriptors() const = 0;
+  /// One of them had an edge.
+  virtual void signalled(int /*descriptor*/) {}
+  /// After a poll() that found nothing: true if the next event will cause an edge, false if there
+  /// is something to poll for already.
+  virtual bool arm() = 0;
+  /// Called a few times early in the life of a client that has heard nothing yet.
+  virtual void nudge() {}
+};
+
+class Listener : Immovable {
+ public:
+  virtual ~Listener() = default;
+
+  [[nodiscard]] virtual Address address() const = 0;
+  /// Readable while there may be something to accept.
+  [[nodiscard]] virtual int descriptor() const = 0;
+  /// Null if nobody waits. Destroying the endpoint before start() turns the peer away.
+  /// Throws Failure; the listener may be tried again.
+  virtual std::unique_ptr<Endpoint> accept() = 0;
+};
+
+}  // namespace rpcrdma::fabric

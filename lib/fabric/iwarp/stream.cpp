@@ -1,0 +1,336 @@
+#include "fabric/iwarp/stream.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <algorithm>
+
+namespace rpcrdma::fabric::iwarp {
+
+class Stream::StagWindow final : public Window {
+ public:
+  explicit StagWindow(Stream& stream) : stream_(stream) {}
+  ~StagWindow() override { stream_.revoke(buffer_); }
+
+  Segment prepare(Bytes bytes) override {
+    stream_.stags_.remove(buffer_);
+    stream_.stags_.add(buffer_);
+    return {buffer_.stag, to_length(bytes.size()), 0};
+  }
+
+  void bind(MutableBytes bytes, TaggedBuffer::Access access) {
+    buffer_.bytes = bytes;
+    buffer_.access = access;
+  }
+
+  bool invalidate_now() override {
+    stream_.revoke(buffer_);
+    return true;
+  }
+
+ private:
+  Stream& stream_;
+  TaggedBuffer buffer_;
+};
+
+Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& config)
+    : socket_(std::move(socket)),
+      role_(role),
+      state_(role == Role::client ? State::connecting : State::awaiting_request) {
+  const int on = 1;
+  ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  properties_.fabric = "iwarp";
+  properties_.local = Address::of_socket(socket_.get()).unmapped();
+  properties_.peer = peer.unmapped();
+  properties_.send_depth = 256;
+  properties_.receive_depth = config.receive_depth;
+  properties_.registers = false;
+  properties_.windows = true;
+  properties_.sends_invalidate = true;
+  properties_.crc = config.crc;
+}
+
+template <typename Step>
+void Stream::guarded(Step step) {
+  try {
+    try {
+      step();
+    } catch (const Violation& violation) {
+      error_ = violation.error();
+      pipeline_->transmitter.terminate(violation.terminate());
+    }
+  } catch (const Failure& failure) {
+    if (!error_) {
+      error_ = failure.error();
+    }
+  }
+  if (error_) {
+    stop();
+  }
+}
+
+void Stream::stop() {
+  if (state_ == State::failed || state_ == State::closed) {
+    return;
+  }
+  if (role_ == Role::server && state_ == State::prepared) {
+    reject();
+  }
+  state_ = State::failed;
+  // Closing a socket with unread bytes resets it, and could take our last words with it.
+  ::shutdown(socket_.get(), SHUT_WR);
+  ::recv(socket_.get(), nullptr, 16 * mib, MSG_DONTWAIT | MSG_TRUNC);
+}
+
+bool Stream::is_connected() {
+  pollfd query{socket_.get(), POLLOUT, 0};
+  if (::poll(&query, 1, 0) <= 0) {
+    return false;
+  }
+  int error = 0;
+  socklen_t size = sizeof error;
+  ::getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) {
+    throw Failure(Error(static_cast<Errc>(error)));
+  }
+  return true;
+}
+
+std::optional<StartFrame> Stream::read_start_frame(StartFrame::Kind kind) {
+  // Not a byte more is read: FPDUs may follow.
+  for (;;) {
+    const std::size_t have = start_bytes_.size();
+    const std::size_t need = StartFrame::measure(kind, start_bytes_);
+    if (have == need) {
+      return StartFrame::decode(kind, start_bytes_);
+    }
+    start_bytes_.resize(need);
+    const ssize_t result = ::recv(socket_.get(), &start_bytes_[have], need - have, MSG_DONTWAIT);
+    if (result < 0 && errno == EAGAIN) {
+      start_bytes_.resize(have);
+      return std::nullopt;
+    }
+    if (result <= 0) {
+      throw Failure(Errc::rejected,
+                    role_ == Role::server
+                        ? "the peer left before the connection was set up"
+                        : "the server hung up at once; either that port does not speak iWARP, or "
+                          "its `allow` option leaves this host out");
+    }
+    start_bytes_.resize(have + static_cast<std::size_t>(result));
+  }
+}
+
+void Stream::write_start_frame(const StartFrame& frame) {
+  // A new socket has room for it. If it has failed instead, the next read says so.
+  const std::vector<std::byte> bytes = frame.encode();
+  ::send(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+void Stream::reject() {
+  StartFrame reply = make_reply(request_, properties_.crc, {});
+  reply.reject = true;
+  write_start_frame(reply);
+}
+
+void Stream::start(Bytes private_data) {
+  if (state_ != State::prepared) {
+    return;
+  }
+  if (role_ == Role::client) {
+    write_start_frame(make_request(properties_.crc, private_data));
+    state_ = State::awaiting_reply;
+    return;
+  }
+  const StartFrame reply = make_reply(request_, properties_.crc, private_data);
+  write_start_frame(reply);
+  open(request_, reply.crc);
+  if (reply.enhanced && reply.enhanced->send_rtr) {
+    pipeline_->placer.expect_send_rtr();
+  }
+  state_ = State::accepted;
+}
+
+void Stream::accept_reply(const StartFrame& reply) {
+  if (reply.reject) {
+    throw Failure(Error(Errc::rejected));
+  }
+  if (reply.markers || (reply.enhanced && reply.enhanced->peer_to_peer)) {
+    throw Failure(Errc::protocol_violation,
+                  "the server wants MPA markers or peer-to-peer mode, which we did not offer");
+  }
+  open(reply, properties_.crc || reply.crc);
+  if (reply.wants_too_many_reads()) {
+    throw Violation(Cause::ird_too_small);
+  }
+}
+
+void Stream::open(const StartFrame& peers, bool crc) {
+  properties_.crc = crc;
+  properties_.max_reads = peers.reads_allowed();
+  properties_.peer_private_data = peers.private_data;
+  pipeline_ = std::make_unique<Pipeline>(socket_.get(), crc, stags_);
+  for (const MutableBytes buffer : std::exchange(early_receives_, {})) {
+    pipeline_->placer.post_receive(buffer);
+  }
+}
+
+std::optional<Event> Stream::advance_start_up() {
+  if (state_ == State::connecting && is_connected()) {
+    state_ = State::prepared;
+    return Event::prepared;
+  }
+  if (state_ == State::awaiting_request) {
+    if (auto request = read_start_frame(StartFrame::Kind::request)) {
+      request_ = *std::move(request);
+      state_ = State::prepared;
+      if (request_.markers) {
+        throw Failure(Errc::protocol_violation, "the peer wants MPA markers, which we do not send");
+      }
+      return Event::prepared;
+    }
+  }
+  if (state_ == State::awaiting_reply) {
+    if (const auto reply = read_start_frame(StartFrame::Kind::reply)) {
+      accept_reply(*reply);
+      state_ = State::accepted;
+    }
+  }
+  if (state_ == State::accepted) {
+    state_ = State::open;
+    return Event::established;
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Region> Stream::register_memory(MutableBytes /*bytes*/, Use /*use*/, Errc& why) {
+  why = static_cast<Errc>(EOPNOTSUPP);  // see Properties::registers
+  return nullptr;
+}
+
+std::unique_ptr<Window> Stream::create_window() {
+  return std::make_unique<StagWindow>(*this);
+}
+
+void Stream::revoke(TaggedBuffer& buffer) {
+  // Half an FPDU can be neither finished nor taken back.
+  if (state_ == State::open && buffer.access != TaggedBuffer::Access::none &&
+      (pipeline_->placer.writes_to(buffer.stag) ||
+       pipeline_->transmitter.reads_from(buffer.stag))) {
+    error_ = {Errc::connection_lost,
+              "the connection was closed to take back memory that the peer was still using"};
+    stop();
+  }
+  stags_.remove(buffer);
+}
+
+void Stream::post(std::span<const Receive> receives) {
+  for (const Receive& receive : receives) {
+    if (pipeline_) {
+      pipeline_->placer.post_receive(receive.buffer);
+    } else {
+      early_receives_.push_back(receive.buffer);
+    }
+  }
+}
+
+void Stream::queue(const Work& work) {
+  Message message{.payload = work.local, .work = ++posted_};
+  switch (work.opcode) {
+    case Opcode::send:
+      break;
+    case Opcode::send_with_invalidate:
+      message.operation = Operation::send_invalidate;
+      message.stag = work.handle;
+      break;
+    case Opcode::write:
+      message.operation = Operation::write;
+      message.stag = work.handle;
+      message.offset = work.offset;
+      break;
+    case Opcode::read:
+      message.operation = Operation::read_request;
+      message.payload = {};
+      message.request = ReadRequest{
+          .sink = pipeline_->placer.post_read(work.local, posted_),
+          .source = {
+              work.handle, to_length(work.local.size()),
+              work.offset}}.encode();
+      break;
+    case Opcode::bind_for_read:
+      static_cast<StagWindow*>(work.window)->bind(work.local, TaggedBuffer::Access::read);
+      return;
+    case Opcode::bind_for_write:
+      static_cast<StagWindow*>(work.window)->bind(work.local, TaggedBuffer::Access::write);
+      return;
+    case Opcode::invalidate:
+      work.window->invalidate_now();
+      return;
+  }
+  pipeline_->transmitter.push(message);
+}
+
+bool Stream::transmit() {
+  // A responder does not send the first FPDU (RFC 5044, section 7.1.2).
+  return (role_ == Role::client || pipeline_->placer.has_heard()) && pipeline_->transmitter.pump();
+}
+
+void Stream::post(std::span<const Work> chain) {
+  if (state_ != State::open) {
+    return;
+  }
+  for (const Work& work : chain) {
+    queue(work);
+  }
+  guarded([this] { transmit(); });
+}
+
+void Stream::nudge() {
+  // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
+  if (state_ == State::open && posted_ != 0 && !pipeline_->placer.has_heard()) {
+    pipeline_->transmitter.push({.operation = Operation::write, .stag = Handle{1}});
+    guarded([this] { transmit(); });
+  }
+}
+
+void Stream::transfer(std::span<Completion>& out) {
+  const std::size_t room = out.size();
+  bool moved = pipeline_->receiver.pump(out);
+  moved |= transmit();
+  if (moved && out.size() == room) {
+    out.front() = {Event::progress};
+    out = out.subspan(1);
+  }
+}
+
+std::size_t Stream::poll(std::span<Completion> out) {
+  // The last two places are kept for what is added below.
+  std::span<Completion> room = out.first(out.size() - 2);
+  if (state_ == State::open) {
+    guarded([&] { transfer(room); });
+  } else if (state_ < State::open) {
+    guarded([&] {
+      if (const auto event = advance_start_up()) {
+        room.front() = {*event};
+        room = room.subspan(1);
+      }
+    });
+  }
+  std::size_t count = out.size() - 2 - room.size();
+  if (reported_ != posted_ && state_ == State::open) {
+    const std::uint64_t done = std::min(pipeline_->transmitter.oldest_work().value_or(posted_ + 1),
+                                        pipeline_->placer.oldest_read().value_or(posted_ + 1)) -
+                               1;
+    if (std::exchange(reported_, done) != done) {
+      out[count++] = {Event::done, done};
+    }
+  }
+  if (state_ == State::failed) {
+    state_ = State::closed;
+    out[count++] = {Event::closed};
+  }
+  return count;
+}
+
+}  // namespace rpcrdma::fabric::iwarp

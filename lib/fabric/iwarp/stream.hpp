@@ -1,0 +1,85 @@
+// An iWARP connection: MPA's start-up, then a transmitter and a receiver on one socket.
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "fabric/iwarp/mpa.hpp"
+#include "fabric/iwarp/receiver.hpp"
+
+namespace rpcrdma::fabric::iwarp {
+
+class Stream final : public Endpoint {
+ public:
+  /// The socket does not block. A client's may still be connecting to `peer`.
+  Stream(Descriptor socket, Role role, const Address& peer, const Config& config);
+
+  [[nodiscard]] const Properties& properties() const override { return properties_; }
+  [[nodiscard]] const Error& error() const override { return error_; }
+  void start(Bytes private_data) override;
+  void stop() override;
+  std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) override;
+  std::unique_ptr<Window> create_window() override;
+  void post(std::span<const Receive> receives) override;
+  void post(std::span<const Work> chain) override;
+  std::size_t poll(std::span<Completion> out) override;
+  [[nodiscard]] std::vector<int> descriptors() const override { return {socket_.get()}; }
+  bool arm() override { return true; }
+  void nudge() override;
+
+ private:
+  class StagWindow;
+
+  enum class State : std::uint8_t {
+    connecting,
+    awaiting_request,
+    prepared,
+    awaiting_reply,
+    /// The start-up is over, but poll() has not said so.
+    accepted,
+    open,
+    /// Stopped, but poll() has not said so.
+    failed,
+    closed,
+  };
+
+  /// What exists once both ends know whether there are CRCs.
+  struct Pipeline {
+    Pipeline(int socket, bool crc, StagTable& stags)
+        : transmitter(socket, crc), placer(stags, transmitter), receiver(socket, crc, placer) {}
+
+    Transmitter transmitter;
+    Placer placer;
+    Receiver receiver;
+  };
+
+  /// Runs `step`, and ends the connection if it throws Failure.
+  template <typename Step>
+  void guarded(Step step);
+
+  std::optional<Event> advance_start_up();
+  bool is_connected();
+  std::optional<StartFrame> read_start_frame(StartFrame::Kind kind);
+  void write_start_frame(const StartFrame& frame);
+  void reject();
+  void accept_reply(const StartFrame& reply);
+  void open(const StartFrame& peers, bool crc);
+
+  void queue(const Work& work);
+  bool transmit();
+  void transfer(std::span<Completion>& out);
+  void revoke(TaggedBuffer& buffer);
+
+  Descriptor socket_;
+  Role role_;
+  State state_;
+  Properties properties_;
+  Error error_;
+  std::vector<std::byte> start_bytes_;
+  StartFrame request_;
+  std::vector<MutableBytes> early_receives_;
+  StagTable stags_;
+  std::unique_ptr<Pipeline> pipeline_;
+  std::uint64_t posted_ = 0;
+  std::uint64_t reported_ = 0;
+};
+
+}  // namespace rpcrdma::fabric::iwarp

@@ -1,0 +1,207 @@
+#include "fabric/iwarp/transmitter.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "fabric/iwarp/crc32c.hpp"
+
+namespace rpcrdma::fabric::iwarp {
+namespace {
+
+/// Up to here, copying a payload costs less than giving it a piece of its own.
+constexpr std::size_t max_copied = 2 * kib;
+constexpr std::size_t max_pieces = 256;
+/// The socket copies a batch while computing its CRCs has it in the cache still.
+constexpr std::size_t max_batch = 256 * kib;
+
+}  // namespace
+
+Transmitter::Transmitter(int socket, bool crc)
+    : socket_(socket),
+      crc_(crc),
+      stage_(std::make_unique_for_overwrite<std::array<std::byte, stage_size>>()) {
+  learn_segment_size();
+}
+
+void Transmitter::learn_segment_size() {
+  constexpr std::size_t min_fpdu_size = 136;  // RFC 5044, section 4.5
+  int size = 0;
+  socklen_t length = sizeof size;
+  const bool known = ::getsockopt(socket_, IPPROTO_TCP, TCP_MAXSEG, &size, &length) == 0;
+  segment_size_ = known ? static_cast<std::size_t>(size) : max_fpdu_size;
+  fpdu_size_ = std::clamp(segment_size_ - segment_size_ % word_size, min_fpdu_size, max_fpdu_size);
+}
+
+void Transmitter::push(const Message& message) {
+  const bool tagged = is_tagged(message.operation);
+  queue_.push_back({message, tagged ? 0 : ++last_msn_[raw(queue_of(message.operation))]});
+  read_responses_ += message.operation == Operation::read_response ? 1 : 0;
+  if (message.payload.size() > std::max(fpdu_size_, 16 * kib)) {
+    learn_segment_size();  // it changes with the path, and grows with the peer's window
+  }
+}
+
+void Transmitter::add_to_batch(Bytes bytes) {
+  const bool record_is_open = pieces_.size() > (record_ends_.empty() ? 0 : record_ends_.back());
+  if (record_is_open && std::to_address(to_bytes(pieces_.back()).end()) == bytes.data()) {
+    pieces_.back().iov_len += bytes.size();
+  } else {
+    pieces_.push_back(to_iovec(bytes));
+  }
+}
+
+MutableBytes Transmitter::stage(std::size_t size) {
+  const MutableBytes room = MutableBytes(*stage_).subspan(staged_, size);
+  staged_ += size;
+  add_to_batch(room);
+  return room;
+}
+
+bool Transmitter::frame(Entry& entry) {
+  const Message& message = entry.message;
+  const bool tagged = is_tagged(message.operation);
+  const Bytes whole =
+      message.operation == Operation::read_request ? message.request : message.payload;
+  const Bytes left = whole.subspan(framed_payload_);
+  const std::size_t head = header_size(tagged);
+  const Bytes payload = left.first(std::min(left.size(), fpdu_size_ - head - crc_size));
+  const std::size_t tail = trailer_size(payload.size());
+  const std::size_t size = head + payload.size() + tail;
+  const bool copied = payload.size() <= max_copied;
+  if (staged_ + (copied ? size : head + tail) > stage_size || pieces_.size() + 3 > max_pieces) {
+    return false;
+  }
+
+  // No FPDU straddles two TCP segments (RFC 5044, section 5.1). Only a peer that checks CRCs
+  // is known to care: Linux's siw fails when the trailer is split.
+  if (crc_ && record_size_ != 0 && record_size_ % segment_size_ + size > segment_size_) {
+    record_ends_.push_back(pieces_.size());
+    record_size_ = 0;
+  }
+  record_size_ += size;
+
+  const MutableBytes front = stage(copied ? size - crc_size : head);
+  const FpduHeader header{.operation = message.operation,
+                          .tagged = tagged,
+                          .last = payload.size() == left.size(),
+                          .payload_size = payload.size(),
+                          .stag = message.stag,
+                          .offset = message.offset + framed_payload_,
+                          .queue = queue_of(message.operation),
+                          .msn = entry.msn};
+  header.encode(front);
+  if (!copied) {
+    add_to_batch(payload);
+  }
+  const MutableBytes padding = copied ? copy(payload, front.subspan(head)) : stage(tail - crc_size);
+  std::ranges::fill(padding, std::byte{});
+  Crc32c crc;
+  if (crc_) {
+    crc.add(front);
+    if (!copied) {
+      crc.add(payload);
+      crc.add(padding);
+    }
+  }
+  copy(crc.field(), stage(crc_size));
+
+  framed_ += size;
+  framed_payload_ += payload.size();
+  if (header.last) {
+    entry.end = framed_;
+    framed_payload_ = 0;
+    ++framed_entries_;
+  }
+  return true;
+}
+
+void Transmitter::frame_batch() {
+  staged_ = next_piece_ = record_size_ = 0;
+  pieces_.clear();
+  record_ends_.clear();
+  while (framed_entries_ < queue_.size() && (!crc_ || framed_ - written_ < max_batch) &&
+         frame(queue_[framed_entries_])) {
+  }
+  record_ends_.push_back(pieces_.size());
+}
+
+std::size_t Transmitter::write_batch() {
+  records_.clear();
+  std::size_t first = next_piece_;
+  for (const std::size_t end : record_ends_) {
+    if (end > first) {
+      msghdr& record = records_.emplace_back().msg_hdr;
+      record.msg_iov = &pieces_[first];
+      record.msg_iovlen = end - std::exchange(first, end);
+    }
+  }
+  const int sent = ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()),
+                              MSG_DONTWAIT | MSG_NOSIGNAL | (crc_ ? MSG_EOR : 0));
+  if (sent < 0) {
+    if (errno == EAGAIN || errno == EINTR) {
+      return 0;
+    }
+    throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
+  }
+
+  std::size_t size = 0;
+  for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent))) {
+    size += record.msg_len;
+  }
+  for (std::size_t left = size; left != 0;) {
+    iovec& piece = pieces_[next_piece_];
+    const std::size_t taken = std::min(left, piece.iov_len);
+    piece = to_iovec(to_bytes(piece).subspan(taken));
+    next_piece_ += piece.iov_len == 0 ? 1 : 0;
+    left -= taken;
+  }
+  return size;
+}
+
+bool Transmitter::pump() {
+  const std::uint64_t before = written_;
+  while (!queue_.empty()) {
+    if (written_ == framed_) {
+      frame_batch();
+    }
+    written_ += write_batch();
+    for (; framed_entries_ != 0 && queue_.front().end <= written_; --framed_entries_) {
+      read_responses_ -= queue_.front().message.operation == Operation::read_response ? 1 : 0;
+      queue_.pop_front();
+    }
+    if (written_ != framed_) {
+      break;
+    }
+  }
+  return written_ != before;
+}
+
+void Transmitter::terminate(Bytes payload) {
+  if (written_ != framed_) {
+    return;
+  }
+  queue_.clear();
+  framed_entries_ = framed_payload_ = 0;
+  push({.operation = Operation::terminate, .payload = payload});
+  pump();
+}
+
+std::optional<std::uint64_t> Transmitter::oldest_work() const {
+  for (const Entry& entry : queue_) {
+    if (entry.message.work != 0) {
+      return entry.message.work;
+    }
+  }
+  return std::nullopt;
+}
+
+bool Transmitter::reads_from(Handle stag) const {
+  return read_responses_ != 0 &&
+         std::any_of(queue_.begin(), queue_.end(),
+                     [stag](const Entry& entry) { return entry.message.source == stag; });
+}
+
+}  // namespace rpcrdma::fabric::iwarp

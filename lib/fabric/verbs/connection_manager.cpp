@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "fabric/verbs/device_endpoint.hpp"
+#include "fabric/verbs/verbs.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+EventChannel open_channel() {
+  EventChannel channel(::rdma_create_event_channel());
+  if (!channel && errno != ENODEV && errno != ENOENT && errno != ENOSYS) {
+    throw Failure(system_error("cannot open the RDMA connection manager"));
+  }
+  if (!channel) {
+    throw Failure(Errc::no_device,
+                  "this host has no RDMA device, or the module rdma_ucm is not loaded; see "
+                  "`rdma link`, or use fabric=iwarp");
+  }
+  set_nonblocking(channel->fd);
+  return channel;
+}
+
+bool bind(Domain& domain, const Address& address) {
+  sockaddr_storage storage = address.storage();
+  return ::rdma_bind_addr(domain.id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
+}
+
+bool is_up(ibv_device* device) {
+  const DeviceContext context(::ibv_open_device(device));
+  ibv_device_attr attributes{};
+  if (!context || ::ibv_query_device(context.get(), &attributes) != 0) {
+    return false;
+  }
+  for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
+    ibv_port_attr port{};
+    if (ibv_query_port(context.get(), static_cast<std::uint8_t>(number), &port) == 0 &&
+        port.state == IBV_PORT_ACTIVE) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class DeviceListener final : public Listener {
+ public:
+  DeviceListener(const Address& address, const Config& config) : config_(config) {
+    int only_v6 = 0;
+    ::rdma_set_option(domain_.id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6,
+                      sizeof only_v6);
+    if (!bind(domain_, address) || ::rdma_listen(domain_.id.get(), SOMAXCONN) != 0) {
+      const int error = errno;
+      throw Failure(error == ENODEV ? Error(Errc::no_device)
+                                    : system_error("cannot bind " + address.to_string(), error));
+    }
+  }
+
+  [[nodiscard]] Address address() const override {
+    return Address(::rdma_get_local_addr(domain_.id.get()));
+  }
+  [[nodiscard]] int descriptor() const override { return domain_.channel->fd; }
+
+  std::unique_ptr<Endpoint> accept() override {
+    while (CmEvent event = next_event(*domain_.channel)) {
+      if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+        throw Failure(Errc::no_device, "the listener's RDMA device was removed");
+      }
+      if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        auto private_data = private_data_of(*event);
+        const std::size_t reads = event->param.conn.initiator_depth;  // NOLINT(*-union-access)
+        CmId id(event->id);
+        event.reset();  // moving the id to its own channel waits for this
+        return std::make_unique<DeviceEndpoint>(id, std::move(private_data), reads, config_);
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  Domain domain_;
+  Config config_;
+};
+
+}  // namespace
+
+Domain::Domain() : channel(open_channel()) {
+  rdma_cm_id* created = nullptr;
+  if (::rdma_create_id(channel.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
+    throw Failure(system_error("cannot create a connection manager id"));
+  }
+  id.reset(created);
+}
+
+Domain::Domain(CmId& accepted) : channel(open_channel()) {
+  if (::rdma_migrate_id(accepted.get(), channel.get()) != 0) {
+    throw Failure(system_error("cannot accept a connection"));
+  }
+  id = std::move(accepted);
+}
+
+bool has_device_at(const Address& local) {
+  try {
+    Domain domain;
+    if (!local.is_wildcard()) {
+      return bind(domain, local.with_port(0)) && domain.id->verbs != nullptr;
+    }
+  } catch (const Failure&) {
+    return false;
+  }
+  int count = 0;
+  const DeviceList devices(::ibv_get_device_list(&count));
+  return devices &&
+         std::ranges::any_of(std::span(devices.get(), static_cast<std::size_t>(count)), is_up);
+}
+
+std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,
+                               const Config& config) {
+  return std::make_unique<DeviceEndpoint>(server, source, config);
+}
+
+std::unique_ptr<Listener> listen(const Address& address, const Config& config) {
+  return std::make_unique<DeviceListener>(address, config);
+}
+
+}  // namespace rpcrdma::fabric::verbs

@@ -1,0 +1,54 @@
+// A connection on a device, led through the connection manager's events.
+#pragma once
+
+#include "fabric/verbs/queues.hpp"
+
+namespace rpcrdma::fabric::verbs {
+
+class DeviceEndpoint final : public Endpoint {
+ public:
+  /// A client's. Both throw Failure.
+  DeviceEndpoint(const Address& server, const std::optional<Address>& source, const Config& config);
+  /// A server's, for a connect request in which the client allowed `reads`.
+  DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, std::size_t reads,
+                 const Config& config);
+  ~DeviceEndpoint() override { stop(); }
+
+  [[nodiscard]] const Properties& properties() const override { return properties_; }
+  [[nodiscard]] const Error& error() const override { return error_; }
+  void start(Bytes private_data) override;
+  void stop() override;
+  std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) override;
+  std::unique_ptr<Window> create_window() override;
+  void post(std::span<const Receive> receives) override;
+  void post(std::span<const Work> chain) override;
+  std::size_t poll(std::span<Completion> out) override;
+  [[nodiscard]] std::vector<int> descriptors() const override;
+  void signalled(int descriptor) override;
+  bool arm() override;
+
+ private:
+  enum class State : std::uint8_t { resolving, routed, prepared, started, established, stopped };
+
+  void prepare();
+  void take_cm_events();
+  void handle(const rdma_cm_event& event);
+  std::size_t poll_queues(std::span<Completion> out);
+  /// Notes why the connection ends. What completed before that is still reported.
+  void end(Error why);
+
+  std::shared_ptr<Domain> domain_;
+  std::optional<Queues> queues_;
+  Role role_;
+  State state_;
+  Properties properties_;
+  Error error_;
+  std::uint8_t responder_resources_ = 0;
+  bool has_cm_events_ = true;
+  bool peer_is_ready_ = false;
+};
+
+/// The private data of a connection manager's event, which does not outlive it.
+std::vector<std::byte> private_data_of(const rdma_cm_event& event);
+
+}  // namespace rpcrdma::fabric::verbs

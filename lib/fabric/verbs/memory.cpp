@@ -1,0 +1,40 @@
+#include "fabric/verbs/memory.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+unsigned access_for(Use use, bool windows) {
+  switch (use) {
+    case Use::source:
+      break;
+    case Use::general:
+      return IBV_ACCESS_LOCAL_WRITE | (windows ? IBV_ACCESS_MW_BIND : 0);
+    case Use::remote_read:
+      return IBV_ACCESS_REMOTE_READ;
+    case Use::exposed_sink:
+    case Use::remote_write:
+      return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::unique_ptr<Region> MemoryRegion::create(std::shared_ptr<Domain> domain, MutableBytes bytes,
+                                             Use use, bool windows, Errc& why) {
+  Mr mr(ibv_reg_mr(domain->pd.get(), bytes.data(), bytes.size(), access_for(use, windows)));
+  if (!mr) {
+    // EPERM is how the kernel refuses when RLIMIT_MEMLOCK is 0.
+    why = errno == ENOMEM || errno == EPERM ? Errc::locked_memory
+                                            : static_cast<Errc>(errno != 0 ? errno : EIO);
+    return nullptr;
+  }
+  return std::make_unique<MemoryRegion>(std::move(domain), std::move(mr));
+}
+
+std::unique_ptr<Window> MemoryWindow::create(ibv_pd& pd) {
+  Mw mw(::ibv_alloc_mw(&pd, IBV_MW_TYPE_2));
+  return mw ? std::make_unique<MemoryWindow>(std::move(mw)) : nullptr;
+}
+
+}  // namespace rpcrdma::fabric::verbs

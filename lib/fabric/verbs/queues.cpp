@@ -1,0 +1,208 @@
+#include "fabric/verbs/queues.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "fabric/verbs/memory.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+/// A failed completion has no valid opcode, so the id tells the kinds apart. Send queue entries
+/// are numbered from 1.
+constexpr std::uint64_t receive_id = 0;
+
+constexpr std::size_t preferred_send_depth = 256;
+/// Well within min_send_depth, so that a queue too full for a call has a completion coming.
+constexpr unsigned signal_interval = 16;
+/// Acknowledging takes a lock.
+constexpr unsigned events_per_acknowledgement = 64;
+
+/// rxe passes on the kernel's value of this flag, which means something else on other devices.
+constexpr unsigned kernel_with_invalidate = 0x4;
+
+ibv_sge sge_for(Bytes bytes, const Region& region) {
+  return {address_of(bytes), static_cast<std::uint32_t>(bytes.size()), raw(region.key())};
+}
+
+template <typename Request>
+void link(std::vector<Request>& requests) {
+  for (std::size_t i = 1; i < requests.size(); ++i) {
+    requests[i - 1].next = &requests[i];
+  }
+}
+
+}  // namespace
+
+bool is_rxe(const ibv_device_attr& device) {
+  return device.vendor_id == 0xffffff;
+}
+
+Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& properties)
+    : channel_(own<CompletionChannel>(::ibv_create_comp_channel(domain.id->verbs),
+                                      "cannot create a completion channel")),
+      invalidated_flags_(IBV_WC_WITH_INV | (is_rxe(device) ? kernel_with_invalidate : 0)) {
+  set_nonblocking(channel_->fd);
+  const auto deepest = static_cast<std::size_t>(std::min(device.max_qp_wr, device.max_cqe / 2));
+  if (deepest < min_send_depth) {
+    throw Failure(Errc::no_device,
+                  fmt::format("{} has queues of only {} entries, and {} are needed",
+                              properties.device, deepest, min_send_depth));
+  }
+  properties.send_depth = std::min(preferred_send_depth, deepest);
+  properties.receive_depth = std::min(properties.receive_depth, deepest);
+  cq_ = own<Cq>(::ibv_create_cq(domain.id->verbs,
+                                static_cast<int>(properties.send_depth + properties.receive_depth),
+                                nullptr, channel_.get(), 0),
+                "cannot create a completion queue, which needs room within RLIMIT_MEMLOCK");
+
+  // No attribute says how much can be sent inline; asking is the only way to find out.
+  for (const std::uint32_t inline_size : {256U, 96U, 64U, 32U, 0U}) {
+    ibv_qp_init_attr attributes{};
+    attributes.send_cq = attributes.recv_cq = cq_.get();
+    attributes.qp_type = IBV_QPT_RC;
+    attributes.cap = {.max_send_wr = static_cast<std::uint32_t>(properties.send_depth),
+                      .max_recv_wr = static_cast<std::uint32_t>(properties.receive_depth),
+                      .max_send_sge = 1,
+                      .max_recv_sge = 1,
+                      .max_inline_data = inline_size};
+    if (::rdma_create_qp(domain.id.get(), domain.pd.get(), &attributes) == 0) {
+      qp_.reset(domain.id.get());
+      max_inline_ = attributes.cap.max_inline_data;
+      return;
+    }
+  }
+  throw Failure(system_error("cannot create a queue pair, which needs room within RLIMIT_MEMLOCK"));
+}
+
+Queues::~Queues() {
+  // Nothing is drained: destroying the queue pair ends its work, and the completion queue, whose
+  // entries could name it, goes too.
+  ::ibv_ack_cq_events(cq_.get(), unacknowledged_);
+}
+
+int Queues::post(std::span<const Receive> receives) {
+  receives_.assign(receives.size(), {});
+  sges_.resize(receives.size());
+  for (std::size_t i = 0; i < receives.size(); ++i) {
+    sges_[i] = sge_for(receives[i].buffer, *receives[i].region);
+    receives_[i] = {.wr_id = receive_id, .next = nullptr, .sg_list = &sges_[i], .num_sge = 1};
+  }
+  link(receives_);
+  ibv_recv_wr* bad = nullptr;
+  return std::abs(::ibv_post_recv(qp_->qp, receives_.data(), &bad));  // some providers negate it
+}
+
+// NOLINTBEGIN(*-union-access, *-static-cast-downcast): the types of rdma-core and of this fabric
+void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
+  wr.wr_id = ++posted_;
+  if (work.notify || ++unsignalled_ == signal_interval) {
+    wr.send_flags = IBV_SEND_SIGNALED;
+    unsignalled_ = 0;
+  }
+  switch (work.opcode) {
+    case Opcode::send:
+    case Opcode::send_with_invalidate:
+      wr.opcode = work.opcode == Opcode::send ? IBV_WR_SEND : IBV_WR_SEND_WITH_INV;
+      wr.send_flags |= work.local.size() <= max_inline_ ? IBV_SEND_INLINE : 0;
+      // siw looks for it in the second place.
+      wr.invalidate_rkey = wr.wr.rdma.rkey = raw(work.handle);
+      break;
+    case Opcode::write:
+    case Opcode::read:
+      wr.opcode = work.opcode == Opcode::write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+      wr.wr.rdma = {.remote_addr = work.offset, .rkey = raw(work.handle)};
+      break;
+    case Opcode::bind_for_read:
+    case Opcode::bind_for_write:
+      wr.opcode = IBV_WR_BIND_MW;
+      wr.bind_mw.mw = static_cast<MemoryWindow*>(work.window)->get();
+      wr.bind_mw.rkey = raw(work.handle);
+      wr.bind_mw.bind_info = {.mr = static_cast<const MemoryRegion*>(work.region)->get(),
+                              .addr = address_of(work.local),
+                              .length = work.local.size(),
+                              .mw_access_flags = work.opcode == Opcode::bind_for_read
+                                                     ? IBV_ACCESS_REMOTE_READ
+                                                     : IBV_ACCESS_REMOTE_WRITE};
+      return;
+    case Opcode::invalidate:
+      wr.opcode = IBV_WR_LOCAL_INV;
+      wr.invalidate_rkey = raw(work.handle);
+      return;
+  }
+  sge = sge_for(work.local, *work.region);
+  wr.sg_list = &sge;
+  wr.num_sge = 1;
+}
+
+int Queues::post(std::span<const Work> chain) {
+  sends_.assign(chain.size(), {});  // rxe refuses a bind with anything stray in it
+  sges_.resize(chain.size());
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    describe(chain[i], sends_[i], sges_[i]);
+  }
+  link(sends_);
+  ibv_send_wr* bad = nullptr;
+  const int result = ::ibv_post_send(qp_->qp, sends_.data(), &bad);
+  // Providers read the window's old key while they post, and leave it to us to store the new one.
+  for (const ibv_send_wr& wr : sends_) {
+    if (wr.opcode == IBV_WR_BIND_MW) {
+      wr.bind_mw.mw->rkey = wr.bind_mw.rkey;
+    }
+  }
+  return std::abs(result);
+}
+
+std::size_t Queues::poll(std::span<Completion> out) {
+  const auto wanted = static_cast<int>(std::min(out.size(), completions_.size()));
+  const int polled = ::ibv_poll_cq(cq_.get(), wanted, completions_.data());
+  drained_ = polled < wanted;
+  if (polled < 0) {
+    failure_ = IBV_WC_GENERAL_ERR;
+    return 0;
+  }
+  std::size_t count = 0;
+  for (const ibv_wc& wc : std::span(completions_).first(static_cast<std::size_t>(polled))) {
+    if (wc.status != IBV_WC_SUCCESS) {
+      if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
+        failure_ = wc.status;
+      }
+    } else if (wc.wr_id != receive_id) {
+      out[count++] = {Event::done, wc.wr_id};
+    } else if ((wc.wc_flags & invalidated_flags_) != 0) {
+      out[count++] = {Event::received, wc.byte_len, Handle{wc.invalidated_rkey}};
+    } else {
+      out[count++] = {Event::received, wc.byte_len};
+    }
+  }
+  return count;
+}
+// NOLINTEND(*-union-access, *-static-cast-downcast)
+
+void Queues::take_events() {
+  ibv_cq* cq = nullptr;
+  void* context = nullptr;
+  // Each arming raises one event at most.
+  if (::ibv_get_cq_event(channel_.get(), &cq, &context) == 0) {
+    armed_ = false;
+    if (++unacknowledged_ == events_per_acknowledgement) {
+      ::ibv_ack_cq_events(cq, std::exchange(unacknowledged_, 0));
+    }
+  }
+}
+
+bool Queues::arm() {
+  if (!armed_ && ::ibv_req_notify_cq(cq_.get(), 0) != 0) {
+    failure_ = IBV_WC_GENERAL_ERR;
+  }
+  return std::exchange(armed_, true);
+}
+
+void Queues::enter_error_state() {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  ::ibv_modify_qp(qp_->qp, &attributes, IBV_QP_STATE);
+}
+
+}  // namespace rpcrdma::fabric::verbs

@@ -1,0 +1,46 @@
+#include "memory/budget.hpp"
+
+#include <sys/resource.h>
+
+namespace rpcrdma::memory {
+
+Area::~Area() {
+  if (budget_ != nullptr) {
+    const std::lock_guard lock(budget_->mutex_);
+    hook_.unlink();
+  }
+}
+
+Budget& Budget::of_process() {
+  // Never destroyed: other threads may go on calling while the process exits.
+  static Budget& budget = *std::make_unique<Budget>(SIZE_MAX).release();
+  // A program may raise its limit at any time.
+  if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
+    budget.limit = limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
+  }
+  return budget;
+}
+
+void Budget::keep(Area& area, Registration registration, const void* owner) {
+  const std::lock_guard lock(mutex_);
+  area.budget_ = this;
+  area.registration_ = std::move(registration);
+  area.owner_ = owner;
+  area.holds_ = 1;
+  areas_.push_back(area);
+}
+
+void Budget::shed(const void* owner) {
+  const std::lock_guard lock(mutex_);
+  for (auto each = areas_.begin(); each != areas_.end();) {
+    Area& area = *each++;
+    std::size_t idle = 0;
+    if ((owner == nullptr || area.owner_ == owner) &&
+        area.holds_.compare_exchange_strong(idle, Area::unregistered)) {
+      area.registration_ = {};
+      area.hook_.unlink();
+    }
+  }
+}
+
+}  // namespace rpcrdma::memory

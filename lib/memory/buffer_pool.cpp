@@ -1,0 +1,60 @@
+#include "memory/buffer_pool.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::memory {
+
+std::size_t BufferPool::slots_per_slab() const {
+  return std::max<std::size_t>(2, 64 * kib / buffer_size_);
+}
+
+BufferPool::Buffer BufferPool::get() {
+  Buffer buffer(idle_.back());
+  idle_.pop_back();
+  ++gets_;
+  return buffer;
+}
+
+void BufferPool::put(Slot& slot) noexcept {
+  idle_.push_back(&slot);
+  ++puts_;
+}
+
+Errc BufferPool::grow() {
+  std::list<Slab> fresh;
+  Slab& slab = fresh.emplace_back(slab_size());
+  if (const Errc why = registrar_.register_lasting(slab.pages.bytes(), slab.registration);
+      why != Errc{}) {
+    return why;
+  }
+  slab.slots.reserve(slots_per_slab());
+  idle_.reserve(std::bit_ceil((slabs_.size() + 1) * slots_per_slab()));  // put() must not fail
+  for (std::size_t at = 0; at < slab_size(); at += buffer_size_) {
+    slab.slots.push_back({slab.pages.bytes().subspan(at, buffer_size_), &slab, this});
+    idle_.push_back(&slab.slots.back());
+  }
+  slabs_.splice(slabs_.end(), fresh);
+  return {};
+}
+
+Errc BufferPool::attach() {
+  for (Slab& slab : slabs_) {
+    if (const Errc why = registrar_.register_lasting(slab.pages.bytes(), slab.registration);
+        why != Errc{}) {
+      return why;
+    }
+  }
+  return reserve();
+}
+
+void BufferPool::detach() {
+  if (gets_ == puts_) {
+    idle_.clear();
+    slabs_.clear();
+  }
+  for (Slab& slab : slabs_) {
+    slab.registration = {};
+  }
+}
+
+}  // namespace rpcrdma::memory

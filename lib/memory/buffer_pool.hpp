@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "memory/pages.hpp"
+#include "memory/registrar.hpp"
+
+namespace rpcrdma::memory {
+
+/// Equal buffers for Sends or Receives. It grows by slabs, each registered once per connection.
+class BufferPool : Immovable {
+  struct Slab;
+
+ public:
+  struct Slot {
+    MutableBytes bytes;
+    Slab* slab;
+    BufferPool* pool;
+
+    [[nodiscard]] const fabric::Region* region() const { return slab->registration.region.get(); }
+  };
+
+  struct Return {
+    void operator()(Slot* slot) const { slot->pool->put(*slot); }
+  };
+  /// Goes back to its pool by itself, and may outlive the fabric's connection.
+  using Buffer = std::unique_ptr<Slot, Return>;
+
+  BufferPool(Registrar& registrar, std::size_t buffer_size)
+      : registrar_(registrar), buffer_size_(buffer_size) {}
+
+  /// Sees to it that get() has a buffer.
+  Errc reserve() { return idle_.empty() ? grow() : Errc{}; }
+  Buffer get();
+  [[nodiscard]] bool exhausted() const { return idle_.empty(); }
+  [[nodiscard]] std::size_t slab_size() const { return slots_per_slab() * buffer_size_; }
+  [[nodiscard]] std::uint64_t gets() const { return gets_; }
+  [[nodiscard]] std::uint64_t puts() const { return puts_; }
+
+  /// The fabric's connection has begun, or ended.
+  Errc attach();
+  void detach();
+
+ private:
+  struct Slab {
+    explicit Slab(std::size_t size) : pages(size) {}
+
+    Pages pages;
+    Registration registration;
+    std::vector<Slot> slots;
+  };
+
+  [[nodiscard]] std::size_t slots_per_slab() const;
+  Errc grow();
+  void put(Slot& slot) noexcept;
+
+  Registrar& registrar_;
+  std::size_t buffer_size_;
+  std::list<Slab> slabs_;
+  std::vector<Slot*> idle_;
+  std::uint64_t gets_ = 0;
+  std::uint64_t puts_ = 0;
+};
+
+}  // namespace rpcrdma::memory

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <rpcrdma/transport.h>
+
+#include <list>
+
+#include "memory/pages.hpp"
+#include "memory/registrar.hpp"
+
+namespace rpcrdma::memory {
+
+/// Memory for chunks. Each connection has its own, so no peer is ever shown another's bytes.
+class BulkPool : Immovable {
+ public:
+  class Memory : public rpcrdma_buffer {
+   public:
+    Memory(BulkPool& pool, std::size_t capacity)
+        : rpcrdma_buffer{}, pool_(pool), pages_(capacity), area_(pages_.bytes()) {
+      data = bytes().data();
+      size = capacity;
+    }
+
+    [[nodiscard]] MutableBytes bytes() const { return pages_.bytes(); }
+    Area& area() { return area_; }
+
+   private:
+    friend class BulkPool;
+
+    BulkPool& pool_;
+    Pages pages_;
+    Area area_;
+    std::list<Memory>::iterator place_;
+    bool used_lately_ = true;
+  };
+
+  struct Return {
+    void operator()(Memory* memory) const { memory->pool_.put(*memory); }
+  };
+  using Block = std::unique_ptr<Memory, Return>;
+
+  /// At least `size` bytes. Throws std::bad_alloc.
+  Block get(std::size_t size);
+
+  /// Frees what has been idle since the last call.
+  void trim();
+  [[nodiscard]] bool keeps_any() const { return !idle_.empty(); }
+  [[nodiscard]] std::size_t in_use() const { return busy_.size(); }
+
+ private:
+  void put(Memory& memory) noexcept;
+
+  std::list<Memory> busy_;
+  /// The most recently used first.
+  std::list<Memory> idle_;
+};
+
+using Block = BulkPool::Block;
+
+}  // namespace rpcrdma::memory

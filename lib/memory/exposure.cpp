@@ -1,0 +1,115 @@
+#include "memory/exposure.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::memory {
+
+using fabric::Opcode;
+using fabric::Use;
+
+void Exposer::detach() {
+  idle_windows_.clear();
+  endpoint_ = nullptr;
+}
+
+Errc Exposer::prepare(const Payload& payload, Access access, Exposures& out) {
+  const bool windows = endpoint_->properties().windows;
+  const Use remote = access == Access::read ? Use::remote_read : Use::remote_write;
+  for (const Run& run : payload.runs) {
+    Exposure& exposure = out.emplace_back();
+    exposure.run = run;
+    exposure.access = access;
+    if (const Errc why = registrar_.lease(run.bytes, bouncer_.home_of(run),
+                                          windows ? Use::general : remote, exposure.lease);
+        why != Errc{}) {
+      return why;
+    }
+    if (!windows) {
+      exposure.segment = exposure.lease.region()->segment();
+      continue;
+    }
+    if (idle_windows_.empty()) {
+      exposure.window = endpoint_->create_window();
+      if (!exposure.window) {
+        return Errc::locked_memory;  // also passes when other calls end
+      }
+    } else {
+      exposure.window = std::move(idle_windows_.back());
+      idle_windows_.pop_back();
+    }
+    exposure.segment = exposure.window->prepare(run.bytes);
+  }
+  return {};
+}
+
+void Exposer::open(Exposures& exposures) {
+  for (Exposure& each : exposures) {
+    if (each.window) {
+      sends_.push(
+          {.opcode = each.access == Access::read ? Opcode::bind_for_read : Opcode::bind_for_write,
+           .notify = each.run.block == nullptr,  // for withdraw()
+           .handle = each.segment.handle,
+           .local = each.run.bytes,
+           .region = each.lease.region(),
+           .window = each.window.get()});
+      each.bound = true;
+    }
+  }
+}
+
+bool Exposer::invalidated(Exposures& exposures, Handle handle) {
+  for (Exposure& each : exposures) {
+    if (each.bound && each.segment.handle == handle) {
+      each.bound = false;
+      ++counters_.remote_invalidations;
+      return true;
+    }
+  }
+  return false;
+}
+
+bool Exposer::revoke(Exposures& exposures) {
+  bool queued = false;
+  for (Exposure& each : exposures) {
+    if (!each.bound) {
+      continue;
+    }
+    ++counters_.local_invalidations;
+    each.bound = false;
+    if (!each.window->invalidate_now()) {
+      sends_.push({.opcode = Opcode::invalidate,
+                   .notify = true,
+                   .handle = each.segment.handle,
+                   .window = each.window.get()});
+      queued = true;
+    }
+  }
+  return queued;
+}
+
+bool Exposer::withdraw(Exposures& exposures, SendQueue::Ticket binds) {
+  for (Exposure& each : exposures) {
+    if (each.run.block != nullptr) {
+      continue;
+    }
+    if (each.window && !each.window->invalidate_now() && !sends_.done(binds)) {
+      return false;
+    }
+    // A local invalidation could cross the peer's, so the window itself goes.
+    each.window.reset();
+    each.lease = {};
+    each.bound = false;
+  }
+  return true;
+}
+
+void Exposer::release(Exposures& exposures) {
+  for (Exposure& each : exposures) {
+    if (each.window && !each.bound) {
+      idle_windows_.push_back(std::move(each.window));
+    }
+  }
+  exposures.clear();
+}
+
+}  // namespace rpcrdma::memory

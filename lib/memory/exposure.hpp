@@ -1,0 +1,58 @@
+// Remote access to a call's memory: exactly the chunk's bytes, in one direction, for one call
+// (RFC 8166, section 8.1).
+#pragma once
+
+#include "memory/bounce.hpp"
+#include "memory/send_queue.hpp"
+
+namespace rpcrdma::memory {
+
+enum class Access : bool { read, write };
+
+struct Exposure {
+  Run run;
+  Access access = Access::read;
+  Segment segment;
+  /// Without a window, the lease is a registration for remote access.
+  Lease lease;
+  std::unique_ptr<fabric::Window> window;
+  /// The window is bound, and nobody has invalidated it yet.
+  bool bound = false;
+};
+
+using Exposures = std::vector<Exposure>;
+
+class Exposer {
+ public:
+  Exposer(Registrar& registrar, Bouncer& bouncer, SendQueue& sends, Counters& counters)
+      : registrar_(registrar), bouncer_(bouncer), sends_(sends), counters_(counters) {}
+
+  void attach(fabric::Endpoint& endpoint) { endpoint_ = &endpoint; }
+  /// Every call has been through release().
+  void detach();
+
+  /// Adds a segment for each run of `payload`. The peer learns of none, so release() can undo it.
+  Errc prepare(const Payload& payload, Access access, Exposures& out);
+  /// Queues the binds, which a Send may follow at once.
+  void open(Exposures& exposures);
+
+  /// The peer has invalidated `handle`. False if that is no bound window of this call.
+  bool invalidated(Exposures& exposures, Handle handle);
+  /// Starts to end all access, after the reply. True if it has to wait for the send queue's last
+  /// entry; release() finishes it either way.
+  bool revoke(Exposures& exposures);
+  /// Ends access to the caller's own memory at once, although the peer may still be at work.
+  /// False if that takes the end of the connection, since a bind may not have run yet.
+  bool withdraw(Exposures& exposures, SendQueue::Ticket binds);
+  void release(Exposures& exposures);
+
+ private:
+  Registrar& registrar_;
+  Bouncer& bouncer_;
+  SendQueue& sends_;
+  Counters& counters_;
+  fabric::Endpoint* endpoint_ = nullptr;
+  std::vector<std::unique_ptr<fabric::Window>> idle_windows_;
+};
+
+}  // namespace rpcrdma::memory

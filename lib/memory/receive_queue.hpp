@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/ring.hpp"
+#include "memory/buffer_pool.hpp"
+
+namespace rpcrdma::memory {
+
+/// The Receives that are posted, oldest first, and the pool behind them.
+class ReceiveQueue {
+ public:
+  /// Posting this many more than are needed lets one doorbell serve several messages.
+  static constexpr std::size_t batch = 8;
+
+  ReceiveQueue(Registrar& registrar, std::size_t buffer_size) : pool_(registrar, buffer_size) {}
+
+  Errc attach(fabric::Endpoint& endpoint);
+  void detach();
+
+  /// Has at least `wanted` posted, or as many as the device and the memory allow.
+  Errc fill(std::size_t wanted) { return posted() < wanted ? post_more(wanted) : Errc{}; }
+  [[nodiscard]] std::size_t posted() const { return posted_.size(); }
+
+  /// The buffer of the Receive that has just completed.
+  BufferPool::Buffer take();
+
+  [[nodiscard]] const BufferPool& pool() const { return pool_; }
+
+ private:
+  Errc post_more(std::size_t wanted);
+
+  BufferPool pool_;
+  fabric::Endpoint* endpoint_ = nullptr;
+  Ring<BufferPool::Buffer> posted_;
+  std::vector<fabric::Receive> chain_;
+};
+
+}  // namespace rpcrdma::memory

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "base/ring.hpp"
+#include "memory/buffer_pool.hpp"
+
+namespace rpcrdma::memory {
+
+/// Gathers Work into chains, and holds back what the fabric has no room for yet.
+class SendQueue {
+ public:
+  /// Work is done once done() says so of the ticket that it was given.
+  enum class Ticket : std::uint64_t {};
+
+  SendQueue(Registrar& registrar, std::size_t buffer_size) : pool_(registrar, buffer_size) {}
+
+  Errc attach(fabric::Endpoint& endpoint);
+  void detach();
+
+  Ticket push(const fabric::Work& work);
+
+  /// Sees to it that send() has a buffer.
+  Errc reserve() { return pool_.reserve(); }
+  /// Queues a Send of `size` bytes, and returns its buffer to be filled before the next flush().
+  /// The buffer goes back to the pool when the Send is done.
+  MutableBytes send(std::size_t size, std::optional<Handle> invalidate, bool notify);
+
+  void flush();
+  void complete(std::uint64_t count);
+
+  /// last(), for a caller who has just pushed and will wait for it.
+  Ticket awaited();
+  [[nodiscard]] Ticket last() const { return Ticket{pushed()}; }
+  [[nodiscard]] bool done(Ticket ticket) const { return raw(ticket) <= done_; }
+  /// Whether the fabric could take `count` more entries now.
+  [[nodiscard]] bool has_room(std::size_t count) const {
+    return pushed() - done_ + count <= depth_;
+  }
+  [[nodiscard]] const BufferPool& pool() const { return pool_; }
+
+ private:
+  struct Sending {
+    Ticket ticket;
+    BufferPool::Buffer buffer;
+  };
+
+  [[nodiscard]] std::uint64_t pushed() const { return posted_ + waiting_.size() - next_; }
+
+  BufferPool pool_;
+  fabric::Endpoint* endpoint_ = nullptr;
+  std::size_t depth_ = 0;
+  /// Entries before `next_` have been posted.
+  std::vector<fabric::Work> waiting_;
+  std::size_t next_ = 0;
+  std::uint64_t posted_ = 0;
+  std::uint64_t done_ = 0;
+  Ring<Ticket> reads_;
+  Ring<Sending> sending_;
+};
+
+}  // namespace rpcrdma::memory

@@ -1,0 +1,92 @@
+internal_headers = include_directories('.')
+
+# Plugins and tools link this much themselves; all else reaches them through the public API.
+base_library = static_library(
+  'rpcrdma-base',
+  'base/address.cpp',
+  'base/error.cpp',
+  'base/log.cpp',
+  'base/options.cpp',
+  'base/text.cpp',
+  include_directories: [public_headers, internal_headers],
+  dependencies: fmt,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+base = declare_dependency(
+  link_with: base_library,
+  include_directories: [public_headers, internal_headers],
+  dependencies: [boost, fmt],
+)
+
+core_dependencies = [base, ibverbs, isal, rdmacm]
+core_library = static_library(
+  'rpcrdma-core',
+  'binding/catalog.cpp',
+  'binding/nfs2.cpp',
+  'binding/nfs3.cpp',
+  'binding/walker.cpp',
+  'fabric/iwarp/mpa.cpp',
+  'fabric/iwarp/placer.cpp',
+  'fabric/iwarp/receiver.cpp',
+  'fabric/iwarp/sockets.cpp',
+  'fabric/iwarp/stag_table.cpp',
+  'fabric/iwarp/stream.cpp',
+  'fabric/iwarp/terminate.cpp',
+  'fabric/iwarp/transmitter.cpp',
+  'fabric/verbs/connection_manager.cpp',
+  'fabric/verbs/device_endpoint.cpp',
+  'fabric/verbs/memory.cpp',
+  'fabric/verbs/queues.cpp',
+  'memory/bounce.cpp',
+  'memory/budget.cpp',
+  'memory/buffer_pool.cpp',
+  'memory/bulk_pool.cpp',
+  'memory/exposure.cpp',
+  'memory/receive_queue.cpp',
+  'memory/registrar.cpp',
+  'memory/send_queue.cpp',
+  'protocol/call_chunks.cpp',
+  'protocol/call_plan.cpp',
+  'protocol/channel.cpp',
+  'protocol/connection.cpp',
+  'protocol/read_chunks.cpp',
+  'protocol/requester.cpp',
+  'protocol/responder.cpp',
+  'protocol/route.cpp',
+  'protocol/write_chunks.cpp',
+  'runtime/acceptor.cpp',
+  'runtime/error_category.cpp',
+  'runtime/fabrics.cpp',
+  'runtime/link.cpp',
+  'runtime/loop.cpp',
+  'runtime/spinner.cpp',
+  'runtime/transport.cpp',
+  'wire/header.cpp',
+  'wire/private_data.cpp',
+  'wire/rpc.cpp',
+  dependencies: core_dependencies,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+# For tests, which look inside.
+core = declare_dependency(link_with: core_library, dependencies: core_dependencies)
+
+rpcrdma_library = shared_library(
+  'rpcrdma',
+  link_whole: core_library,
+  dependencies: core_dependencies,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'rpcrdma.map',
+  link_depends: 'rpcrdma.map',
+  version: '1.0.0',
+  install: true,
+)
+rpcrdma = declare_dependency(
+  link_with: rpcrdma_library,
+  include_directories: public_headers,
+  dependencies: [boost, threads],
+)
+meson.override_dependency('rpcrdma', rpcrdma)
+pkgconfig.generate(
+  name: 'rpcrdma',
+  description: 'RPC-over-RDMA for userspace',
+  libraries: ['-L${libdir}', '-lrpcrdma'],
+)

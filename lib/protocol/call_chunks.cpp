@@ -1,0 +1,232 @@
+#include "protocol/call_chunks.hpp"
+
+#include <fmt/core.h>
+
+namespace rpcrdma::protocol {
+namespace {
+
+using memory::Access;
+using memory::Registrable;
+
+ReplyBound bound_reply(const Options& options, const Call& call) {
+  ReplyBound bound{options.reply_size, 0};
+  if (call.shape.max_results) {
+    bound = {wire::max_reply_header_size + *call.shape.max_results, call.shape.max_first_item};
+  }
+  // Whatever lowers the bound takes from the item first.
+  const auto shrink_item = [&bound](std::size_t size) {
+    if (size < bound.item) {
+      bound.total -= padded(bound.item) - padded(size);
+      bound.item = size;
+    }
+  };
+  if (!call.result_buffer.empty()) {
+    shrink_item(call.result_buffer.size());
+  }
+  const std::size_t limit =
+      call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
+  shrink_item(limit);
+  if (call.max_reply != 0 && bound.item == 0) {
+    bound.total = limit;
+  }
+  bound.total = std::min(bound.total, limit + padded(bound.item));
+  return bound;
+}
+
+void stage(Channel& channel, Call& call, Registrable registrable) {
+  const CallPlan& plan = *call.plan;
+  if (plan.form != CallForm::whole) {
+    Gather bytes;
+    bytes.append(call.message, plan.read.position, plan.read.size);
+    channel.bouncer.stage(bytes, {.staged = call.staged.get()}, registrable, call.source);
+  }
+  if (plan.offer != Offer::none) {
+    const MutableBytes wanted =
+        plan.offer == Offer::write_chunk ? call.result_buffer : MutableBytes{};
+    call.sink_bounce = channel.bouncer.place(wanted, plan.offer_size, registrable, call.sink);
+  }
+}
+
+Errc expose(Channel& channel, Call& call, std::size_t size) {
+  return channel.registrar.within_budget(size, [&] {
+    Errc why = channel.exposer.prepare(call.source, Access::read, call.exposures);
+    if (why == Errc{}) {
+      why = channel.exposer.prepare(call.sink, Access::write, call.exposures);
+    }
+    if (why != Errc{}) {
+      channel.exposer.release(call.exposures);
+    }
+    return why;
+  });
+}
+
+/// How much the responder put into the one segment that we offered; nothing if it lies about it.
+std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& offered) {
+  // RFC 8267, section 6.4.1, lets an unused chunk come back empty.
+  if (echoed.empty()) {
+    return 0;
+  }
+  const Segment& first = echoed.front();
+  const bool same = first.handle == offered.handle && first.offset == offered.offset;
+  if (echoed.size() > 1 || first.length > offered.length || (!same && first.length != Length{})) {
+    return std::nullopt;
+  }
+  return to_size(first.length);
+}
+
+Error mismatch(std::string_view what) {
+  return {Errc::bad_reply, fmt::format("{}: {}", what, explain(Errc::bad_reply))};
+}
+
+/// Puts the item from the Write chunk back between the inline bytes.
+Error splice_item(Call& call, Bytes stream, const binding::Items& items) {
+  const binding::Item item = items.empty() ? binding::Item{stream.size(), 0} : items.front();
+  // Older responders count the padding as written.
+  if (call.placed < item.size || call.placed > padded(item.size)) {
+    return mismatch(
+        fmt::format("{} bytes came in the Write chunk for a result of {}", call.placed, item.size));
+  }
+  call.first_item = call.sink.runs.front().bytes.first(item.size);
+  call.reply.append(stream.first(item.position));
+  call.reply.append(call.first_item);
+  call.reply.append(wire::padding_for(item.size));
+  call.reply.append(stream.subspan(item.position));
+  return {};
+}
+
+}  // namespace
+
+Errc prepare_chunks(Channel& channel, Call& call) {
+  const bool first_try = !call.plan;
+  if (first_try) {
+    // Callbacks use no chunks (RFC 8167, section 5.3).
+    const bool reverse = channel.role == Role::server;
+    const ReplyBound bound = reverse ? ReplyBound{} : bound_reply(channel.options, call);
+    call.plan = plan_call(call.message, call.shape.items, bound, channel.terms);
+    if (reverse && call.plan->form != CallForm::whole) {
+      call.failure = {
+          Errc::too_big,
+          fmt::format("a callback of {} bytes does not fit the {} that can go inline; "
+                      "raise `inline` at both ends",
+                      call.message.size(), channel.terms.send_threshold - wire::min_header_size)};
+      return Errc::too_big;
+    }
+  }
+  if (call.plan->form == CallForm::whole && call.plan->offer == Offer::none) {
+    return {};
+  }
+  if (first_try) {
+    stage(channel, call, Registrable::presumably);
+  }
+  const std::size_t size = call.plan->read.size + call.plan->offer_size;
+  Errc why = expose(channel, call, size);
+  if (why != Errc{} && why != Errc::locked_memory && why != memory::Registrar::try_later) {
+    stage(channel, call, Registrable::no);
+    why = expose(channel, call, size);
+  }
+  if (why != Errc{} && why != memory::Registrar::try_later) {
+    call.failure = channel.registrar.failure(why, size);
+  }
+  return why;
+}
+
+void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload) {
+  const CallPlan& plan = *call.plan;
+  header.clear_chunks();
+  header.procedure =
+      plan.form == CallForm::long_call ? wire::Procedure::nomsg : wire::Procedure::msg;
+  for (const memory::Exposure& each : call.exposures) {
+    if (each.access == Access::read) {
+      header.read_list.push_back({static_cast<std::uint32_t>(plan.read.position), each.segment});
+    } else if (plan.offer == Offer::write_chunk) {
+      header.write_list.emplace_back().push_back(each.segment);
+    } else {
+      header.has_reply_chunk = true;
+      header.reply_chunk.push_back(each.segment);
+    }
+  }
+
+  payload.clear();
+  if (plan.form == CallForm::long_call) {
+    channel.counters.long_call_bytes += plan.read.size;
+    return;
+  }
+  // The item's padding leaves the stream with it (RFC 8166, section 3.4.4.4).
+  payload.append(call.message, 0, plan.read.position);
+  payload.append(call.message, plan.read.end(), call.message.size() - plan.read.end());
+  channel.counters.read_chunk_bytes += plan.read.size;
+}
+
+Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header, Bytes payload) {
+  const Offer offer = call.plan->offer;
+  if (header.write_list.size() > (offer == Offer::write_chunk ? 1U : 0U) ||
+      (header.has_reply_chunk && offer != Offer::reply_chunk)) {
+    return mismatch("a chunk came back that was not offered");
+  }
+  call.placed = 0;
+  call.inline_reply = payload;
+  if (header.has_chunks()) {
+    const auto used =
+        used_of(header.has_reply_chunk ? header.reply_chunk : header.write_list.front(),
+                call.exposures.back().segment);
+    if (!used) {
+      return mismatch("a chunk came back changed or longer");
+    }
+    call.placed = *used;
+  }
+  const bool is_long = offer == Offer::reply_chunk && call.placed != 0;
+  if (is_long != (header.procedure == wire::Procedure::nomsg)) {
+    return mismatch("the reply is both inline and in the Reply chunk, or in neither");
+  }
+  (is_long ? channel.counters.long_reply_bytes : channel.counters.write_chunk_bytes) += call.placed;
+  channel.counters.inline_bytes += payload.size();
+  if (call.placed != 0 && call.sink_bounce != nullptr) {
+    channel.counters.*call.sink_bounce += call.placed;
+  }
+  return {};
+}
+
+Error rebuild_reply(Channel& channel, Call& call) {
+  const bool reduced = call.plan->offer == Offer::write_chunk;
+  const Bytes stream = call.placed != 0 && !reduced
+                           ? call.sink.runs.front().bytes.first(call.placed)
+                           : call.inline_reply;
+  if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
+    return mismatch("the Reply chunk holds no reply to this call");
+  }
+  binding::Items items;
+  wire::Reader in(stream);
+  if (wire::read_success(in)) {
+    call.results_offset = in.position();
+    if (call.procedure != nullptr && call.shape.max_first_item != 0) {
+      const auto first = reduced ? binding::FirstItem::reduced : binding::FirstItem::present;
+      binding::read_results(*call.procedure, in, first, items);
+    }
+  }
+
+  if (reduced) {
+    if (Error error = splice_item(call, stream, items)) {
+      return error;
+    }
+  } else {
+    call.reply.append(stream);
+    if (!items.empty()) {
+      call.first_item = stream.subspan(items.front().position, items.front().size);
+    }
+  }
+
+  if (!call.result_buffer.empty() && call.first_item.data() != call.result_buffer.data()) {
+    if (call.first_item.size() > call.result_buffer.size()) {
+      return {Errc::too_big, fmt::format("a result of {} bytes does not fit its buffer of {}",
+                                         call.first_item.size(), call.result_buffer.size())};
+    }
+    copy(call.first_item, call.result_buffer);
+    call.first_item = call.result_buffer.first(call.first_item.size());
+  }
+  if (call.reply.size() > channel.options.max_message) {
+    return Error(Errc::too_big);
+  }
+  return {};
+}
+
+}  // namespace rpcrdma::protocol

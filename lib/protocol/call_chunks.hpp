@@ -1,0 +1,21 @@
+// A requester's chunk builders, and their counterpart that puts the reply together again.
+#pragma once
+
+#include "protocol/call.hpp"
+
+namespace rpcrdma::protocol {
+
+/// Plans the call and prepares its exposures, but queues nothing. Gives Registrar::try_later
+/// while memory is short; after any other error the call has its `failure`.
+Errc prepare_chunks(Channel& channel, Call& call);
+
+/// Fills in the chunk lists, and gathers what stays inline.
+void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload);
+
+/// Checks a reply's chunk lists against the offer, and notes where its bytes are.
+Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header, Bytes payload);
+
+/// Builds the unreduced reply. The peer must have lost access, or it could change what is checked.
+Error rebuild_reply(Channel& channel, Call& call);
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,55 @@
+#include "protocol/channel.hpp"
+
+namespace rpcrdma::protocol {
+namespace {
+
+/// On a small device, callbacks get at most a quarter of the Receives.
+std::uint32_t credits_for(const Channel& channel, bool forward) {
+  const std::size_t depth = channel.endpoint->properties().receive_depth;
+  const std::size_t reverse =
+      std::clamp<std::size_t>(depth / 4, 1, channel.options.callback_credits);
+  const std::size_t credits =
+      forward ? std::min<std::size_t>(channel.options.credits, depth - reverse) : reverse;
+  return static_cast<std::uint32_t>(credits);
+}
+
+}  // namespace
+
+Channel::Channel(Role side, Options settings, const Environment& environment)
+    : role(side),
+      options(std::move(settings)),
+      catalog(environment.catalog),
+      registrar(*environment.budget, environment.announced, counters),
+      receives(registrar, options.inline_size),
+      sends(registrar, options.inline_size),
+      bouncer(options.bounce, bulk, registrar, counters),
+      exposer(registrar, bouncer, sends, counters) {}
+
+std::uint32_t Channel::max_wish() const {
+  return credits_for(*this, role == Role::client);
+}
+
+std::uint32_t Channel::max_grant() const {
+  return credits_for(*this, role == Role::server);
+}
+
+std::size_t Channel::receive_depth(const Options& options) {
+  const std::size_t reverse = options.callback_credits;
+  return std::max(options.credits + reverse + memory::ReceiveQueue::batch, 4 * reverse);
+}
+
+void Channel::send(const wire::Header& header, const Gather& payload,
+                   std::optional<Handle> invalidate, bool notify) {
+  const MutableBytes room = sends.send(encoded_size(header) + payload.size(), invalidate, notify);
+  payload.copy_to(encode(header, room));
+  counters.inline_bytes += payload.size();
+}
+
+void Channel::fail(Error why) {
+  if (endpoint && !failure) {
+    endpoint->stop();
+    failure = std::move(why);
+  }
+}
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "binding/catalog.hpp"
+#include "memory/exposure.hpp"
+#include "memory/receive_queue.hpp"
+#include "wire/header.hpp"
+#include "wire/private_data.hpp"
+
+namespace rpcrdma::protocol {
+
+/// What the connections of one loop share. It outlives them.
+struct Environment {
+  binding::Catalog catalog;
+  memory::Announced announced;
+  memory::Budget* budget = &memory::Budget::of_process();
+};
+
+/// The outcome of RFC 8797's exchange, as seen from this end.
+struct Terms {
+  std::size_t send_threshold = wire::default_threshold;
+  std::size_t receive_threshold = wire::default_threshold;
+  /// The peer may invalidate our handles (a client), or we the peer's (a server).
+  bool remote_invalidation = false;
+};
+
+/// A message that has arrived, and the buffer that holds it.
+struct Arrival {
+  const wire::Header& header;
+  Bytes payload;
+  memory::BufferPool::Buffer buffer;
+};
+
+/// What a connection's requester and responder share: the fabric, the pools and the Receives.
+struct Channel : Immovable {
+  Channel(Role side, Options settings, const Environment& environment);
+
+  /// The most calls that we keep in flight, and the most that we grant.
+  [[nodiscard]] std::uint32_t max_wish() const;
+  [[nodiscard]] std::uint32_t max_grant() const;
+  /// How many Receives the fabric should have room for.
+  static std::size_t receive_depth(const Options& options);
+
+  /// Posts Receives for all that the peer may send, and `extra` more.
+  Errc top_up(std::size_t extra = 0) {
+    return receives.fill(awaited_replies + open_grants + extra);
+  }
+
+  /// Queues a Send. The send queue has a buffer reserved.
+  void send(const wire::Header& header, const Gather& payload, std::optional<Handle> invalidate,
+            bool notify);
+
+  /// Ends the connection; the first reason is the one that is kept.
+  void fail(Error why);
+
+  const Role role;
+  const Options options;
+  const binding::Catalog& catalog;
+  Counters counters;
+  Terms terms;
+  Error failure;
+
+  /// Each stands for one Receive that has to be posted.
+  std::size_t awaited_replies = 0;
+  std::size_t open_grants = 0;
+
+  // Declared in the order of their dependence, so that they are destroyed safely.
+  std::unique_ptr<fabric::Endpoint> endpoint;
+  memory::Registrar registrar;
+  memory::BulkPool bulk;
+  memory::ReceiveQueue receives;
+  memory::SendQueue sends;
+  memory::Bouncer bouncer;
+  memory::Exposer exposer;
+};
+
+}  // namespace rpcrdma::protocol

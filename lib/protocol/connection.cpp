@@ -1,0 +1,175 @@
+#include "protocol/connection.hpp"
+
+#include "protocol/route.hpp"
+
+namespace rpcrdma::protocol {
+
+using fabric::Event;
+
+Connection::Connection(Role role, Options options, const Environment& environment)
+    : channel_(role, std::move(options), environment), requester_(channel_), responder_(channel_) {}
+
+Connection::~Connection() {
+  if (channel_.endpoint) {
+    fail({Errc::cancelled, ""});
+    detach();
+  }
+}
+
+void Connection::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
+  channel_.endpoint = std::move(endpoint);
+  state_ = State::connecting;
+}
+
+Error Connection::detach() {
+  Error why = std::exchange(channel_.failure, {});
+  requester_.on_disconnect(why);
+  responder_.on_disconnect();
+  channel_.exposer.detach();
+  channel_.endpoint.reset();
+  channel_.sends.detach();
+  channel_.receives.detach();
+  channel_.registrar.detach();
+  state_ = State::detached;
+  starved_ = false;
+  return why;
+}
+
+wire::PrivateData Connection::own_private_data() const {
+  const Options& options = channel_.options;
+  if (!options.private_data) {
+    return {};
+  }
+  // A client answers for every handle that it will offer, and only windows are safe to
+  // invalidate. A server offers none, so for it this only says that it can send such replies.
+  const fabric::Properties& fabric = channel_.endpoint->properties();
+  const bool able = channel_.role == Role::client
+                        ? fabric.windows
+                        : fabric.sends_invalidate || options.invalidate == Policy::on;
+  return {.remote_invalidation = able && options.invalidate != Policy::off,
+          .send_size = options.inline_size,
+          .receive_size = options.inline_size};
+}
+
+void Connection::on_prepared() {
+  fabric::Endpoint& endpoint = *channel_.endpoint;
+  channel_.registrar.attach(endpoint);
+  channel_.bouncer.attach(endpoint.properties());
+  channel_.exposer.attach(endpoint);
+  responder_.on_prepared();
+  Errc why = channel_.sends.attach(endpoint);
+  if (why == Errc{}) {
+    why = channel_.receives.attach(endpoint);
+  }
+  if (why == Errc{}) {
+    why = channel_.top_up();
+  }
+  if (why != Errc{}) {
+    fail(channel_.registrar.failure(why, channel_.receives.pool().slab_size()));
+    return;
+  }
+  const auto private_data = own_private_data().encode();
+  endpoint.start(channel_.options.private_data ? Bytes(private_data) : Bytes());
+}
+
+void Connection::on_established() {
+  const wire::PrivateData own = own_private_data();
+  const auto peer = wire::PrivateData::decode(channel_.endpoint->properties().peer_private_data);
+  channel_.terms = {
+      .send_threshold = std::min(own.send_size, peer.receive_size),
+      .receive_threshold = std::min(own.receive_size, peer.send_size),
+      // Linux's server invalidates for a client that allows it, whatever it said itself.
+      .remote_invalidation =
+          own.remote_invalidation && (peer.remote_invalidation || channel_.role == Role::client),
+  };
+  requester_.on_established();
+  state_ = State::established;
+}
+
+bool Connection::poll() {
+  if (state() == State::detached || state() == State::failed) {
+    return false;
+  }
+  const std::size_t count = channel_.endpoint->poll(completions_);
+  for (const fabric::Completion& completion : std::span(completions_).first(count)) {
+    if (channel_.failure) {
+      break;
+    }
+    switch (completion.event) {
+      case Event::prepared:
+        on_prepared();
+        break;
+      case Event::established:
+        on_established();
+        break;
+      case Event::received:
+        on_received(completion);
+        break;
+      case Event::done:
+        channel_.sends.complete(completion.count);
+        requester_.on_send_progress();
+        responder_.on_send_progress();
+        break;
+      case Event::progress:
+        break;
+      case Event::closed:
+        fail(channel_.endpoint->error());
+        break;
+    }
+  }
+  return count != 0;
+}
+
+void Connection::on_received(const fabric::Completion& completion) {
+  memory::BufferPool::Buffer buffer = channel_.receives.take();
+  const auto [verdict, payload] = wire::decode(buffer->bytes.first(completion.count), header_);
+  // RFC 8797, section 4.1.
+  if (completion.invalidated && !requester_.on_invalidation(header_.xid, *completion.invalidated)) {
+    fail({Errc::protocol_violation, "the peer invalidated a handle that is not its reply's"});
+    return;
+  }
+  switch (route(channel_.role, verdict, header_, payload, requester_)) {
+    case Route::call:
+      responder_.on_call({header_, payload, std::move(buffer)});
+      break;
+    case Route::reply:
+      requester_.on_reply({header_, payload, std::move(buffer)});
+      break;
+    case Route::err_vers:
+      responder_.refuse(header_, wire::ErrorCode::vers);
+      break;
+    case Route::err_chunk:
+      responder_.refuse(header_, wire::ErrorCode::chunk);
+      break;
+    case Route::discard:
+      ++channel_.counters.dropped_malformed;
+      break;
+  }
+}
+
+void Connection::flush() {
+  if (state() != State::established) {
+    return;
+  }
+  const bool responder_starved = responder_.transmit();
+  const bool requester_starved = !channel_.failure && requester_.transmit();
+  const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
+  channel_.counters.memory_waits += starved_ && !was_starved ? 1 : 0;
+  if (!channel_.failure) {
+    channel_.top_up();  // replaces the Receives of messages that were discarded
+    channel_.sends.flush();
+  }
+}
+
+bool Connection::in_use() const {
+  return requester_.calls_held() + responder_.requests_held() + channel_.bulk.in_use() != 0;
+}
+
+Counters Connection::counters() const {
+  Counters counters = channel_.counters;
+  counters.receive_buffer_gets = channel_.receives.pool().gets();
+  counters.receive_buffer_puts = channel_.receives.pool().puts();
+  return counters;
+}
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,60 @@
+// One RPC-over-RDMA connection, at either end, over however many connections of a fabric it takes.
+//
+// It has no socket, thread or clock, and calls nobody back. Its owner polls it, takes what is
+// finished from the requester and the responder, flushes it, and tells it the time.
+#pragma once
+
+#include "protocol/requester.hpp"
+#include "protocol/responder.hpp"
+
+namespace rpcrdma::protocol {
+
+class Connection : Immovable {
+ public:
+  enum class State : std::uint8_t { detached, connecting, established, failed };
+
+  Connection(Role role, Options options, const Environment& environment);
+  ~Connection();
+
+  void attach(std::unique_ptr<fabric::Endpoint> endpoint);
+  /// Destroys the endpoint of a connection that has failed, and returns why it did.
+  Error detach();
+  void fail(Error why) { channel_.fail(std::move(why)); }
+
+  /// Handles what the fabric has completed; false if that is nothing.
+  bool poll();
+  /// Posts all that can go, as one chain.
+  void flush();
+  /// Frees memory that has been idle since the last call.
+  void trim() { channel_.bulk.trim(); }
+
+  [[nodiscard]] State state() const { return channel_.failure ? State::failed : state_; }
+  /// Also if it has failed since.
+  [[nodiscard]] bool was_established() const { return state_ == State::established; }
+  /// Nothing will complete when that changes, so flush() has to be tried again after a while.
+  [[nodiscard]] bool waits_for_memory() const { return starved_; }
+  [[nodiscard]] bool keeps_idle_memory() const { return channel_.bulk.keeps_any(); }
+  /// Whether its user still holds a call, a request or a buffer.
+  [[nodiscard]] bool in_use() const;
+  [[nodiscard]] Counters counters() const;
+
+  Channel& channel() { return channel_; }
+  Requester& requester() { return requester_; }
+  Responder& responder() { return responder_; }
+
+ private:
+  [[nodiscard]] wire::PrivateData own_private_data() const;
+  void on_prepared();
+  void on_established();
+  void on_received(const fabric::Completion& completion);
+
+  Channel channel_;
+  Requester requester_;
+  Responder responder_;
+  State state_ = State::detached;
+  bool starved_ = false;
+  wire::Header header_;
+  std::array<fabric::Completion, 32> completions_;
+};
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,145 @@
+#include "protocol/read_chunks.hpp"
+
+#include <algorithm>
+
+namespace rpcrdma::protocol {
+namespace {
+
+using ReadList = std::span<const wire::ReadSegment>;
+
+/// Hands out, in order, the bytes of some inline payload and then of some segments.
+class Source {
+ public:
+  Source(Channel& channel, const fabric::Region* sink, Bytes payload, ReadList segments)
+      : channel_(channel), sink_(sink), payload_(payload), segments_(segments) {}
+
+  /// There are enough: measure_call() has seen to that.
+  void fill(MutableBytes room) {
+    const std::size_t copied = std::min(room.size(), payload_.size());
+    room = copy(payload_.first(copied), room);
+    payload_ = payload_.subspan(copied);
+
+    const std::size_t max_transfer = channel_.endpoint->properties().max_transfer;
+    while (!room.empty()) {
+      const Segment& segment = segments_.front().target;
+      const std::size_t size =
+          std::min({room.size(), to_size(segment.length) - used_, max_transfer});
+      if (size != 0) {
+        channel_.sends.push({.opcode = fabric::Opcode::read,
+                             .handle = segment.handle,
+                             .offset = segment.offset + used_,
+                             .local = room.first(size),
+                             .region = sink_});
+      }
+      room = room.subspan(size);
+      used_ += size;
+      if (used_ == to_size(segment.length)) {
+        segments_ = segments_.subspan(1);
+        used_ = 0;
+      }
+    }
+  }
+
+ private:
+  Channel& channel_;
+  const fabric::Region* sink_;
+  Bytes payload_;
+  ReadList segments_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace
+
+std::optional<std::size_t> measure_call(Request& request) {
+  auto& list = request.header.read_list;
+  if (!std::ranges::is_sorted(list, {}, &wire::ReadSegment::position)) {
+    std::ranges::stable_sort(list, {}, &wire::ReadSegment::position);
+  }
+  const bool is_long = !list.empty() && list.front().position == 0;
+  if (is_long != (request.header.procedure == wire::Procedure::nomsg)) {
+    return std::nullopt;
+  }
+
+  std::size_t size = request.message.size();
+  binding::Items& chunks = request.read_chunks;
+  for (const wire::ReadSegment& segment : list) {
+    if (segment.position != 0 && (chunks.empty() || chunks.back().position != segment.position)) {
+      chunks.push_back({segment.position, 0});
+    }
+    (chunks.empty() ? size : chunks.back().size) += to_size(segment.target.length);
+  }
+
+  // Positions count earlier chunks and their padding, whether or not that was sent.
+  std::size_t end = 0;
+  for (const binding::Item& chunk : chunks) {
+    if (chunk.position < end || chunk.position > size) {
+      return std::nullopt;
+    }
+    size += padded(chunk.size);
+    end = chunk.end();
+  }
+  return size;
+}
+
+Errc pull_call(Channel& channel, Request& request, std::size_t size) {
+  if (!request.assembly) {
+    request.assembly = channel.bulk.get(size);
+  }
+  const MutableBytes whole = request.assembly->bytes().first(size);
+  const auto use = channel.endpoint->properties().exposes_sinks ? fabric::Use::exposed_sink
+                                                                : fabric::Use::general;
+  memory::Lease lease;
+  if (const Errc why = channel.registrar.within_budget(
+          size,
+          [&] { return channel.registrar.lease(whole, &request.assembly->area(), use, lease); });
+      why != Errc{}) {
+    return why;
+  }
+
+  const ReadList list = request.header.read_list;
+  const auto zeroes =
+      static_cast<std::size_t>(std::ranges::count(list, 0U, &wire::ReadSegment::position));
+  Source stream(channel, lease.region(), request.message, list.first(zeroes));
+  Source items(channel, lease.region(), {}, list.subspan(zeroes));
+  const memory::SendQueue::Ticket before = channel.sends.last();
+  std::size_t at = 0;
+  std::size_t in_stream = size;
+  for (const binding::Item& chunk : request.read_chunks) {
+    stream.fill(whole.subspan(at, chunk.position - at));
+    items.fill(whole.subspan(chunk.position, chunk.size));
+    copy(wire::padding_for(chunk.size), whole.subspan(chunk.position + chunk.size));
+    at = chunk.end();
+    in_stream -= padded(chunk.size);
+    channel.counters.read_chunk_bytes += chunk.size;
+  }
+  stream.fill(whole.subspan(at));
+  channel.counters.long_call_bytes += zeroes != 0 ? in_stream : 0;
+
+  if (channel.sends.last() != before) {
+    request.ticket = channel.sends.awaited();
+  }
+  request.leases.push_back(std::move(lease));
+  request.message = whole;
+  request.received.reset();
+  return {};
+}
+
+bool chunks_are_eligible(const Request& request, wire::Reader& in) {
+  if (request.rpc.protection == wire::Protection::wrapped) {
+    return false;
+  }
+  // Without a binding there is nothing to judge by, and the call reads the same either way.
+  if (request.binding == nullptr) {
+    return request.read_chunks.front().position >= in.position();
+  }
+  binding::Shape shape;
+  binding::read_arguments(*request.binding, in, shape);
+  auto item = shape.items.begin();
+  return std::ranges::all_of(request.read_chunks, [&](const binding::Item& chunk) {
+    item = std::ranges::find(item, shape.items.end(), chunk.position, &binding::Item::position);
+    return item != shape.items.end() &&
+           (chunk.size == item->size || chunk.size == padded(item->size));
+  });
+}
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <rpcrdma/transport.h>
+
+#include "binding/walker.hpp"
+#include "protocol/channel.hpp"
+
+namespace rpcrdma::protocol {
+
+/// What the layer above keeps with a request. The protocol does not look at it.
+struct RequestHandle : rpcrdma_request {
+  void (*done)(void*, int) = nullptr;
+  void* context = nullptr;
+};
+
+/// One call from the peer, from its arrival until its reply has left.
+struct Request : RequestHandle, Immovable {
+  Request() : RequestHandle{} {}
+
+  // For the handler.
+  Bytes message;
+  wire::RpcCall rpc;
+  std::size_t arguments_offset = 0;
+
+  /// As it arrived, and later as it goes back: the reply echoes its chunks.
+  wire::Header header;
+  memory::BufferPool::Buffer received;
+  /// The whole call, if some of it came in Read chunks.
+  memory::Block assembly;
+  std::size_t whole_size = 0;
+  /// Those chunks, except the one at position zero.
+  binding::Items read_chunks;
+  const binding::Procedure* binding = nullptr;
+
+  /// The reply without the items that go in Write chunks.
+  Gather stream;
+  memory::Block staged;
+  /// One for each Write chunk that is used, then one for the Reply chunk if that is.
+  std::vector<Gather> contents;
+  std::vector<memory::Payload> payloads;
+  /// For the Reads, and later for each run of `payloads`.
+  std::vector<memory::Lease> leases;
+  memory::SendQueue::Ticket ticket{};
+  std::optional<Handle> invalidate;
+
+  /// The replier waits to hear that the reply's bytes are no longer needed.
+  bool borrowed = false;
+  Errc outcome{};
+  /// Which of the connection's lives it came in; a reply in a later one would make no sense.
+  std::uint32_t generation = 0;
+  ListHook hook;
+};
+
+}  // namespace rpcrdma::protocol

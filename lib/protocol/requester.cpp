@@ -1,0 +1,346 @@
+#include "protocol/requester.hpp"
+
+#include <fmt/core.h>
+
+#include "protocol/call_chunks.hpp"
+
+namespace rpcrdma::protocol {
+namespace {
+
+using Stage = Call::Stage;
+constexpr Errc try_later = memory::Registrar::try_later;
+
+/// The binds of a Read chunk and of one offered chunk, and the Send.
+constexpr std::size_t max_work_per_call = memory::max_segments + 2;
+
+/// A call that itself breaks the connection must not do so for ever.
+constexpr std::uint8_t max_transmissions = 4;
+
+Error error_from(const wire::Header& header) {
+  if (header.error == wire::ErrorCode::chunk) {
+    return Error(Errc::err_chunk);
+  }
+  return {Errc::err_vers, fmt::format("{}; it speaks versions {} to {}", explain(Errc::err_vers),
+                                      header.lowest_version, header.highest_version)};
+}
+
+}  // namespace
+
+Requester::Requester(Channel& channel)
+    : channel_(channel),
+      buckets_(std::bit_ceil(channel.role == Role::client ? channel.options.credits
+                                                          : channel.options.callback_credits)),
+      in_flight_({buckets_.data(), buckets_.size()}) {}
+
+Call& Requester::draft() {
+  return calls_.get();
+}
+
+Error Requester::inspect(Call& call) const {
+  if (call.message.size() > channel_.options.max_message) {
+    return {Errc::too_big, fmt::format("a call of {} bytes is over `max_message`, which is {}",
+                                       call.message.size(), channel_.options.max_message)};
+  }
+  wire::Reader in(call.message);
+  if (!wire::read_call(in, call.rpc) || call.message.size() % word_size != 0) {
+    return {Errc::invalid_argument,
+            "a call must start with an RPC version 2 call header, and be whole words of XDR"};
+  }
+  call.procedure = channel_.catalog.find(call.rpc);
+  if (call.procedure == nullptr || !binding::read_arguments(*call.procedure, in, call.shape)) {
+    call.shape.clear();
+  }
+  return {};
+}
+
+Error Requester::submit(Call& call) {
+  Error refusal = inspect(call);
+  if (refusal) {
+    recycle(call);
+    return refusal;
+  }
+  call.stage = Stage::waiting;
+  waiting_.push_back(call);
+  if (call.deadline != never) {
+    deadlines_.insert(deadlines_.end(), call);
+  }
+  return refusal;
+}
+
+void Requester::on_established() {
+  wish_ = channel_.max_wish();
+  window_ = 1;  // until a reply says otherwise (RFC 8166, section 3.3.3)
+}
+
+bool Requester::transmit() {
+  while (!waiting_.empty() && channel_.sends.has_room(max_work_per_call)) {
+    if (channel_.awaited_replies >= window_) {
+      channel_.counters.credit_waits += std::exchange(short_of_credit_, true) ? 0 : 1;
+      // A server keeps the connection, since its client's own calls may be doing well.
+      if (abandoned_ == channel_.awaited_replies && channel_.role == Role::client) {
+        channel_.fail({Errc::connection_lost, "calls that were given up hold every credit"});
+      }
+      return false;
+    }
+    short_of_credit_ = false;
+    Call& call = waiting_.front();
+    const Errc why = prepare(call);
+    if (why == try_later) {
+      return true;
+    }
+    if (why == Errc{}) {
+      send(call);
+    } else {
+      finish(call);
+      settle(call);
+    }
+  }
+  return false;
+}
+
+Errc Requester::prepare(Call& call) {
+  if (awaits(call.rpc.xid)) {
+    call.failure = Error(Errc::duplicate_xid);
+    return Errc::duplicate_xid;
+  }
+  // Both kinds of buffer come back as other calls end, so a shortage of them passes.
+  channel_.top_up(1);
+  if (channel_.receives.posted() <= channel_.awaited_replies + channel_.open_grants ||
+      channel_.sends.reserve() != Errc{}) {
+    return try_later;
+  }
+  return prepare_chunks(channel_, call);
+}
+
+void Requester::send(Call& call) {
+  channel_.exposer.open(call.exposures);
+  call.ticket = channel_.sends.last();
+  header_.xid = call.rpc.xid;
+  header_.credit = wish_;
+  build_chunk_lists(channel_, call, header_, payload_);
+  channel_.send(header_, payload_, std::nullopt, false);
+
+  call.stage = Stage::sent;
+  call.by_stage.unlink();
+  sent_.push_back(call);
+  in_flight_.insert(call);
+  ++channel_.awaited_replies;
+  ++(call.transmissions++ == 0 ? channel_.counters.calls_sent : channel_.counters.retransmits);
+}
+
+bool Requester::on_invalidation(Xid xid, Handle handle) {
+  const auto call = in_flight_.find(xid);
+  return call != in_flight_.end() && channel_.exposer.invalidated(call->exposures, handle);
+}
+
+void Requester::on_reply(Arrival arrival) {
+  const wire::Header& header = arrival.header;
+  const auto found = in_flight_.find(header.xid);
+  if (found == in_flight_.end()) {
+    ++channel_.counters.dropped_unknown_xid;
+    return;
+  }
+  Call& call = *found;
+  if (channel_.role == Role::server && call.max_reply != 0 &&
+      arrival.payload.size() > call.max_reply) {
+    ++channel_.counters.dropped_oversize;
+    return;
+  }
+  window_ = std::clamp<std::uint32_t>(header.credit, 1, wish_);
+  land(call);
+
+  if (call.finished) {
+    ++channel_.counters.dropped_late;
+  } else if (header.procedure == wire::Procedure::error) {
+    ++channel_.counters.errors_received;
+    call.failure = error_from(header);
+  } else {
+    ++channel_.counters.replies_received;
+    if (Error error = accept_chunk_lists(channel_, call, header, arrival.payload)) {
+      call.failure = std::move(error);
+    }
+    call.received = std::move(arrival.buffer);
+  }
+
+  const bool queued = !call.exposures.empty() && channel_.exposer.revoke(call.exposures);
+  if (queued) {
+    call.ticket = channel_.sends.last();
+    call.stage = Stage::revoking;
+    revoking_.push_back(call);
+  } else {
+    conclude(call);
+  }
+}
+
+void Requester::on_send_progress() {
+  while (!revoking_.empty() && channel_.sends.done(revoking_.front().ticket)) {
+    conclude(revoking_.front());
+  }
+}
+
+/// The call is no longer in flight, and its credit is free.
+void Requester::land(Call& call) {
+  call.by_xid.unlink();
+  call.by_stage.unlink();
+  --channel_.awaited_replies;
+  abandoned_ -= call.finished ? 1 : 0;
+}
+
+void Requester::conclude(Call& call) {
+  channel_.exposer.release(call.exposures);
+  if (!call.finished) {
+    if (!call.failure) {
+      if (Error error = rebuild_reply(channel_, call)) {
+        call.failure = std::move(error);
+      }
+    }
+    finish(call);
+  }
+  settle(call);
+}
+
+void Requester::cancel(Call& call) {
+  // One that is revoking has its reply, and is about to finish by itself.
+  if (!call.finished && call.stage != Stage::revoking) {
+    give_up(call, Errc::cancelled);
+  }
+}
+
+void Requester::expire(Time now) {
+  while (next_deadline() <= now) {
+    Call& call = *deadlines_.begin();
+    call.by_deadline.unlink();
+    if (call.stage == Stage::revoking) {
+      // RFC 8166, section 4.5.4.
+      channel_.fail({Errc::timed_out, "the device did not end the peer's access in time"});
+    } else {
+      ++channel_.counters.timeouts;
+      give_up(call, Errc::timed_out);
+    }
+  }
+}
+
+Time Requester::next_deadline() const {
+  return deadlines_.empty() ? never : deadlines_.begin()->deadline;
+}
+
+void Requester::give_up(Call& call, Errc why) {
+  call.failure = Error(why);
+  finish(call);
+  if (call.stage == Stage::waiting) {
+    settle(call);
+    return;
+  }
+  ++abandoned_;
+  if (!channel_.exposer.withdraw(call.exposures, call.ticket)) {
+    channel_.fail(
+        {Errc::connection_lost,
+         "the connection was closed to take back the memory of a call that was given up"});
+    channel_.exposer.release(call.exposures);
+  }
+}
+
+bool Requester::may_resend(const Call& call) const {
+  // A security context does not outlive its connection on every server.
+  if (channel_.role == Role::server || call.rpc.protection != wire::Protection::none ||
+      call.transmissions >= max_transmissions) {
+    return false;
+  }
+  const Policy policy = channel_.options.retransmit;
+  return policy == Policy::on ||
+         (policy == Policy::automatic && call.shape.resend == binding::Resend::safe);
+}
+
+void Requester::on_disconnect(const Error& why) {
+  while (!revoking_.empty()) {
+    conclude(revoking_.front());
+  }
+  for (Call& call : waiting_) {
+    unplan(call);
+  }
+  // Backwards, so that calls are resent in the order in which they were sent.
+  Calls lost;
+  while (!sent_.empty()) {
+    Call& call = sent_.back();
+    land(call);
+    unplan(call);
+    if (!call.finished && why.code != Errc::cancelled && may_resend(call)) {
+      call.stage = Stage::waiting;
+      waiting_.push_front(call);
+    } else {
+      lost.push_front(call);
+    }
+  }
+  while (Call* call = take_front(lost)) {
+    if (!call->finished) {
+      call->failure = why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text);
+      finish(*call);
+    }
+    settle(*call);
+  }
+}
+
+void Requester::fail_waiting(const Error& why) {
+  while (Call* call = take_front(waiting_)) {
+    call->failure = why;
+    finish(*call);
+    settle(*call);
+  }
+}
+
+/// The next connection may have other thresholds, and will have other handles.
+void Requester::unplan(Call& call) {
+  channel_.exposer.release(call.exposures);
+  call.plan.reset();
+  call.source.clear();
+  call.sink.clear();
+}
+
+void Requester::finish(Call& call) {
+  if (call.failure) {
+    call.reply.clear();
+    call.first_item = {};
+    call.results_offset = 0;
+  }
+  call.finished = true;
+  if (call.by_deadline.is_linked()) {
+    call.by_deadline.unlink();
+  }
+  finished_.push_back(call);
+}
+
+void Requester::settle(Call& call) {
+  call.stage = Stage::settled;
+  call.by_stage.unlink();
+  call.source.clear();
+  call.staged.reset();
+  if (call.released) {
+    recycle(call);
+  }
+}
+
+void Requester::release(Call& call) {
+  call.released = true;
+  if (call.stage == Stage::settled) {
+    recycle(call);
+  }
+}
+
+void Requester::recycle(Call& call) {
+  unplan(call);
+  call.message.clear();
+  call.staged.reset();
+  call.result_buffer = {};
+  call.max_reply = 0;
+  call.deadline = never;
+  call.failure.code = {};
+  call.reply.clear();
+  call.first_item = {};
+  call.results_offset = 0;
+  call.received.reset();
+  call.finished = call.released = false;
+  call.transmissions = 0;
+  calls_.put(call);
+}
+
+}  // namespace rpcrdma::protocol

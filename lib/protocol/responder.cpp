@@ -1,0 +1,316 @@
+#include "protocol/responder.hpp"
+
+#include <fmt/core.h>
+
+#include "protocol/read_chunks.hpp"
+#include "protocol/write_chunks.hpp"
+
+namespace rpcrdma::protocol {
+namespace {
+
+constexpr Errc try_later = memory::Registrar::try_later;
+
+/// The handle for a reply to invalidate. Only a chunk's first segment will do: Linux's client
+/// ends Write chunks with a segment that all its calls share.
+std::optional<Handle> handle_to_invalidate(const wire::Header& header) {
+  if (!header.reply_chunk.empty()) {
+    return header.reply_chunk.front().handle;
+  }
+  if (!header.write_list.empty() && !header.write_list.front().empty()) {
+    return header.write_list.front().front().handle;
+  }
+  if (!header.read_list.empty()) {
+    return header.read_list.front().target.handle;
+  }
+  return std::nullopt;
+}
+
+bool lies_in(const memory::Block& block, const Gather& message) {
+  return block && std::ranges::all_of(message.pieces(), [&block](Bytes piece) {
+           return contains(block->bytes(), piece);
+         });
+}
+
+}  // namespace
+
+void Responder::on_prepared() {
+  max_grant_ = channel_.max_grant();
+  granted_ = 1;  // a new connection's first call needs no grant (RFC 8166, section 3.3.3)
+  set_open_grants();
+}
+
+void Responder::set_open_grants() {
+  channel_.open_grants = granted_ - std::min<std::size_t>(granted_, unanswered_);
+}
+
+Request* Responder::admit(const wire::Header& header) {
+  if (unanswered_ >= max_grant_) {
+    channel_.fail({Errc::protocol_violation,
+                   fmt::format("the peer has more calls in flight than its {} credits", granted_)});
+    return nullptr;
+  }
+  Request& request = requests_.get();
+  request.generation = generation_;
+  request.header.xid = header.xid;
+  request.header.version = header.version;
+  request.header.credit = header.credit;
+  request.header.procedure = header.procedure;
+  ++unanswered_;
+  set_open_grants();
+  return &request;
+}
+
+void Responder::refuse(const wire::Header& header, wire::ErrorCode code) {
+  if (Request* request = admit(header)) {
+    answer_with_error(*request, code);
+  }
+}
+
+void Responder::on_call(Arrival arrival) {
+  Request* request = admit(arrival.header);
+  if (request == nullptr) {
+    return;
+  }
+  request->message = arrival.payload;
+  request->received = std::move(arrival.buffer);
+  channel_.counters.inline_bytes += arrival.payload.size();
+
+  if (arrival.header.has_chunks()) {
+    request->header = arrival.header;
+    if (channel_.terms.remote_invalidation) {
+      request->invalidate = handle_to_invalidate(arrival.header);
+    }
+    const auto size = measure_call(*request);
+    const std::size_t read_list = request->header.read_list.size() * wire::read_segment_size;
+    const bool echo_fits =
+        encoded_size(request->header) - read_list <= channel_.terms.send_threshold;
+    const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
+    if (!size || *size < word_size || *size > channel_.options.max_message || !echo_fits ||
+        !can_pull) {
+      answer_with_error(*request, wire::ErrorCode::chunk);
+      return;
+    }
+    request->whole_size = *size;
+  }
+  if (request->header.read_list.empty() && arrived_.empty() && pulling_.empty()) {
+    examine(*request);
+  } else {
+    arrived_.push_back(*request);
+  }
+}
+
+Errc Responder::pull(Request& request) {
+  const Errc why =
+      request.header.read_list.empty() ? Errc{} : pull_call(channel_, request, request.whole_size);
+  if (why == try_later) {
+    return why;
+  }
+  request.hook.unlink();
+  if (why == Errc{}) {
+    pulling_.push_back(request);
+  } else {
+    answer_with_error(request, wire::ErrorCode::chunk);
+  }
+  return why;
+}
+
+/// The whole call is here: it goes to the handler, or is answered as RFC 8166, section 4.5, says.
+void Responder::examine(Request& request) {
+  request.leases.clear();
+  wire::Reader in(request.message);
+  const bool sound = wire::read_call(in, request.rpc);
+  if (request.message.size() < word_size || request.rpc.xid != request.header.xid) {
+    answer_with_error(request, wire::ErrorCode::chunk);
+    return;
+  }
+  request.arguments_offset = in.position();
+  request.binding =
+      sound && request.header.has_chunks() ? channel_.catalog.find(request.rpc) : nullptr;
+  if (sound && request.message.size() <= channel_.options.max_message &&
+      (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
+    ++channel_.counters.calls_received;
+    ready_.push_back(request);
+    return;
+  }
+  const bool other_version =
+      request.message.size() >= 3 * word_size && request.rpc.rpc_version != wire::rpc_version;
+  const wire::ShortReply answer = other_version ? wire::rpc_mismatch_reply(request.rpc.xid)
+                                                : wire::garbage_args_reply(request.rpc.xid);
+  reply(request, Gather(answer), nullptr, Lent::no);
+}
+
+void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
+  request.header.procedure = wire::Procedure::error;
+  request.header.error = code;
+  request.header.lowest_version = request.header.highest_version = wire::version_one;
+  request.header.clear_chunks();
+  request.invalidate.reset();
+  request.stream.clear();
+  request.contents.clear();
+  request.received.reset();
+  replying_.push_back(request);
+}
+
+void Responder::drop(Request& request) {
+  if (request.generation == generation_ && !binding::caller_resends(request.rpc)) {
+    answer_with_error(request, wire::ErrorCode::chunk);
+    return;
+  }
+  if (request.generation == generation_) {
+    // RFC 8166, section 4.5.4.
+    channel_.fail(
+        {Errc::connection_lost, "closed so that the peer resends a call that was dropped"});
+  }
+  release(request);
+}
+
+Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {
+  request.staged = std::move(staged);
+  if (request.generation != generation_ || channel_.failure) {
+    release(request);
+    return Errc::not_connected;
+  }
+  if (wire::Reader in(message); Xid{in.word()} != request.header.xid ||
+                                wire::MessageType{in.word()} != wire::MessageType::reply ||
+                                message.size() % word_size != 0) {
+    drop(request);
+    return Errc::invalid_argument;
+  }
+
+  // What can go inline at once is copied only into its send buffer.
+  const bool small = encoded_size(request.header) + message.size() <= channel_.terms.send_threshold;
+  const bool only_inline = small && request.header.write_list.empty();
+  const std::uint32_t grant = only_inline && replying_.empty() ? back_grant(request) : 0;
+  const bool usable =
+      grant != 0 || lies_in(request.staged, message) || (lent == Lent::yes && !small);
+  if (message.size() > channel_.options.max_message ||
+      !plan_reply(channel_, request, usable ? message : keep(request, message))) {
+    answer_with_error(request, wire::ErrorCode::chunk);
+    return Errc::too_big;
+  }
+  request.borrowed = lent == Lent::yes;
+  if (grant != 0) {
+    send(request, grant);
+    return {};
+  }
+  if (!usable || lent == Lent::no) {
+    request.received.reset();
+  }
+  replying_.push_back(request);
+  return {};
+}
+
+Gather Responder::keep(Request& request, const Gather& message) {
+  memory::Block block = channel_.bulk.get(message.size());
+  message.copy_to(block->bytes());
+  request.staged = std::move(block);
+  return Gather(request.staged->bytes().first(message.size()));
+}
+
+std::uint32_t Responder::back_grant(const Request& request) {
+  if (!channel_.sends.has_room(1) || channel_.sends.reserve() != Errc{}) {
+    return 0;
+  }
+  const std::size_t wanted = std::clamp<std::uint32_t>(request.header.credit, 1, max_grant_);
+  const std::size_t owed = granted_ - std::min<std::size_t>(granted_, unanswered_ - 1);
+  channel_.receives.fill(channel_.awaited_replies + std::max(wanted, owed));
+  const std::size_t posted = channel_.receives.posted();
+  const std::size_t free = posted - std::min(posted, channel_.awaited_replies);
+  return free < owed ? 0 : static_cast<std::uint32_t>(std::min(wanted, free));
+}
+
+bool Responder::transmit() {
+  bool starved = false;
+  while (!starved && !arrived_.empty()) {
+    starved = pull(arrived_.front()) == try_later;
+  }
+  on_send_progress();
+
+  while (!replying_.empty() && channel_.sends.has_room(1)) {
+    Request& request = replying_.front();
+    const std::uint32_t grant = back_grant(request);
+    if (grant == 0) {
+      return true;
+    }
+    const Errc why = request.contents.empty() ? Errc{} : push_chunks(channel_, request);
+    if (why == try_later) {
+      return true;
+    }
+    request.hook.unlink();
+    if (why == Errc{}) {
+      send(request, grant);
+    } else {
+      request.outcome = why;
+      answer_with_error(request, wire::ErrorCode::chunk);
+    }
+  }
+  return starved;
+}
+
+void Responder::send(Request& request, std::uint32_t grant) {
+  const bool wrote = !request.contents.empty();
+  request.header.credit = grant;
+  channel_.send(request.header, request.stream, request.invalidate, wrote);
+  granted_ = std::max(granted_, grant);
+  --unanswered_;
+  set_open_grants();
+
+  Counters& counters = channel_.counters;
+  ++(request.header.procedure == wire::Procedure::error ? counters.errors_sent
+                                                        : counters.replies_sent);
+  counters.remote_invalidations += request.invalidate ? 1 : 0;
+  if (wrote) {
+    request.ticket = channel_.sends.last();
+    sending_.push_back(request);
+  } else {
+    finish(request, request.outcome);
+  }
+}
+
+void Responder::on_send_progress() {
+  while (!pulling_.empty() && channel_.sends.done(pulling_.front().ticket)) {
+    examine(*take_front(pulling_));
+  }
+  while (!sending_.empty() && channel_.sends.done(sending_.front().ticket)) {
+    finish(*take_front(sending_), Errc{});
+  }
+}
+
+void Responder::on_disconnect() {
+  ++generation_;
+  unanswered_ = 0;
+  for (Requests* list : {&arrived_, &pulling_, &ready_, &replying_, &sending_}) {
+    while (Request* request = take_front(*list)) {
+      finish(*request, Errc::connection_lost);
+    }
+  }
+}
+
+void Responder::finish(Request& request, Errc outcome) {
+  if (!request.borrowed) {
+    release(request);
+    return;
+  }
+  request.leases.clear();
+  request.outcome = outcome;
+  answered_.push_back(request);
+}
+
+void Responder::release(Request& request) {
+  request.leases.clear();
+  request.payloads.clear();
+  request.contents.clear();
+  request.stream.clear();
+  request.staged.reset();
+  request.assembly.reset();
+  request.received.reset();
+  request.read_chunks.clear();
+  request.header.clear_chunks();
+  request.invalidate.reset();
+  request.ticket = {};
+  request.borrowed = false;
+  request.outcome = {};
+  requests_.put(request);
+}
+
+}  // namespace rpcrdma::protocol

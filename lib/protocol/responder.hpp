@@ -1,0 +1,75 @@
+// The side of a connection that serves calls: a server's forward channel, a client's backchannel.
+//
+// A request moves through these lists, each of them in order:
+//
+//   arrived -> pulling -> ready -> (the handler) -> replying -> sending -> answered
+//
+// so that requests are handed out as they came, even past unfinished Reads. A credit is granted
+// only when a posted Receive stands behind it.
+#pragma once
+
+#include "base/recycler.hpp"
+#include "protocol/request.hpp"
+
+namespace rpcrdma::protocol {
+
+/// Whether a reply's bytes stay as they are until the request comes out of take_answered().
+enum class Lent : bool { no, yes };
+
+class Responder : Immovable {
+ public:
+  explicit Responder(Channel& channel) : channel_(channel) {}
+
+  Request* take_request() { return take_front(ready_); }
+  /// Ends the request even if it fails. `staged`, if given, holds pieces of `message`.
+  Errc reply(Request& request, const Gather& message, memory::Block staged, Lent lent);
+  void drop(Request& request);
+  /// A request whose lent bytes are free again; to be released.
+  Request* take_answered() { return take_front(answered_); }
+  void release(Request& request);
+  [[nodiscard]] bool has_news() const { return !ready_.empty() || !answered_.empty(); }
+
+  void on_prepared();
+  void on_call(Arrival arrival);
+  /// Answers a header that could not be used with RDMA_ERROR.
+  void refuse(const wire::Header& header, wire::ErrorCode code);
+  /// Queues the Reads and replies that can go. True if one waits for memory.
+  bool transmit();
+  void on_send_progress();
+  /// The fabric has stopped.
+  void on_disconnect();
+
+  [[nodiscard]] std::size_t requests_held() const { return requests_.in_use(); }
+
+ private:
+  using Requests = List<Request, &Request::hook>;
+
+  Request* admit(const wire::Header& header);
+  void set_open_grants();
+  Errc pull(Request& request);
+  void examine(Request& request);
+  void answer_with_error(Request& request, wire::ErrorCode code);
+  /// Copies a reply into the pool.
+  Gather keep(Request& request, const Gather& message);
+  /// The credits that the next reply can grant; 0 if it has to wait for memory.
+  std::uint32_t back_grant(const Request& request);
+  void send(Request& request, std::uint32_t grant);
+  void finish(Request& request, Errc outcome);
+
+  Channel& channel_;
+  Recycler<Request> requests_;
+  Requests arrived_;
+  Requests pulling_;
+  Requests ready_;
+  Requests replying_;
+  Requests sending_;
+  Requests answered_;
+  /// Requests whose reply has not been queued, so that the peer cannot have their credits back.
+  std::size_t unanswered_ = 0;
+  std::uint32_t max_grant_ = 1;
+  /// The highest grant so far. The peer may be using it still, whatever came after.
+  std::uint32_t granted_ = 1;
+  std::uint32_t generation_ = 0;
+};
+
+}  // namespace rpcrdma::protocol

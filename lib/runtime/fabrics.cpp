@@ -1,0 +1,135 @@
+#include "runtime/fabrics.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/descriptor.hpp"
+#include "fabric/iwarp/iwarp.hpp"
+#include "fabric/verbs/verbs.hpp"
+#include "protocol/channel.hpp"
+
+namespace rpcrdma::runtime {
+namespace {
+
+fabric::Config config_for(const Options& options) {
+  return {.receive_depth = protocol::Channel::receive_depth(options), .crc = options.crc};
+}
+
+/// The local address that the routing table picks. Connecting a datagram socket sends nothing.
+std::optional<Address> route_to(const Address& server) {
+  const Descriptor socket(::socket(server.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!socket || ::connect(socket.get(), server.get(), server.size()) != 0) {
+    return std::nullopt;
+  }
+  return Address::of_socket(socket.get());
+}
+
+/// A host's addresses, or the two wildcards, may include a family that is turned off here.
+bool is_unavailable(Errc code) {
+  return raw(code) == EAFNOSUPPORT || raw(code) == EADDRNOTAVAIL || code == Errc::no_device;
+}
+
+void listen_on(bool verbs, const std::vector<Address>& addresses, const Options& options,
+               Listeners& out) {
+  const std::size_t before = out.all.size();
+  Error last;
+  for (const Address& address : addresses) {
+    try {
+      const Address at =
+          out.all.empty() ? address : address.with_port(out.all.front()->address().port());
+      out.all.push_back(
+          (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(at, config_for(options)));
+      if (address.is_wildcard()) {
+        break;  // that of IPv6 serves IPv4 too
+      }
+    } catch (const Failure& failure) {
+      last = {failure.error().code,
+              fmt::format("cannot listen on {}: {}", verbs ? "verbs" : "iwarp", failure.what())};
+      if (!is_unavailable(last.code)) {
+        throw Failure(last);
+      }
+    }
+  }
+  if (out.all.size() == before) {
+    throw Failure(last);
+  }
+}
+
+}  // namespace
+
+Dialer::Dialer(std::string_view address, const Options& options) : config_(config_for(options)) {
+  const HostPort target = HostPort::parse(address);
+  if (target.host.empty()) {
+    throw Failure(Errc::invalid_argument,
+                  fmt::format("address {} names no host to connect to", quoted(address)));
+  }
+  servers_ = resolve(target.host, target.port.value_or(options.port));
+  if (!options.bind.empty()) {
+    sources_ = resolve(options.bind, 0);
+    std::erase_if(servers_, [this](const Address& server) { return !source_for(server); });
+    if (servers_.empty()) {
+      throw Failure(Errc::invalid_argument,
+                    "the option `bind` and the server's address are not of the same IP version");
+    }
+  }
+
+  verbs_ = options.fabric == FabricChoice::verbs;
+  if (options.fabric == FabricChoice::automatic || options.fabric == FabricChoice::all) {
+    std::vector<Address> on_devices;
+    std::ranges::copy_if(servers_, std::back_inserter(on_devices), [this](const Address& server) {
+      const auto source = sources_.empty() ? route_to(server) : source_for(server);
+      return source && fabric::verbs::has_device_at(*source);
+    });
+    if (!on_devices.empty()) {
+      verbs_ = true;
+      servers_ = std::move(on_devices);
+    }
+  }
+}
+
+std::optional<Address> Dialer::source_for(const Address& server) const {
+  const auto source = std::ranges::find(sources_, server.family(), &Address::family);
+  return source == sources_.end() ? std::nullopt : std::optional(*source);
+}
+
+std::unique_ptr<fabric::Endpoint> Dialer::dial() {
+  for (;;) {
+    const Address& server = servers_.at(next_++);
+    try {
+      return (verbs_ ? fabric::verbs::dial : fabric::iwarp::dial)(server, source_for(server),
+                                                                  config_);
+    } catch (const Failure& failure) {
+      if (!has_more()) {
+        throw Failure(explain(failure.error()));
+      }
+    }
+  }
+}
+
+Error Dialer::explain(const Error& why) const {
+  return {why.code, fmt::format("cannot connect to {} on {}: {}",
+                                servers_.at(next_ - 1).to_string(), fabric_name(), why.text)};
+}
+
+Listeners listen(std::string_view address, const Options& options) {
+  const HostPort target = HostPort::parse(address);
+  const std::vector<Address> addresses =
+      resolve(target.host.empty() ? options.bind : target.host, target.port.value_or(options.port));
+  const FabricChoice choice = options.fabric;
+  const bool verbs = choice == FabricChoice::verbs ||
+                     (choice != FabricChoice::iwarp &&
+                      std::ranges::any_of(addresses, fabric::verbs::has_device_at));
+  Listeners listeners;
+  if (verbs) {
+    listen_on(true, addresses, options, listeners);
+    listeners.fabric_name = "verbs";
+  }
+  if (!verbs || choice == FabricChoice::all) {
+    listen_on(false, addresses, options, listeners);
+    listeners.fabric_name = verbs ? "all" : "iwarp";
+  }
+  return listeners;
+}
+
+}  // namespace rpcrdma::runtime

@@ -1,0 +1,44 @@
+// Turns an address and the option `fabric` into endpoints and listeners.
+#pragma once
+
+#include "base/options.hpp"
+#include "fabric/fabric.hpp"
+
+namespace rpcrdma::runtime {
+
+/// Where a client connects. The fabric is chosen once: a failure is never retried on the other.
+class Dialer {
+ public:
+  /// Throws Failure.
+  Dialer(std::string_view address, const Options& options);
+
+  /// Starts over with the host's first address.
+  void rewind() { next_ = 0; }
+  [[nodiscard]] bool has_more() const { return next_ < servers_.size(); }
+  /// Tries the addresses that are left until a connection begins. Throws the last Failure.
+  std::unique_ptr<fabric::Endpoint> dial();
+
+  /// Adds to `why` the address that was tried last, and the fabric.
+  [[nodiscard]] Error explain(const Error& why) const;
+  [[nodiscard]] const char* fabric_name() const { return verbs_ ? "verbs" : "iwarp"; }
+
+ private:
+  [[nodiscard]] std::optional<Address> source_for(const Address& server) const;
+
+  std::vector<Address> servers_;
+  std::vector<Address> sources_;
+  std::size_t next_ = 0;
+  bool verbs_ = false;
+  fabric::Config config_;
+};
+
+struct Listeners {
+  /// Never empty. All have the same port.
+  std::vector<std::unique_ptr<fabric::Listener>> all;
+  const char* fabric_name = "";
+};
+
+/// Throws Failure.
+Listeners listen(std::string_view address, const Options& options);
+
+}  // namespace rpcrdma::runtime

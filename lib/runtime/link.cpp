@@ -1,0 +1,378 @@
+#include "runtime/link.hpp"
+
+#include <fmt/core.h>
+
+#include "base/log.hpp"
+
+namespace rpcrdma::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Idle bulk memory is kept for at least this long.
+constexpr Duration trim_interval = 1s;
+constexpr Duration memory_retry_interval = 2ms;
+constexpr Duration first_nudge = 50ms;
+constexpr Duration last_nudge = 4s;
+
+memory::Block take_buffer(rpcrdma_buffer* buffer) {
+  return memory::Block(static_cast<memory::BulkPool::Memory*>(buffer));
+}
+
+void gather(const rpcrdma_message& message, Gather& out) {
+  out.clear();
+  for (const iovec& piece : std::span(message.pieces, message.count)) {
+    out.append(to_bytes(piece));
+  }
+}
+
+void publish(protocol::Call& call) {
+  rpcrdma_reply& view = call;
+  const auto pieces = call.reply.pieces();
+  std::ranges::transform(pieces, call.piece_list.begin(), to_iovec);
+  view = {.error = -raw(call.failure.code),
+          .error_text = call.failure ? call.failure.text.c_str() : "",
+          .pieces = call.piece_list.data(),
+          .count = pieces.size(),
+          .size = call.reply.size(),
+          .results = call.results_offset,
+          .bulk = to_iovec(call.first_item)};
+}
+
+void publish(protocol::Request& request, Link& link) {
+  rpcrdma_request& view = request;
+  view = {.connection = &link,
+          .data = request.message.data(),
+          .size = request.message.size(),
+          .arguments = request.arguments_offset,
+          .xid = raw(request.rpc.xid),
+          .program = request.rpc.program,
+          .version = request.rpc.version,
+          .procedure = request.rpc.procedure};
+}
+
+}  // namespace
+
+void fill(rpcrdma_error* out, const Error& error) {
+  if (out != nullptr) {
+    const std::span text(out->text);
+    out->code = -raw(error.code);
+    text[error.text.copy(text.data(), text.size() - 1)] = '\0';
+  }
+}
+
+Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
+           std::string_view address)
+    : loop_(loop),
+      handlers_(handlers),
+      dialer_(std::in_place, address, options),
+      connection_(Role::client, options, loop.environment()) {
+  info_.fabric = dialer_->fabric_name();
+  attach(dialer_->dial());
+}
+
+Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
+           std::unique_ptr<fabric::Endpoint> accepted)
+    : loop_(loop), handlers_(handlers), connection_(Role::server, options, loop.environment()) {
+  info_.fabric = accepted->properties().fabric;
+  attach(std::move(accepted));
+}
+
+void Link::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
+  const Options& options = connection_.channel().options;
+  info_.peer = endpoint->properties().peer.storage();
+  connection_.attach(std::move(endpoint));
+  connect_by_ = std::chrono::steady_clock::now() + options.connect_timeout;
+  loop_.allow_spinning(std::chrono::microseconds(options.spin_us));
+}
+
+void Link::dial() {
+  try {
+    attach(dialer_->dial());
+  } catch (const Failure& failure) {
+    connection_.requester().fail_waiting(failure.error());
+    report(failure.error());
+  }
+}
+
+void Link::log(LogLevel level, std::string_view text) {
+  rpcrdma::log(connection_.channel().options, level,
+               fmt::format("{} on {}", Address(info_.peer).to_string(), info_.fabric), text);
+}
+
+const rpcrdma_info& Link::info() {
+  info_.device = device_.c_str();
+  info_.credits = up_ ? connection_.requester().window() : 0;
+  info_.max_message = static_cast<std::uint32_t>(connection_.channel().options.max_message);
+  return info_;
+}
+
+void Link::on_established(Time now) {
+  protocol::Channel& channel = connection_.channel();
+  const fabric::Properties& fabric = channel.endpoint->properties();
+  device_ = fabric.device;
+  info_.local = fabric.local.storage();
+  info_.send_threshold = static_cast<std::uint32_t>(channel.terms.send_threshold);
+  info_.receive_threshold = static_cast<std::uint32_t>(channel.terms.receive_threshold);
+  const bool client = channel.role == Role::client;
+  constexpr auto header = static_cast<std::uint32_t>(wire::min_header_size);
+  info_.callback_request_size = (client ? info_.receive_threshold : info_.send_threshold) - header;
+  info_.callback_reply_size = (client ? info_.send_threshold : info_.receive_threshold) - header;
+  info_.callback_slots = client ? channel.max_grant() : channel.max_wish();
+  info_.remote_invalidation = channel.terms.remote_invalidation ? 1 : 0;
+  info_.crc = fabric.crc ? 1 : 0;
+  channel.counters.reconnects = info_.generation++;
+  // Polling a device takes no system call, but arming it does.
+  patience_ = fabric.registers ? 256 : 0;
+  up_ = true;
+  connect_by_ = never;
+  nudge_after_ = first_nudge;
+  nudge_at_ = dialer_ ? now + nudge_after_ : never;
+
+  log(LogLevel::info,
+      fmt::format("connected{}{}; inline {} out, {} in", device_.empty() ? "" : " through ",
+                  device_, info_.send_threshold, info_.receive_threshold));
+  if (handlers_.connected != nullptr) {
+    handlers_.connected(handlers_.context, this);
+  }
+}
+
+void Link::on_failed() {
+  loop_.unwatch(*this);
+  Error why = connection_.detach();
+  const bool was_up = std::exchange(up_, false);
+  connect_by_ = nudge_at_ = never;
+  if (dialer_ && !closed_ && !was_up && dialer_->has_more()) {
+    log(LogLevel::debug, why.text);
+    dial();
+    return;
+  }
+  if (dialer_ && !was_up && !closed_) {
+    why = dialer_->explain(why);
+  }
+  // After a connection that worked, a client's waiting calls are worth another.
+  if (!dialer_ || !was_up || closed_) {
+    connection_.requester().fail_waiting(why);
+  }
+  if (was_up || dialer_) {
+    report(why);
+  } else {
+    log(LogLevel::error, why.text);
+  }
+}
+
+void Link::report(const Error& why) {
+  if (closed_) {
+    return;
+  }
+  const bool is_routine = !dialer_ && why.code == Errc::connection_lost;
+  log(is_routine ? LogLevel::info : LogLevel::error, why.text);
+  if (handlers_.disconnected != nullptr) {
+    rpcrdma_error error{};
+    fill(&error, why);
+    handlers_.disconnected(handlers_.context, this, &error);
+  }
+}
+
+bool Link::deliver() {
+  protocol::Requester& requester = connection_.requester();
+  protocol::Responder& responder = connection_.responder();
+  if (!requester.has_finished() && !responder.has_news()) {
+    return false;
+  }
+  while (protocol::Request* request = responder.take_request()) {
+    if (closed_ || handlers_.request == nullptr) {
+      responder.drop(*request);
+    } else {
+      publish(*request, *this);
+      handlers_.request(handlers_.context, request);
+    }
+  }
+  while (protocol::Request* request = responder.take_answered()) {
+    request->done(request->context, -raw(request->outcome));
+    responder.release(*request);
+  }
+  while (protocol::Call* call = requester.take_finished()) {
+    publish(*call);
+    call->done(call->context, call);
+  }
+  return true;
+}
+
+void Link::keep_time(Time now) {
+  if (connection_.requester().next_deadline() <= now) {
+    connection_.requester().expire(now);
+    dirty_ = true;
+  }
+  if (connect_by_ <= now) {
+    connection_.fail({Errc::timed_out,
+                      "the peer stayed silent for all of `connect_timeout`; check "
+                      "that it speaks RPC-over-RDMA on this port and fabric"});
+  }
+  if (nudge_at_ <= now) {
+    connection_.channel().endpoint->nudge();
+    nudge_after_ *= 4;
+    nudge_at_ = nudge_after_ < last_nudge ? now + nudge_after_ : never;
+  }
+  if (trim_at_ <= now) {
+    connection_.trim();
+    trim_at_ = never;
+  }
+}
+
+Time Link::next_due(Time now) {
+  if (trim_at_ == never && connection_.keeps_idle_memory()) {
+    trim_at_ = now + trim_interval;
+  }
+  const Time retry = connection_.waits_for_memory() ? now + memory_retry_interval : never;
+  return std::min(
+      {connection_.requester().next_deadline(), connect_by_, nudge_at_, trim_at_, retry});
+}
+
+void Link::flush() {
+  try {
+    dirty_ = false;
+    if (up_) {
+      connection_.flush();
+    }
+  } catch (const std::exception&) {
+    connection_.fail(current_error());
+  }
+}
+
+bool Link::poll(Time now) {
+  bool worked = true;
+  try {
+    if (dirty_ || connection_.waits_for_memory()) {
+      flush();
+    }
+    worked = connection_.poll();
+    if (!up_ && connection_.channel().endpoint) {
+      loop_.watch(*this, connection_.channel().endpoint->descriptors());
+      if (connection_.was_established() && !closed_) {
+        on_established(now);
+      }
+    }
+    keep_time(now);
+    worked |= deliver();
+    if (worked || dirty_) {
+      flush();
+    }
+    if (connection_.state() == State::failed) {
+      on_failed();
+      worked = true;
+    } else if (connection_.state() == State::detached && connection_.requester().has_waiting()) {
+      dialer_.value().rewind();
+      dial();
+      worked = true;
+    }
+  } catch (const std::exception&) {
+    connection_.fail(current_error());
+  }
+  loop_.schedule(*this, next_due(now));
+  return worked || connection_.requester().has_finished() || connection_.responder().has_news();
+}
+
+bool Link::arm() {
+  fabric::Endpoint* endpoint = connection_.channel().endpoint.get();
+  return endpoint == nullptr || endpoint->arm();
+}
+
+void Link::signalled(int descriptor) {
+  connection_.channel().endpoint->signalled(descriptor);
+}
+
+bool Link::is_spent() const {
+  return (closed_ || !dialer_) && connection_.state() == State::detached && !connection_.in_use();
+}
+
+void Link::close() {
+  flush();
+  closed_ = true;
+  const Error why(Errc::cancelled, "the connection was closed at this end");
+  connection_.fail(why);
+  connection_.requester().fail_waiting(why);
+  touch();
+}
+
+rpcrdma_buffer* Link::buffer_get(std::size_t size) {
+  protocol::Channel& channel = connection_.channel();
+  return size <= channel.options.max_message ? channel.bulk.get(size).release() : nullptr;
+}
+
+void Link::buffer_put(rpcrdma_buffer* buffer) {
+  take_buffer(buffer).reset();
+  touch();
+}
+
+Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
+  constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
+  memory::Block staged = take_buffer(arguments.message.buffer);
+  if (arguments.done == nullptr) {
+    return {Errc::invalid_argument, "a call needs a `done` function"};
+  }
+  if (closed_ || (!dialer_ && !up_)) {
+    return Error(Errc::not_connected);
+  }
+  protocol::Call& call = connection_.requester().draft();
+  gather(arguments.message, call.message);
+  call.staged = std::move(staged);
+  call.result_buffer = to_bytes(arguments.result);
+  call.max_reply = arguments.max_reply;
+  if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
+    call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
+  }
+  call.owner = this;
+  call.done = arguments.done;
+  call.context = arguments.context;
+  Error refusal = connection_.requester().submit(call);
+  if (!refusal) {
+    if (handle != nullptr) {
+      *handle = &call;
+    }
+    touch();
+  }
+  return refusal;
+}
+
+void Link::cancel(protocol::Call& call) {
+  connection_.requester().cancel(call);
+  touch();
+}
+
+void Link::release(protocol::Call& call) {
+  const bool frees_bulk = static_cast<bool>(call.sink.bounce);
+  connection_.requester().release(call);
+  // Only a poll frees this link, or starts the timer for idle memory.
+  if (!up_ || closed_ || (frees_bulk && trim_at_ == never)) {
+    touch();
+  }
+}
+
+Errc Link::reply(protocol::Request& request, const rpcrdma_message& message,
+                 void (*done)(void*, int), void* context) {
+  request.done = done;
+  request.context = context;
+  Errc result{};
+  try {
+    memory::Block staged = take_buffer(message.buffer);
+    gather(message, gather_);
+    result =
+        connection_.responder().reply(request, gather_, std::move(staged),
+                                      done != nullptr ? protocol::Lent::yes : protocol::Lent::no);
+  } catch (const std::exception&) {
+    const Error why = current_error();
+    result = why.code;
+    connection_.fail(why);
+    connection_.responder().release(request);
+  }
+  touch();
+  return result;
+}
+
+void Link::drop(protocol::Request& request) {
+  connection_.responder().drop(request);
+  touch();
+}
+
+}  // namespace rpcrdma::runtime

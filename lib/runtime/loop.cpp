@@ -1,0 +1,166 @@
+#include "runtime/loop.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+
+namespace rpcrdma::runtime {
+namespace {
+
+/// This few sources are asked directly, which saves a system call for each message.
+constexpr std::size_t max_spun_on = 2;
+/// Meanwhile the others, such as a listener, are looked at only this often.
+constexpr unsigned passes_per_look = 8;
+
+}  // namespace
+
+Loop::Loop()
+    : epoll_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
+      waker_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
+      timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+             "cannot create a timer") {
+  // Each write and each expiry is an edge, so neither is ever read.
+  add_to_set(waker_.get(), EPOLLIN, nullptr);
+  add_to_set(timer_.get(), EPOLLIN, nullptr);
+}
+
+void Loop::add_to_set(int descriptor, std::uint32_t events, Source::Watch* watch) {
+  epoll_event event{.events = events | EPOLLET, .data = {.ptr = watch}};
+  if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
+    throw Failure(system_error("cannot watch a descriptor"));
+  }
+}
+
+void Loop::adopt(std::unique_ptr<Source> source) {
+  Source& adopted = *source;
+  adopted.place_ = sources_.insert(sources_.end(), std::move(source));
+  touch(adopted);
+}
+
+void Loop::watch(Source& source, std::span<const int> descriptors) {
+  for (const int descriptor : descriptors) {
+    if (std::ranges::find(source.watches_, descriptor, &Source::Watch::descriptor) ==
+        source.watches_.end()) {
+      add_to_set(descriptor, EPOLLIN | EPOLLOUT,
+                 &source.watches_.emplace_back(Source::Watch{&source, descriptor}));
+    }
+  }
+}
+
+void Loop::unwatch(Source& source) {
+  for (const Source::Watch& watch : source.watches_) {
+    ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.descriptor, nullptr);
+  }
+  source.watches_.clear();
+}
+
+void Loop::reschedule(Source& source, Time due) {
+  if (source.timer_.is_linked()) {
+    source.timer_.unlink();
+  }
+  source.due_ = due;
+  timers_.insert(source);
+}
+
+void Loop::wake() const {
+  ::eventfd_write(waker_.get(), 1);
+}
+
+void Loop::interrupt_sleep(Source& source) {
+  asleep_ = false;
+  source.flush();
+  wake();
+}
+
+void Loop::rest(Source& source) {
+  source.awake_.unlink();
+  source.empty_polls_ = 0;
+  --awake_count_;
+}
+
+void Loop::flush() {
+  for (Source& source : awake_) {
+    source.flush();
+  }
+}
+
+bool Loop::take_edges() {
+  std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
+  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  for (const epoll_event& event :
+       std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+    if (auto* watch = static_cast<Source::Watch*>(event.data.ptr)) {
+      watch->source->signalled(watch->descriptor);
+      rouse(*watch->source);
+    }
+  }
+  return count > 0;
+}
+
+void Loop::run_timers(Time now) {
+  while (!timers_.empty() && timers_.begin()->due_ <= now) {
+    Source& source = *timers_.begin();
+    source.timer_.unlink();
+    source.due_ = never;
+    rouse(source);
+  }
+}
+
+bool Loop::poll_awake(Time now) {
+  bool worked = false;
+  for (auto each = awake_.begin(); each != awake_.end();) {
+    Source& source = *each;
+    const bool busy = source.poll(now);
+    ++each;  // only now, since a handler may have woken others
+    worked |= busy;
+    if (busy) {
+      source.empty_polls_ = 0;
+    } else if (source.is_spent()) {
+      rest(source);
+      sources_.erase(source.place_);
+    } else if (awake_count_ > max_spun_on && ++source.empty_polls_ > source.patience() &&
+               source.arm()) {
+      rest(source);
+    }
+  }
+  return worked;
+}
+
+bool Loop::prepare_to_sleep() {
+  for (auto each = awake_.begin(); each != awake_.end();) {
+    if (Source& source = *each++; source.arm()) {
+      rest(source);
+    }
+  }
+  if (const Time due = timers_.empty() ? never : timers_.begin()->due_;
+      due != never && due != timer_set_for_) {
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(due.time_since_epoch());
+    const itimerspec setting{{}, {seconds.count(), (due.time_since_epoch() - seconds).count()}};
+    ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+    timer_set_for_ = due;
+  }
+  return awake_.empty();
+}
+
+bool Loop::poll() {
+  const Time now = std::chrono::steady_clock::now();
+  const bool look = std::exchange(asleep_, false) || ++passes_ % passes_per_look == 0 ||
+                    sources_.size() > awake_count_ + 1 || awake_.empty();
+  const bool edges = look && take_edges();
+  run_timers(now);
+  const bool worked = poll_awake(now);
+  if (std::exchange(touched_, false) || worked) {
+    spinner_.on_work(now);
+    return true;
+  }
+  // An edge that has been taken may be that of wake(), which our caller has to see.
+  if (edges || spinner_.keep_spinning(now) || (!look && take_edges())) {
+    return true;
+  }
+  asleep_ = prepare_to_sleep();
+  return !asleep_;
+}
+
+}  // namespace rpcrdma::runtime

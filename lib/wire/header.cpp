@@ -1,0 +1,167 @@
+#include "wire/header.hpp"
+
+#include "wire/xdr.hpp"
+
+namespace rpcrdma::wire {
+namespace {
+
+constexpr std::size_t fixed_size = 4 * word_size;
+constexpr std::size_t segment_size = 16;
+
+/// The word before each list entry, and before optional data.
+bool present(Reader& in) {
+  const std::uint32_t flag = in.word();
+  if (flag > 1) {
+    in.fail();
+  }
+  return flag == 1;
+}
+
+Segment decode_segment(Reader& in) {
+  return {.handle = Handle{in.word()}, .length = Length{in.word()}, .offset = in.hyper()};
+}
+
+void decode_chunk(Reader& in, Chunk& chunk) {
+  const std::size_t count = in.word();
+  if (count > in.left() / segment_size) {
+    in.fail();
+    return;
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    chunk.push_back(decode_segment(in));
+  }
+}
+
+bool decode_lists(Reader& in, Header& header) {
+  while (present(in)) {
+    const std::uint32_t position = in.word();
+    if (position % word_size != 0) {
+      return false;
+    }
+    header.read_list.push_back({position, decode_segment(in)});
+  }
+  while (present(in)) {
+    decode_chunk(in, header.write_list.emplace_back());
+  }
+  header.has_reply_chunk = present(in);
+  if (header.has_reply_chunk) {
+    decode_chunk(in, header.reply_chunk);
+  }
+  return in.ok();
+}
+
+bool decode_error(Reader& in, Header& header) {
+  header.error = ErrorCode{in.word()};
+  if (header.error == ErrorCode::vers) {
+    header.lowest_version = in.word();
+    header.highest_version = in.word();
+    return in.ok();
+  }
+  return header.error == ErrorCode::chunk && header.version == version_one;
+}
+
+Verdict decode_body(Reader& in, Header& header) {
+  // ERR_CHUNK is only 20 bytes long, so it is exempt from the rule about short messages.
+  if (header.procedure == Procedure::error) {
+    return decode_error(in, header) ? Verdict::valid : Verdict::discard;
+  }
+  if (in.position() + in.left() < min_header_size) {
+    return Verdict::discard;
+  }
+  if (header.version != version_one) {
+    return Verdict::bad_version;
+  }
+  switch (header.procedure) {
+    case Procedure::msg:
+      return decode_lists(in, header) ? Verdict::valid : Verdict::bad_header;
+    case Procedure::nomsg:
+      return decode_lists(in, header) && header.has_chunks() ? Verdict::valid : Verdict::bad_header;
+    case Procedure::done:
+      return Verdict::discard;
+    default:
+      return Verdict::bad_header;
+  }
+}
+
+void encode_segment(Writer& out, const Segment& segment) {
+  out.word(raw(segment.handle));
+  out.word(raw(segment.length));
+  out.hyper(segment.offset);
+}
+
+void encode_chunk(Writer& out, const Chunk& chunk) {
+  out.word(static_cast<std::uint32_t>(chunk.size()));
+  for (const Segment& segment : chunk) {
+    encode_segment(out, segment);
+  }
+}
+
+}  // namespace
+
+std::size_t size_of(const Chunk& chunk) {
+  std::size_t size = 0;
+  for (const Segment& segment : chunk) {
+    size += to_size(segment.length);
+  }
+  return size;
+}
+
+Decoded decode(Bytes message, Header& header) {
+  header.clear_chunks();
+  Reader in(message);
+  header.xid = Xid{in.word()};
+  header.version = in.word();
+  header.credit = in.word();
+  header.procedure = Procedure{in.word()};
+  const Verdict verdict = decode_body(in, header);
+  const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
+  return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
+}
+
+std::size_t encoded_size(const Header& header) {
+  if (header.procedure == Procedure::error) {
+    return fixed_size + (header.error == ErrorCode::vers ? 3 : 1) * word_size;
+  }
+  std::size_t size = min_header_size + header.read_list.size() * read_segment_size;
+  for (const Chunk& chunk : header.write_list) {
+    size += 2 * word_size + chunk.size() * segment_size;
+  }
+  if (header.has_reply_chunk) {
+    size += word_size + header.reply_chunk.size() * segment_size;
+  }
+  return size;
+}
+
+MutableBytes encode(const Header& header, MutableBytes room) {
+  Writer out(room);
+  out.word(raw(header.xid));
+  out.word(header.version);
+  out.word(header.credit);
+  out.word(raw(header.procedure));
+  if (header.procedure == Procedure::error) {
+    out.word(raw(header.error));
+    if (header.error == ErrorCode::vers) {
+      out.word(header.lowest_version);
+      out.word(header.highest_version);
+    }
+    return out.rest();
+  }
+  for (const ReadSegment& segment : header.read_list) {
+    out.word(1);
+    out.word(segment.position);
+    encode_segment(out, segment.target);
+  }
+  out.word(0);
+  for (const Chunk& chunk : header.write_list) {
+    out.word(1);
+    encode_chunk(out, chunk);
+  }
+  out.word(0);
+  out.word(header.has_reply_chunk ? 1 : 0);
+  if (header.has_reply_chunk) {
+    encode_chunk(out, header.reply_chunk);
+  }
+  return out.rest();
+}
+
+}  // namespace rpcrdma::wire

@@ -1,0 +1,88 @@
+// The transport header of RPC-over-RDMA version 1 (RFC 8166, section 4).
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/types.hpp"
+
+namespace rpcrdma::wire {
+
+inline constexpr std::uint32_t version_one = 1;
+
+/// RDMA_MSG with three empty chunk lists.
+inline constexpr std::size_t min_header_size = 28;
+/// What one more segment adds to a Read list.
+inline constexpr std::size_t read_segment_size = 24;
+
+enum class Procedure : std::uint32_t { msg = 0, nomsg = 1, msgp = 2, done = 3, error = 4 };
+enum class ErrorCode : std::uint32_t { vers = 1, chunk = 2 };
+
+/// Segments with the same position make up one Read chunk.
+struct ReadSegment {
+  std::uint32_t position = 0;
+  Segment target;
+
+  bool operator==(const ReadSegment&) const = default;
+};
+
+/// A Write chunk or the Reply chunk.
+using Chunk = boost::container::small_vector<Segment, 4>;
+
+std::size_t size_of(const Chunk& chunk);
+
+/// Keeps its capacity when it is cleared or decoded into, so that reuse does not allocate.
+struct Header {
+  Xid xid{};
+  std::uint32_t version = version_one;
+  std::uint32_t credit = 0;
+  Procedure procedure = Procedure::msg;
+
+  std::vector<ReadSegment> read_list;
+  std::vector<Chunk> write_list;
+  bool has_reply_chunk = false;
+  Chunk reply_chunk;
+
+  ErrorCode error = ErrorCode::chunk;
+  std::uint32_t lowest_version = version_one;
+  std::uint32_t highest_version = version_one;
+
+  void clear_chunks() {
+    read_list.clear();
+    write_list.clear();
+    has_reply_chunk = false;
+    reply_chunk.clear();
+  }
+
+  [[nodiscard]] bool has_chunks() const {
+    return !read_list.empty() || !write_list.empty() || has_reply_chunk;
+  }
+
+  bool operator==(const Header&) const = default;
+};
+
+/// What section 4.5 has a receiver do with a message.
+enum class Verdict : std::uint8_t {
+  valid,
+  /// Too short to trust, RDMA_DONE, or an RDMA_ERROR that does not decode: never answered.
+  discard,
+  /// A responder answers these two with RDMA_ERROR; the four fixed fields are decoded.
+  bad_version,
+  bad_header,
+};
+
+struct Decoded {
+  Verdict verdict;
+  /// The inline part of the RPC message.
+  Bytes payload;
+};
+
+/// Time and memory are linear in the size of `message`, whatever counts it claims.
+Decoded decode(Bytes message, Header& header);
+
+std::size_t encoded_size(const Header& header);
+/// `room` holds at least encoded_size(); returns what is left of it.
+MutableBytes encode(const Header& header, MutableBytes room);
+
+}  // namespace rpcrdma::wire

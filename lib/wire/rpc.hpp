@@ -1,0 +1,51 @@
+// As much of the RPC header (RFC 5531, section 9) as a transport has to know.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "base/types.hpp"
+#include "wire/xdr.hpp"
+
+namespace rpcrdma::wire {
+
+inline constexpr std::uint32_t rpc_version = 2;
+inline constexpr std::size_t max_auth_size = 400;
+/// An accepted reply up to its results, with the largest verifier.
+inline constexpr std::size_t max_reply_header_size = 6 * word_size + max_auth_size;
+
+enum class MessageType : std::uint32_t { call = 0, reply = 1 };
+
+/// How RPCSEC_GSS (RFC 2203) bears on a call.
+enum class Protection : std::uint8_t {
+  none,
+  authentication,
+  /// Integrity, privacy or a control message: the body is not the procedure's own XDR, and
+  /// nothing may be reduced (RFC 8166, section 8.2.2).
+  wrapped,
+};
+
+struct RpcCall {
+  Xid xid{};
+  std::uint32_t rpc_version = 0;
+  std::uint32_t program = 0;
+  std::uint32_t version = 0;
+  std::uint32_t procedure = 0;
+  Protection protection = Protection::none;
+};
+
+/// The type of a message, if it is long enough to have one and starts with `xid`.
+std::optional<MessageType> peek_type(Bytes message, Xid xid);
+
+/// Leaves `in` at the arguments. False if that is no whole call header of RPC version 2.
+bool read_call(Reader& in, RpcCall& call);
+
+/// Leaves `in` at the results. False unless the call was accepted and succeeded.
+bool read_success(Reader& in);
+
+/// The replies that a transport gives by itself.
+using ShortReply = std::array<std::byte, 6 * word_size>;
+ShortReply garbage_args_reply(Xid xid);
+ShortReply rpc_mismatch_reply(Xid xid);
+
+}  // namespace rpcrdma::wire

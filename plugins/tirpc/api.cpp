@@ -1,0 +1,139 @@
+// The functions of <rpcrdma/tirpc.h>.
+#include "tirpc/client.hpp"
+#include "tirpc/service.hpp"
+
+namespace {
+
+using namespace rpcrdma;         // NOLINT(google-build-using-namespace)
+using namespace rpcrdma::tirpc;  // NOLINT(google-build-using-namespace)
+
+// NOLINTBEGIN(*-union-access)
+template <typename Make>
+CLIENT* create(Make make) noexcept {
+  try {
+    return make().release()->handle();
+  } catch (const std::exception&) {
+    const int error = remember_exception();
+    rpc_createerr.cf_stat = error == raw(Errc::unknown_host) ? RPC_UNKNOWNHOST : RPC_SYSTEMERROR;
+    rpc_createerr.cf_error.re_status = rpc_createerr.cf_stat;
+    rpc_createerr.cf_error.re_errno = error;
+    return nullptr;
+  }
+}
+// NOLINTEND(*-union-access)
+
+template <typename Action>
+int with(CLIENT* handle, Action action) noexcept {
+  Client* client = Client::from(handle);
+  return client != nullptr ? shielded([&] { return action(*client); }) : -ENOTSUP;
+}
+
+template <typename Action>
+int with_attendant(CLIENT* handle, Action action) noexcept {
+  return with(handle, [&](Client& client) {
+    if (!client.owns_connection()) {
+      return -ENOTSUP;
+    }
+    const SharedLoop::Lock lock(*client.peer().loop);
+    action(client.attendant());
+    return 0;
+  });
+}
+
+}  // namespace
+
+CLIENT* rpcrdma_clnt_create(const char* address, rpcprog_t program, rpcvers_t version,
+                            const char* options) {
+  return create([&] { return std::make_unique<Client>(address, program, version, options); });
+}
+
+CLIENT* rpcrdma_svc_callback(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version) {
+  return create([&] {
+    const Session* session = Session::from(xprt);
+    if (session == nullptr) {
+      throw Failure(static_cast<Errc>(ENOTSUP), "that request did not come over RDMA");
+    }
+    return std::make_unique<Client>(session->peer(), program, version);
+  });
+}
+
+SVCXPRT* rpcrdma_svc_create(const char* address, const char* options) {
+  SVCXPRT* xprt = nullptr;
+  shielded([&] {
+    xprt = std::make_unique<Service>(address, options).release()->xprt();
+    return 0;
+  });
+  return xprt;
+}
+
+int rpcrdma_clnt_describe(CLIENT* client, const rpcrdma_program* program) {
+  return with(client, [program](Client& own) {
+    describe(*own.peer().loop, *program);
+    return 0;
+  });
+}
+
+int rpcrdma_svc_describe(SVCXPRT* xprt, const rpcrdma_program* program) {
+  const Service* service = Service::from(xprt);
+  if (service == nullptr) {
+    return -ENOTSUP;
+  }
+  return shielded([&] {
+    describe(service->loop(), *program);
+    return 0;
+  });
+}
+
+int rpcrdma_clnt_register(CLIENT* client, void* data, size_t size) {
+  return with(client, [&](Client& own) {
+    const SharedLoop::Lock lock(*own.peer().loop);
+    return own.owns_connection() ? own.peer().loop->register_memory(to_bytes({data, size}))
+                                 : -ENOTSUP;
+  });
+}
+
+int rpcrdma_clnt_unregister(CLIENT* client, void* data) {
+  return with(client, [&](Client& own) {
+    const SharedLoop::Lock lock(*own.peer().loop);
+    return own.peer().loop->unregister_memory(data);
+  });
+}
+
+int rpcrdma_clnt_announce(CLIENT* client, void* buffer, size_t capacity) {
+  return with(client, [&](Client& own) {
+    own.announce(to_bytes({buffer, capacity}));
+    return 0;
+  });
+}
+
+size_t rpcrdma_clnt_counters(CLIENT* client, rpcrdma_counter* counters, size_t count) {
+  const Client* own = Client::from(client);
+  return own != nullptr ? own->peer().counters({counters, count}) : 0;
+}
+
+size_t rpcrdma_svc_counters(SVCXPRT* xprt, rpcrdma_counter* counters, size_t count) {
+  const Session* session = Session::from(xprt);
+  return session != nullptr ? session->peer()->counters({counters, count}) : 0;
+}
+
+const rpcrdma_info* rpcrdma_clnt_info(CLIENT* client) {
+  const Client* own = Client::from(client);
+  return own != nullptr ? own->peer().info() : nullptr;
+}
+
+const rpcrdma_info* rpcrdma_svc_info(SVCXPRT* xprt) {
+  const Session* session = Session::from(xprt);
+  return session != nullptr ? session->peer()->info() : nullptr;
+}
+
+int rpcrdma_clnt_serve(CLIENT* client, rpcprog_t program, rpcvers_t version,
+                       void (*dispatch)(svc_req*, SVCXPRT*)) {
+  return with_attendant(client,
+                        [&](Attendant& attendant) { attendant.serve(program, version, dispatch); });
+}
+
+int rpcrdma_clnt_on_disconnect(CLIENT* client, void (*lost)(CLIENT*, void*), void* context) {
+  return with_attendant(client, [&](Attendant& attendant) {
+    attendant.watch(lost != nullptr ? [=] { lost(client, context); } : std::function<void()>());
+  });
+}

@@ -1,0 +1,170 @@
+// A CLIENT's life and its controls. Its calls are in client_call.cpp.
+#include "tirpc/client.hpp"
+
+#include <random>
+
+#include "base/address.hpp"
+
+namespace rpcrdma::tirpc {
+namespace {
+
+/// Servers' reply caches would confuse two handles whose XIDs ran together.
+std::uint32_t first_xid() {
+  return std::random_device()();
+}
+
+template <typename T>
+bool store_into(void* value, const T& from) {
+  std::memcpy(value, &from, sizeof from);
+  return true;
+}
+
+template <typename T>
+T load_from(const void* value) {
+  T into{};
+  std::memcpy(&into, value, sizeof into);
+  return into;
+}
+
+}  // namespace
+
+const rpcrdma_handlers Client::handlers{
+    .connected =
+        [](void* context, rpcrdma_connection*) {
+          auto& client = *static_cast<Client*>(context);
+          if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
+            client.peer_->loop->finish(*waiter);
+          }
+        },
+    .disconnected =
+        [](void* context, rpcrdma_connection*, const rpcrdma_error* why) {
+          auto& client = *static_cast<Client*>(context);
+          if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
+            client.connect_error_ = *why;
+            client.peer_->loop->finish(*waiter);
+          } else if (client.attendant_) {
+            client.attendant_->on_disconnect();
+          }
+        },
+    .request =
+        [](void* context, rpcrdma_request* request) {
+          Attendant* attendant = static_cast<Client*>(context)->attendant_.get();
+          if (attendant == nullptr ||
+              shielded([&] { return attendant->on_request(*request), 0; }) != 0) {
+            transport().drop(request);
+          }
+        },
+    .context = nullptr,
+};
+
+Client::Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version)
+    : peer_(std::move(peer)),
+      owns_connection_(false),
+      program_(program),
+      version_(version),
+      last_xid_(first_xid()) {
+  handle_.cl_auth = ::authnone_create();
+  handle_.cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
+  handle_.cl_private = this;
+  handle_.cl_netid = netid_.data();
+  learn_address();
+}
+
+Client::Client(const char* address, rpcprog_t program, rpcvers_t version, const char* options)
+    : Client(std::make_shared<Peer>(Peer{std::make_shared<SharedLoop>()}), program, version) {
+  owns_connection_ = true;
+  SharedLoop& loop = *peer_->loop;
+  SharedLoop::Lock lock(loop);
+  rpcrdma_handlers own = handlers;
+  own.context = this;
+  check(
+      transport().connect(loop.get(), address, options, &own, &peer_->connection, &connect_error_),
+      connect_error_);
+  Waiter waiter;
+  connecting_ = &waiter;
+  loop.wait(lock, waiter);
+  lock.unlock();
+  check(connect_error_.code, connect_error_);
+  learn_address();
+}
+
+Client::~Client() {
+  SharedLoop::Lock lock(*peer_->loop);
+  wait_for_unattended(lock, 0);
+  std::unique_ptr<Attendant> attendant = std::move(attendant_);
+  if (owns_connection_ && peer_->connection != nullptr) {
+    transport().close(std::exchange(peer_->connection, nullptr));
+  }
+  lock.unlock();
+  attendant.reset();
+}
+
+void Client::learn_address() {
+  if (const rpcrdma_info* info = peer_->info()) {
+    server_ = info->peer;
+    std::string_view(server_.ss_family == AF_INET6 ? "rdma6" : "rdma")
+        .copy(netid_.data(), netid_.size());
+  }
+}
+
+Client* Client::from(CLIENT* handle) {
+  return handle != nullptr && handle->cl_ops == &operations
+             ? static_cast<Client*>(handle->cl_private)
+             : nullptr;
+}
+
+Attendant& Client::attendant() {
+  if (!attendant_) {
+    attendant_ = std::make_unique<Attendant>(peer_);
+  }
+  return *attendant_;
+}
+
+bool Client::control(u_int request, void* value) {
+  if (request == CLSET_FD_CLOSE || request == CLSET_FD_NCLOSE) {
+    return true;  // the descriptors are ours either way
+  }
+  if (value == nullptr) {
+    return false;
+  }
+  switch (request) {
+    case CLSET_TIMEOUT: {
+      const auto timeout = to_duration(load_from<timeval>(value));
+      if (timeout) {
+        timeout_ = *timeout;
+        timeout_is_set_ = true;
+      }
+      return timeout.has_value();
+    }
+    case CLGET_TIMEOUT: {
+      const auto total = std::chrono::floor<std::chrono::microseconds>(timeout_.load()).count();
+      return store_into(value, timeval{total / 1'000'000, total % 1'000'000});
+    }
+    case CLGET_SERVER_ADDR:
+      std::memcpy(value, &server_, Address(server_).size());
+      return true;
+    case CLGET_SVC_ADDR:
+      return store_into(value, netbuf{sizeof server_, Address(server_).size(), &server_});
+    case CLGET_FD:
+      return store_into(value, transport().descriptor(peer_->loop->get()));
+    case CLGET_XID:
+      return store_into(value, last_xid_.load());
+    case CLSET_XID:
+      last_xid_ = load_from<std::uint32_t>(value) - 1;
+      return true;
+    case CLGET_VERS:
+      return store_into(value, version_.load());
+    case CLSET_VERS:
+      version_ = load_from<rpcvers_t>(value);
+      return true;
+    case CLGET_PROG:
+      return store_into(value, program_.load());
+    case CLSET_PROG:
+      program_ = load_from<rpcprog_t>(value);
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace rpcrdma::tirpc

@@ -1,0 +1,95 @@
+#include "tirpc/decoder.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace rpcrdma::tirpc {
+
+// NOLINTBEGIN(google-runtime-int): libtirpc's types
+const XDR::xdr_ops Decoder::operations{
+    .x_getlong = [](XDR* xdr, long* value) -> bool_t {
+      std::array<std::byte, word_size> word{};
+      if (!of(xdr).get(word)) {
+        return FALSE;
+      }
+      *value = load<std::uint32_t>(word);
+      return TRUE;
+    },
+    .x_putlong = [](XDR*, const long*) -> bool_t { return FALSE; },
+    .x_getbytes = [](XDR* xdr, char* data, u_int size) -> bool_t {
+      return of(xdr).get(std::as_writable_bytes(std::span(data, size))) ? TRUE : FALSE;
+    },
+    .x_putbytes = [](XDR*, const char*, u_int) -> bool_t { return FALSE; },
+    .x_getpostn = [](XDR* xdr) { return static_cast<u_int>(of(xdr).position_); },
+    .x_setpostn = [](XDR* xdr, u_int position) -> bool_t {
+      return of(xdr).seek(position) ? TRUE : FALSE;
+    },
+    .x_inline =
+        [](XDR* xdr, u_int size) {
+          return reinterpret_cast<std::int32_t*>(
+              writable({of(xdr).peek(size), std::size_t{0}}).data());
+        },
+    .x_destroy = [](XDR*) {},
+    .x_control = [](XDR*, int, void*) -> bool_t { return FALSE; },
+};
+// NOLINTEND(google-runtime-int)
+
+Decoder::Decoder(std::span<const iovec> pieces, MutableBytes announced)
+    : pieces_(pieces), announced_(announced) {
+  xdr_.x_op = XDR_DECODE;
+  xdr_.x_ops = &operations;
+  xdr_.x_private = this;
+  for (const iovec& piece : pieces) {
+    size_ += piece.iov_len;
+  }
+  seek(0);
+}
+
+void Decoder::advance(std::size_t size) {
+  position_ += size;
+  while (size >= piece_.size() && !later_.empty()) {
+    size -= piece_.size();
+    piece_ = to_bytes(later_.front());
+    later_ = later_.subspan(1);
+  }
+  piece_ = piece_.subspan(size);
+}
+
+bool Decoder::seek(std::size_t position) {
+  if (position > size_) {
+    return false;
+  }
+  position_ = 0;
+  piece_ = {};
+  later_ = pieces_;
+  advance(position);
+  return true;
+}
+
+bool Decoder::get(MutableBytes into) {
+  if (into.size() > size_ - position_ ||
+      (into.data() == announced_.data() && into.size() > announced_.size())) {
+    return false;
+  }
+  while (!into.empty()) {
+    const Bytes part = piece_.first(std::min(piece_.size(), into.size()));
+    // Placed data is where it is wanted already.
+    if (part.data() != into.data()) {
+      std::memmove(into.data(), part.data(), part.size());
+    }
+    into = into.subspan(part.size());
+    advance(part.size());
+  }
+  return true;
+}
+
+const std::byte* Decoder::peek(std::size_t size) {
+  if (size > piece_.size() || address_of(piece_) % word_size != 0) {
+    return nullptr;
+  }
+  const std::byte* start = piece_.data();
+  advance(size);
+  return start;
+}
+
+}  // namespace rpcrdma::tirpc

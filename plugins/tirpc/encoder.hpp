@@ -1,0 +1,66 @@
+// An XDR stream that encodes one message, on the stack while it is short and in the connection's
+// pool after that, where a chunk can be offered without another copy.
+//
+// It is flat and starts at the XID, because RPCSEC_GSS seeks in it and checksums it in place.
+#pragma once
+
+#include <array>
+#include <boost/container/small_vector.hpp>
+
+#include "tirpc/shared_loop.hpp"
+
+namespace rpcrdma::tirpc {
+
+/// Whether opaques in registered memory may be sent from there. Others never are: an XDR routine
+/// may hand us a temporary.
+enum class Borrow : bool { never, registered };
+
+class Encoder : Immovable {
+ public:
+  /// It takes the loop's lock when it needs to, except in take().
+  Encoder(Peer& peer, Borrow borrow);
+  ~Encoder();
+
+  XDR* xdr() { return &xdr_; }
+  /// Leaves nothing on the stack, for a message that outlives this encoder.
+  bool move_to_pool() { return buffer_ != nullptr || grow(room_.size()); }
+  /// It failed for want of room, and not in the caller's routine.
+  [[nodiscard]] bool overflowed() const { return overflowed_; }
+
+  /// With the lock held. The pool buffer goes with the message.
+  rpcrdma_message take();
+
+ private:
+  struct Reference {
+    /// Where in the flat bytes it belongs.
+    std::size_t at;
+    Bytes bytes;
+  };
+
+  static Encoder& of(XDR* xdr) { return *static_cast<Encoder*>(xdr->x_private); }
+  static const XDR::xdr_ops operations;
+
+  bool grow(std::size_t size);
+  /// Room for the next `size` bytes; null if there is none.
+  std::byte* advance(std::size_t size);
+  bool put(Bytes bytes);
+  bool seek(std::size_t position);
+  bool flatten();
+
+  XDR xdr_{};
+  Peer& peer_;
+  Borrow borrow_;
+  rpcrdma_connection* connection_ = nullptr;
+  rpcrdma_buffer* buffer_ = nullptr;
+  MutableBytes room_;
+  std::size_t at_ = 0;
+  /// After a seek backwards, the bytes up to here still count.
+  std::size_t high_water_ = 0;
+  std::size_t borrowed_ = 0;
+  bool overflowed_ = false;
+  boost::container::small_vector<Reference, 1> references_;
+  boost::container::small_vector<iovec, 3> pieces_;
+  alignas(std::uint32_t) std::array<std::byte, 4 * kib> scratch_;
+};
+
+}  // namespace rpcrdma::tirpc

@@ -1,0 +1,36 @@
+#include "tirpc/errors.hpp"
+
+#include <array>
+
+namespace rpcrdma::tirpc {
+namespace {
+
+std::array<char, sizeof(rpcrdma_error)>& last_error() {
+  thread_local std::array<char, sizeof(rpcrdma_error)> text{};
+  return text;
+}
+
+}  // namespace
+
+void set_last_error(std::string_view text) {
+  auto& kept = last_error();
+  kept[text.copy(kept.data(), kept.size() - 1)] = '\0';
+}
+
+void check(int result, const rpcrdma_error& error) {
+  if (result != 0) {
+    throw Failure(static_cast<Errc>(-result), std::data(error.text));
+  }
+}
+
+int remember_exception() noexcept {
+  const Error error = current_error();
+  set_last_error(error.text);
+  return errno = static_cast<int>(error.code);
+}
+
+}  // namespace rpcrdma::tirpc
+
+const char* rpcrdma_last_error() {
+  return rpcrdma::tirpc::last_error().data();
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <rpcrdma/tirpc.h>
+
+#include <string_view>
+
+#include "base/error.hpp"
+
+namespace rpcrdma::tirpc {
+
+/// The table of the library that we are linked with.
+inline const rpcrdma_ops& transport() {
+  static const rpcrdma_ops& ops = *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
+  return ops;
+}
+
+/// Keeps `text` for rpcrdma_last_error().
+void set_last_error(std::string_view text);
+
+/// Throws Failure if `result`, of a function of the table, is an error.
+void check(int result, const rpcrdma_error& error);
+
+/// In a catch block: keeps the text, and sets errno. Returns that value.
+int remember_exception() noexcept;
+
+/// For an entry point that returns 0 or a negative errno value.
+template <typename Action>
+int shielded(Action action) noexcept {
+  try {
+    return action();
+  } catch (const std::exception&) {
+    return -remember_exception();
+  }
+}
+
+}  // namespace rpcrdma::tirpc

@@ -1,0 +1,141 @@
+#include "tirpc/shared_loop.hpp"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+namespace rpcrdma::tirpc {
+
+SharedLoop::SharedLoop()
+    : alarm_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
+  rpcrdma_error error{};
+  rpcrdma_loop* loop = nullptr;
+  check(transport().loop_create(&loop, &error), error);
+  loop_.reset(loop);
+}
+
+void SharedLoop::lock() {
+  if (!mutex_.try_lock()) {
+    ++contenders_;
+    mutex_.lock();
+    --contenders_;
+  }
+}
+
+bool SharedLoop::poll(Lock& lock) {
+  // A mutex is not fair: one who spins with it would take it back before a sleeper had woken.
+  if (contenders_ != 0) {
+    lock.unlock();
+    ::sched_yield();
+    lock.lock();
+  }
+  return transport().poll(get()) != 0;
+}
+
+void SharedLoop::alert_leader() const {
+  if (leader_sleeps_) {
+    ::eventfd_write(alarm_.get(), 1);
+  }
+}
+
+void SharedLoop::sleep(Lock& lock) {
+  std::array<pollfd, 2> set{
+      {{transport().descriptor(get()), POLLIN, 0}, {alarm_.get(), POLLIN, 0}}};
+  leader_sleeps_ = true;
+  lock.unlock();
+  ::poll(set.data(), set.size(), -1);
+  if (eventfd_t count = 0; set[1].revents != 0) {
+    ::eventfd_read(alarm_.get(), &count);
+  }
+  lock.lock();
+  leader_sleeps_ = false;
+}
+
+void SharedLoop::lead(Lock& lock, Waiter& waiter) {
+  leader_ = &waiter;
+  while (!waiter.done_) {
+    if (!poll(lock) && !waiter.done_) {
+      sleep(lock);
+    }
+  }
+  leader_ = nullptr;
+  if (Waiter* next = take_front(followers_)) {
+    ::sem_post(&next->semaphore_);
+  } else if (driven_) {
+    transport().wake(get());
+  }
+}
+
+void SharedLoop::wait(Lock& lock, Waiter& waiter) {
+  while (!waiter.done_ && leader_ != nullptr) {
+    followers_.push_back(waiter);
+    lock.unlock();
+    while (::sem_wait(&waiter.semaphore_) != 0) {
+    }
+    lock.lock();
+  }
+  // Also when its own wait is over: it may have been woken to take the lead, and must pass it on.
+  if (leader_ == nullptr) {
+    lead(lock, waiter);
+  }
+}
+
+void SharedLoop::finish(Waiter& waiter) {
+  waiter.done_ = true;
+  if (waiter.hook_.is_linked()) {
+    waiter.hook_.unlink();
+    ::sem_post(&waiter.semaphore_);
+  } else if (&waiter == leader_) {
+    alert_leader();
+  }
+}
+
+int SharedLoop::register_memory(MutableBytes memory) {
+  const int result = transport().register_memory(get(), memory.data(), memory.size());
+  if (result == 0) {
+    registered_.emplace(address_of(memory), memory);
+  }
+  return result;
+}
+
+int SharedLoop::unregister_memory(void* data) {
+  const int result = transport().unregister_memory(get(), data);
+  if (result == 0) {
+    registered_.erase(reinterpret_cast<std::uintptr_t>(data));
+  }
+  return result;
+}
+
+bool SharedLoop::is_registered(Bytes bytes) {
+  const Lock lock(*this);
+  const auto after = registered_.upper_bound(address_of(bytes));
+  return after != registered_.begin() && contains(std::prev(after)->second, bytes);
+}
+
+std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
+  const SharedLoop::Lock lock(*loop);
+  return connection != nullptr ? transport().counters(connection, out.data(), out.size()) : 0;
+}
+
+const rpcrdma_info* Peer::info() const {
+  thread_local rpcrdma_info info{};
+  thread_local std::array<char, 64> device{};
+  const SharedLoop::Lock lock(*loop);
+  if (connection == nullptr) {
+    return nullptr;
+  }
+  info = *transport().info(connection);
+  device[std::string_view(info.device).copy(device.data(), device.size() - 1)] = '\0';
+  info.device = device.data();
+  return &info;
+}
+
+void describe(SharedLoop& loop, const rpcrdma_program& program) {
+  const SharedLoop::Lock lock(loop);
+  rpcrdma_error error{};
+  check(transport().describe(loop.get(), &program, &error), error);
+}
+
+}  // namespace rpcrdma::tirpc

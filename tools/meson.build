@@ -1,0 +1,15 @@
+rdma_rpcping = executable(
+  'rdma_rpcping',
+  'rpcping/listener.cpp',
+  'rpcping/main.cpp',
+  'rpcping/pinger.cpp',
+  'rpcping/program.cpp',
+  'rpcping/report.cpp',
+  dependencies: [
+    base,
+    rpcrdma,
+    dependency('CLI11', include_type: 'system'),
+    dependency('nlohmann_json', include_type: 'system'),
+  ],
+  install: true,
+)
