@@ -55,3 +55,6 @@ if get_option('examples') or get_option('tests')
   generated_code = {'dependencies': tirpc, 'override_options': ['warning_level=0']}
   subdir('docs/examples')
 endif
+if get_option('tests')
+  subdir('test')
+endif

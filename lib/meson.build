@@ -21,9 +21,13 @@ base = declare_dependency(
 core_dependencies = [base, ibverbs, isal, rdmacm]
 core_library = static_library(
   'rpcrdma-core',
+  'binding/bound.cpp',
   'binding/catalog.cpp',
   'binding/nfs2.cpp',
   'binding/nfs3.cpp',
+  'binding/nfs4.cpp',
+  'binding/nfs4_attributes.cpp',
+  'binding/nfsacl.cpp',
   'binding/walker.cpp',
   'fabric/iwarp/mpa.cpp',
   'fabric/iwarp/placer.cpp',

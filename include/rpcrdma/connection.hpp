@@ -15,7 +15,7 @@ struct CallOptions {
   std::chrono::nanoseconds timeout{};
   /// Where to place the bulk result.
   std::span<std::byte> result{};
-  /// The largest reply to make room for; zero leaves that to the program's binding.
+  /// The largest reply to take; zero leaves that to the program's binding.
   std::size_t max_reply = 0;
 };
 

@@ -67,7 +67,7 @@ struct rpcrdma_call {
   /* The list of pieces is copied. Their bytes must stay as they are until `done` runs. */
   struct rpcrdma_message message;
   struct iovec result; /* where to place the bulk result, or zeroes */
-  size_t max_reply;    /* the largest reply to make room for; 0 leaves that to the binding */
+  size_t max_reply;    /* the largest reply to take; 0 leaves that to the binding */
   uint64_t timeout_ns; /* 0 for none */
   /* Runs once, if call() returned 0. The peer can no longer touch the caller's memory. */
   void (*done)(void* context, struct rpcrdma_reply* reply);

@@ -11,7 +11,7 @@ namespace rpcrdma::binding {
 namespace {
 
 const std::vector<Program>& built_in() {
-  static const std::vector<Program> programs{nfs3(), nfs2()};
+  static const std::vector<Program> programs{nfs4(), nfs3(), nfs2(), nfsacl(3), nfsacl(2)};
   return programs;
 }
 
@@ -94,10 +94,8 @@ const Procedure* Catalog::find(const wire::RpcCall& call) const {
     program = find_program(built_in(), call.program, call.version);
   }
   if (program != nullptr) {
-    const auto found =
-        std::ranges::lower_bound(program->procedures, call.procedure, {}, &Procedure::number);
-    if (found != program->procedures.end() && found->number == call.procedure) {
-      return &*found;
+    if (const Procedure* found = find_procedure(program->procedures, call.procedure)) {
+      return found;
     }
   }
   // By convention procedure 0 does nothing (RFC 5531, section 12.1).

@@ -13,5 +13,20 @@ inline constexpr std::uint32_t max_link_text = 4096;
 
 Program nfs2();
 Program nfs3();
+Program nfs4();
+Program nfsacl(std::uint32_t version);
+
+inline constexpr std::uint32_t nfs4_max_handle = 128;
+/// NFS4_OPAQUE_LIMIT. It also bounds the owners and addresses in a reply, which the protocol does
+/// not: otherwise nearly every call would need a Reply chunk.
+inline constexpr std::uint32_t nfs4_max_name = 1024;
+
+/// Likewise taken to be 8 words at most; 3 are defined.
+inline Field nfs4_bitmap() {
+  return array({fixed(4)}, 8);
+}
+
+/// By their numbers.
+Layout nfs4_attributes();
 
 }  // namespace rpcrdma::binding

@@ -1,10 +1,11 @@
-// Reads encoded messages by their layouts. It skips payload bytes without touching them.
+// Reads encoded messages by their layouts. It skips payload bytes without touching them, and its
+// time is linear in what it does read.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
 #include <optional>
 
-#include "binding/layout.hpp"
+#include "binding/bound.hpp"
 #include "wire/xdr.hpp"
 
 namespace rpcrdma::binding {
@@ -23,17 +24,17 @@ using Items = boost::container::small_vector<Item, 2>;
 /// What a call's arguments tell.
 struct Shape {
   Items items;
-  /// The most that the results can take up; nothing if that is not known.
-  std::optional<std::size_t> max_results;
-  /// How much of that belongs to the first eligible result.
-  std::size_t max_first_item = 0;
-  Resend resend = Resend::unsafe;
+  /// Where the walk met something unknown. Nothing is known of items from there on.
+  std::size_t unknown_from = SIZE_MAX;
+  /// Nothing if there is no binding to say.
+  std::optional<Bound> results;
+  bool may_resend = false;
 
   void clear() {
     items.clear();
-    max_results.reset();
-    max_first_item = 0;
-    resend = Resend::unsafe;
+    unknown_from = SIZE_MAX;
+    results.reset();
+    may_resend = false;
   }
 };
 

@@ -52,6 +52,11 @@ struct Call : CallHandle, Immovable {
   const binding::Procedure* procedure = nullptr;
   binding::Shape shape;
 
+  // A retry with a longer Reply chunk goes under an XID that the caller never sees.
+  Xid callers_xid{};
+  std::array<std::byte, word_size> retry_xid{};
+  unsigned retries = 0;
+
   // How it travels on the present connection. Exposures go before the memory that they expose.
   std::optional<CallPlan> plan;
   memory::Payload source;

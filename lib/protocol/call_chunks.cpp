@@ -8,29 +8,40 @@ namespace {
 using memory::Access;
 using memory::Registrable;
 
+/// 16 KiB, 128 KiB, 1 MiB, 8 MiB.
+constexpr std::size_t first_allowance = 16 * kib;
+constexpr unsigned allowance_growth = 3;
+constexpr unsigned max_retries = 3;
+
+bool may_retry_longer(const Call& call) {
+  // RPCSEC_GSS signs the XID, which a retry has to change.
+  return call.shape.results && call.shape.results->excess == binding::Excess::retry &&
+         call.max_reply == 0 && call.rpc.protection == wire::Protection::none;
+}
+
+/// What to add for results that have no bound.
+std::size_t allowance(const Options& options, const Call& call, binding::Excess excess) {
+  if (excess == binding::Excess::none) {
+    return 0;
+  }
+  return may_retry_longer(call) ? first_allowance << (allowance_growth * call.retries) : options.reply_size;
+}
+
 ReplyBound bound_reply(const Options& options, const Call& call) {
-  ReplyBound bound{options.reply_size, 0};
-  if (call.shape.max_results) {
-    bound = {wire::max_reply_header_size + *call.shape.max_results, call.shape.max_first_item};
+  const std::size_t limit = call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
+  if (!call.shape.results) {
+    return {call.max_reply != 0 ? limit : std::min(options.reply_size, limit), 0};
   }
-  // Whatever lowers the bound takes from the item first.
-  const auto shrink_item = [&bound](std::size_t size) {
-    if (size < bound.item) {
-      bound.total -= padded(bound.item) - padded(size);
-      bound.item = size;
-    }
-  };
-  if (!call.result_buffer.empty()) {
-    shrink_item(call.result_buffer.size());
+  const binding::Bound& results = *call.shape.results;
+  const bool is_open = results.excess != binding::Excess::none;
+  const std::size_t total = wire::max_reply_header_size + results.size +
+                            (is_open && call.max_reply != 0 ? limit : allowance(options, call, results.excess));
+  if (!results.takes_write_chunk) {
+    return {std::min(total, limit), 0};
   }
-  const std::size_t limit =
-      call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
-  shrink_item(limit);
-  if (call.max_reply != 0 && bound.item == 0) {
-    bound.total = limit;
-  }
-  bound.total = std::min(bound.total, limit + padded(bound.item));
-  return bound;
+  const std::size_t room = call.result_buffer.empty() ? limit : std::min(call.result_buffer.size(), limit);
+  const std::size_t item = std::min(results.first_item, room);
+  return {std::min(total - padded(results.first_item), limit) + padded(item), item};
 }
 
 void stage(Channel& channel, Call& call, Registrable registrable) {
@@ -186,6 +197,22 @@ Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& heade
   return {};
 }
 
+bool retry_longer(const Options& options, Call& call) {
+  if (!may_retry_longer(call) || call.retries == max_retries || call.plan->offer != Offer::reply_chunk ||
+      call.plan->offer_size >= options.max_message) {
+    return false;
+  }
+  ++call.retries;
+  // Far from the XIDs that the caller is counting through.
+  constexpr std::uint32_t quarter = 1U << 30;
+  call.rpc.xid = Xid{raw(call.rpc.xid) + quarter};
+  store(call.retry_xid, 0, raw(call.rpc.xid));
+  Gather message(call.retry_xid);
+  message.append(call.message, word_size, call.message.size() - word_size);
+  call.message = message;
+  return true;
+}
+
 Error rebuild_reply(Channel& channel, Call& call) {
   const bool reduced = call.plan->offer == Offer::write_chunk;
   const Bytes stream = call.placed != 0 && !reduced
@@ -194,11 +221,14 @@ Error rebuild_reply(Channel& channel, Call& call) {
   if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
     return mismatch("the Reply chunk holds no reply to this call");
   }
+  if (call.retries != 0) {
+    store(writable(stream), 0, raw(call.callers_xid));
+  }
   binding::Items items;
   wire::Reader in(stream);
   if (wire::read_success(in)) {
     call.results_offset = in.position();
-    if (call.procedure != nullptr && call.shape.max_first_item != 0) {
+    if (call.procedure != nullptr && call.shape.results && call.shape.results->items != 0) {
       const auto first = reduced ? binding::FirstItem::reduced : binding::FirstItem::present;
       binding::read_results(*call.procedure, in, first, items);
     }

@@ -15,6 +15,9 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
 /// Checks a reply's chunk lists against the offer, and notes where its bytes are.
 Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header, Bytes payload);
 
+/// After ERR_CHUNK: gives the call a new XID and more room, if RFC 8267, section 3.1, allows.
+bool retry_longer(const Options& options, Call& call);
+
 /// Builds the unreduced reply. The peer must have lost access, or it could change what is checked.
 Error rebuild_reply(Channel& channel, Call& call);
 

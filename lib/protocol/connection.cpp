@@ -22,14 +22,18 @@ void Connection::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
 }
 
 Error Connection::detach() {
-  Error why = std::exchange(channel_.failure, {});
+  Error why = channel_.failure;
   requester_.on_disconnect(why);
   responder_.on_disconnect();
+  if (channel_.role == Role::server) {
+    requester_.fail_waiting(why);  // only a client connects again
+  }
   channel_.exposer.detach();
   channel_.endpoint.reset();
   channel_.sends.detach();
   channel_.receives.detach();
   channel_.registrar.detach();
+  channel_.failure = {};
   state_ = State::detached;
   starved_ = false;
   return why;

@@ -137,8 +137,10 @@ bool chunks_are_eligible(const Request& request, wire::Reader& in) {
   auto item = shape.items.begin();
   return std::ranges::all_of(request.read_chunks, [&](const binding::Item& chunk) {
     item = std::ranges::find(item, shape.items.end(), chunk.position, &binding::Item::position);
-    return item != shape.items.end() &&
-           (chunk.size == item->size || chunk.size == padded(item->size));
+    if (item == shape.items.end()) {
+      return chunk.position >= shape.unknown_from;
+    }
+    return chunk.size == item->size || chunk.size == padded(item->size);
   });
 }
 

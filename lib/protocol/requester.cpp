@@ -46,6 +46,7 @@ Error Requester::inspect(Call& call) const {
     return {Errc::invalid_argument,
             "a call must start with an RPC version 2 call header, and be whole words of XDR"};
   }
+  call.callers_xid = call.rpc.xid;
   call.procedure = channel_.catalog.find(call.rpc);
   if (call.procedure == nullptr || !binding::read_arguments(*call.procedure, in, call.shape)) {
     call.shape.clear();
@@ -141,11 +142,6 @@ void Requester::on_reply(Arrival arrival) {
     return;
   }
   Call& call = *found;
-  if (channel_.role == Role::server && call.max_reply != 0 &&
-      arrival.payload.size() > call.max_reply) {
-    ++channel_.counters.dropped_oversize;
-    return;
-  }
   window_ = std::clamp<std::uint32_t>(header.credit, 1, wish_);
   land(call);
 
@@ -154,6 +150,9 @@ void Requester::on_reply(Arrival arrival) {
   } else if (header.procedure == wire::Procedure::error) {
     ++channel_.counters.errors_received;
     call.failure = error_from(header);
+  } else if (call.max_reply != 0 && arrival.payload.size() > call.max_reply) {
+    ++channel_.counters.dropped_oversize;
+    call.failure = {Errc::too_big, fmt::format("a reply of {} bytes is over the {} that its call allowed", arrival.payload.size(), call.max_reply)};
   } else {
     ++channel_.counters.replies_received;
     if (Error error = accept_chunk_lists(channel_, call, header, arrival.payload)) {
@@ -188,6 +187,15 @@ void Requester::land(Call& call) {
 
 void Requester::conclude(Call& call) {
   channel_.exposer.release(call.exposures);
+  if (!call.finished && call.failure.code == Errc::err_chunk && !channel_.failure && retry_longer(channel_.options, call)) {
+    unplan(call);
+    call.failure.code = {};
+    call.transmissions = 0;
+    call.stage = Stage::waiting;
+    call.by_stage.unlink();
+    waiting_.push_front(call);
+    return;
+  }
   if (!call.finished) {
     if (!call.failure) {
       if (Error error = rebuild_reply(channel_, call)) {
@@ -200,8 +208,12 @@ void Requester::conclude(Call& call) {
 }
 
 void Requester::cancel(Call& call) {
-  // One that is revoking has its reply, and is about to finish by itself.
-  if (!call.finished && call.stage != Stage::revoking) {
+  if (call.finished) {
+    return;
+  }
+  if (call.stage == Stage::revoking) {
+    call.failure = Error(Errc::cancelled);  // it finishes as soon as the peer's access has ended
+  } else {
     give_up(call, Errc::cancelled);
   }
 }
@@ -248,7 +260,7 @@ bool Requester::may_resend(const Call& call) const {
   }
   const Policy policy = channel_.options.retransmit;
   return policy == Policy::on ||
-         (policy == Policy::automatic && call.shape.resend == binding::Resend::safe);
+         (policy == Policy::automatic && call.shape.may_resend);
 }
 
 void Requester::on_disconnect(const Error& why) {
@@ -340,6 +352,7 @@ void Requester::recycle(Call& call) {
   call.received.reset();
   call.finished = call.released = false;
   call.transmissions = 0;
+  call.retries = 0;
   calls_.put(call);
 }
 

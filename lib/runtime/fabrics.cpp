@@ -40,8 +40,8 @@ void listen_on(bool verbs, const std::vector<Address>& addresses, const Options&
           out.all.empty() ? address : address.with_port(out.all.front()->address().port());
       out.all.push_back(
           (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(at, config_for(options)));
-      if (address.is_wildcard()) {
-        break;  // that of IPv6 serves IPv4 too
+      if (!verbs && address.is_wildcard()) {
+        break;  // a socket on that of IPv6 serves IPv4 too
       }
     } catch (const Failure& failure) {
       last = {failure.error().code,

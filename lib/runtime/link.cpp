@@ -151,7 +151,7 @@ void Link::on_failed() {
     why = dialer_->explain(why);
   }
   // After a connection that worked, a client's waiting calls are worth another.
-  if (!dialer_ || !was_up || closed_) {
+  if (!was_up) {
     connection_.requester().fail_waiting(why);
   }
   if (was_up || dialer_) {

@@ -44,7 +44,8 @@ bool is_up(ibv_device* device) {
 class DeviceListener final : public Listener {
  public:
   DeviceListener(const Address& address, const Config& config) : config_(config) {
-    int only_v6 = 0;
+    // On siw, a listener for both families rejects IPv4 peers; each family gets its own.
+    int only_v6 = 1;
     ::rdma_set_option(domain_.id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6,
                       sizeof only_v6);
     if (!bind(domain_, address) || ::rdma_listen(domain_.id.get(), SOMAXCONN) != 0) {

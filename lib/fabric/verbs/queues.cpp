@@ -97,7 +97,10 @@ int Queues::post(std::span<const Receive> receives) {
 // NOLINTBEGIN(*-union-access, *-static-cast-downcast): the types of rdma-core and of this fabric
 void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
   wr.wr_id = ++posted_;
-  if (work.notify || ++unsignalled_ == signal_interval) {
+  if (work.opcode == Opcode::read) {
+    reads_.push_back(posted_);
+  }
+  if (work.notify || work.opcode == Opcode::read || ++unsignalled_ == signal_interval) {
     wr.send_flags = IBV_SEND_SIGNALED;
     unsignalled_ = 0;
   }
@@ -169,7 +172,7 @@ std::size_t Queues::poll(std::span<Completion> out) {
         failure_ = wc.status;
       }
     } else if (wc.wr_id != receive_id) {
-      out[count++] = {Event::done, wc.wr_id};
+      out[count++] = {Event::done, done_with(wc.wr_id)};
     } else if ((wc.wc_flags & invalidated_flags_) != 0) {
       out[count++] = {Event::received, wc.byte_len, Handle{wc.invalidated_rkey}};
     } else {
@@ -179,6 +182,15 @@ std::size_t Queues::poll(std::span<Completion> out) {
   return count;
 }
 // NOLINTEND(*-union-access, *-static-cast-downcast)
+
+std::uint64_t Queues::done_with(std::uint64_t id) {
+  // A completion should vouch for all before it, but siw lets Sends and Writes overtake Reads.
+  if (!reads_.empty() && reads_.front() == id) {
+    reads_.pop_front();
+  }
+  highest_done_ = std::max(highest_done_, id);
+  return reads_.empty() ? highest_done_ : std::min(highest_done_, reads_.front() - 1);
+}
 
 void Queues::take_events() {
   ibv_cq* cq = nullptr;

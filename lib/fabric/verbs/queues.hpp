@@ -7,6 +7,7 @@
 // and whoever reads one takes it from the others.
 #pragma once
 
+#include "base/ring.hpp"
 #include "fabric/fabric.hpp"
 #include "fabric/verbs/objects.hpp"
 
@@ -37,6 +38,8 @@ class Queues : Immovable {
 
  private:
   void describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge);
+  /// How much Work is done, now that the entry `id` is.
+  std::uint64_t done_with(std::uint64_t id);
 
   CompletionChannel channel_;
   Cq cq_;
@@ -44,6 +47,8 @@ class Queues : Immovable {
   unsigned invalidated_flags_;
   std::size_t max_inline_ = 0;
   std::uint64_t posted_ = 0;
+  std::uint64_t highest_done_ = 0;
+  Ring<std::uint64_t> reads_;
   unsigned unsignalled_ = 0;
   unsigned unacknowledged_ = 0;
   bool armed_ = false;

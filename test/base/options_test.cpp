@@ -1,0 +1,116 @@
+#include "base/options.hpp"
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "support/catch.hpp"
+
+namespace rpcrdma::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <typename Action>
+std::string refusal(Action action) {
+  try {
+    action();
+  } catch (const Failure& failure) {
+    return failure.error().code == Errc::invalid_argument ? failure.what() : "the wrong code";
+  }
+  return "accepted";
+}
+
+Address address(const std::string& host) {
+  return resolve(host, 7).front();
+}
+
+}  // namespace
+
+TEST_CASE("options have the documented defaults") {
+  const Options options = Options::parse("");
+  CHECK(options.fabric == FabricChoice::automatic);
+  CHECK(options.port == 20049);
+  CHECK(options.inline_size == 4096);
+  CHECK(options.max_message == 16 * mib);
+  CHECK(options.reply_size == mib + 8 * kib);
+  CHECK(options.crc);
+  CHECK(options.bind.empty());
+  CHECK(options.log == LogLevel::off);
+}
+
+TEST_CASE("options are read as people type them") {
+  const std::string text = GENERATE("fabric=iwarp,inline=8192,crc=off,bounce=on,connect_timeout=0.2",
+                                    " FABRIC = iWARP ,, inline=8k, Crc=No ,bounce,connect_timeout=200ms,",
+                                    "fabric=verbs,fabric=iwarp,inline=8 KiB,crc=0,bounce=yes,connect_timeout=200000us\r\n");
+  const Options options = Options::parse(text);
+  CHECK(options.fabric == FabricChoice::iwarp);
+  CHECK(options.inline_size == 8192);
+  CHECK_FALSE(options.crc);
+  CHECK(options.bounce == Policy::on);
+  CHECK(options.connect_timeout == 200ms);
+}
+
+TEST_CASE("a bad option is named, with what would do") {
+  const auto [text, part] = GENERATE(table<std::string, std::string>({
+      {"credtis=4", "unknown option 'credtis'; did you mean 'credits'?"},
+      {"zzzzzzzz", "-o help"},
+      {"credits=0", "credits takes 1 to 4096"},
+      {"credits", "credits takes 1 to 4096"},
+      {"credits=-1", "'credits=-1'"},
+      {"credits=18446744073709551617", "1 to 4096"},
+      {"inline=1500", "steps of 1K"},
+      {"max_message=4MB", "1K to 1024M"},
+      {"max_message=17179869185G", "1K to 1024M"},
+      {"fabric=tcp", "auto, verbs, iwarp, all"},
+      {"connect_timeout=nan", "1ms to 3600s"},
+      {"allow=", "networks"},
+      {"allow=192.0.2.0/33", "networks"},
+      {"bind=host:1", "a host"},
+      {"log=\x1b[2J", "'log=\\x1b[2J'"},
+  }));
+  CHECK_SAYS(refusal([&text = text] { Options::parse(text); }), part);
+}
+
+TEST_CASE("the environment supplies defaults, and explicit options win") {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  ::setenv("RPCRDMA_OPTIONS", "credits=7,crc=off", 1);
+  const Options options = Options::with_environment("crc=on");
+  CHECK(options.credits == 7);
+  CHECK(options.crc);
+  ::setenv("RPCRDMA_OPTIONS", "crx=off", 1);
+  CHECK_SAYS(refusal([] { Options::with_environment(""); }), "in RPCRDMA_OPTIONS");
+  ::unsetenv("RPCRDMA_OPTIONS");
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+TEST_CASE("addresses come in five forms") {
+  const auto [text, host, port] = GENERATE(table<std::string, std::string, int>({
+      {"server", "server", -1},
+      {"server:7", "server", 7},
+      {"[2001:db8::1]:7", "2001:db8::1", 7},
+      {"[fe80::1%eth0]", "fe80::1%eth0", -1},
+      {"2001:db8::1", "2001:db8::1", -1},
+      {" :0 ", "", 0},
+  }));
+  const HostPort parsed = HostPort::parse(text);
+  CHECK(parsed.host == host);
+  CHECK((parsed.port ? int{*parsed.port} : -1) == port);
+}
+
+TEST_CASE("a malformed address is refused") {
+  const std::string text = GENERATE("server:", "server:65536", "server:nfs", "[::1", "[::1]7");
+  CHECK_SAYS(refusal([&text] { HostPort::parse(text); }), "write host, host:port");
+}
+
+TEST_CASE("a network contains the addresses under its prefix") {
+  const std::vector<Network> allow = Options::parse("allow=192.0.2.128/25 + 2001:db8::/32").allow;
+  CHECK(allow.at(0).contains(address("192.0.2.200")));
+  CHECK(allow.at(0).contains(address("::ffff:192.0.2.200")));
+  CHECK_FALSE(allow.at(0).contains(address("192.0.2.127")));
+  CHECK(allow.at(1).contains(address("2001:db8:ffff::1")));
+  CHECK_FALSE(allow.at(1).contains(address("2001:db9::1")));
+  CHECK_FALSE(Options::parse("allow=0.0.0.0/0").allow.at(0).contains(address("::1")));
+  CHECK(address("::ffff:192.0.2.1").unmapped().to_string() == "192.0.2.1:7");
+}
+
+}  // namespace rpcrdma::test

@@ -1,0 +1,125 @@
+// Devices with little to give, and little locked memory.
+#include "support/catch.hpp"
+#include "support/stack.hpp"
+
+namespace rpcrdma::test {
+
+TEST_CASE("calls queue for locked memory, and one that can never fit fails at once") {
+  const bool windows = GENERATE(true, false);
+  Pair pair("", "", Wiring(sim::Device{.windows = windows, .exposes_sinks = !windows, .lock_limit = 4 * mib}));
+  pair.server.copy_replies = GENERATE(true, false);
+  for (std::uint32_t xid = 0; xid < 16; ++xid) {
+    pair.client.call(echo_call(xid, noise(mib, xid)));
+  }
+  Outcome& hopeless = pair.client.call(echo_call(16, noise(2 * mib)));
+  Outcome& after = pair.client.call(echo_call(17, noise(mib)));
+
+  for (std::size_t i = 0; i < 16; ++i) {
+    Outcome& outcome = pair.wait(pair.client.outcomes[i]);
+    REQUIRE((outcome.reply == echo_of(outcome.message)));
+  }
+  CHECK(pair.wait(hopeless).error.code == Errc::locked_memory);
+  CHECK_SAYS(hopeless.error.text, "RLIMIT_MEMLOCK is 4096 KiB");
+  CHECK_SAYS(hopeless.error.text, "ulimit -l");
+  CHECK((pair.wait(after).reply == echo_of(after.message)));
+  CHECK(pair.client.counters().memory_waits > 0);
+  CHECK(pair.is_sound());
+}
+
+TEST_CASE("a connection takes the locked memory that an idle one only keeps") {
+  Pair pair("", "", Wiring(sim::Device{.lock_limit = 4 * mib}));
+  REQUIRE(pair.echoes(echo_call(1, noise(8), unbound_program), {.max_reply = 3 * mib}));
+  REQUIRE(pair.wiring.network->locked[0] > 3 * mib);
+
+  Stack server(Role::server, "");
+  protocol::Connection other(Role::client, Options::parse(""), pair.client.environment);
+  auto [near, far] = pair.wiring.network->connect(pair.client.config(), server.config());
+  other.attach(std::move(near));
+  server.attach(std::move(far));
+  const Buffer message = echo_call(2, noise(8), unbound_program);
+  protocol::Call& call = other.requester().draft();
+  call.message = Gather(message);
+  REQUIRE_FALSE(other.requester().submit(call));
+  for (int step = 0; step < 20; ++step) {
+    other.poll();
+    other.flush();
+    server.step();
+  }
+  CHECK(other.requester().take_finished() == &call);
+  CHECK(call.reply.size() == echo_of(message).size());
+}
+
+TEST_CASE("a server that is short of memory grants less") {
+  Pair pair("credits=200", "credits=200", Wiring(sim::Device{.lock_limit = 200 * kib}));
+  for (std::uint32_t xid = 0; xid < 500; ++xid) {
+    pair.client.call(null_call(xid));
+  }
+  CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(499));
+  CHECK(pair.client.connection.requester().window() <= 32);
+  CHECK(pair.is_sound());
+}
+
+TEST_CASE("without room for its pools, a connection names the limit") {
+  Wiring wiring(sim::Device{.lock_limit = 64 * kib});
+  Stack client(Role::client, "", 64 * kib);
+  Stack server(Role::server, "");
+  wiring.begin(client, server);
+  wiring.until([&] { return static_cast<bool>(client.ended); });
+  CHECK(client.ended.code == Errc::locked_memory);
+  CHECK_SAYS(client.ended.text, "RLIMIT_MEMLOCK is 64 KiB");
+}
+
+TEST_CASE("credits and transfers shrink to fit a small device") {
+  Pair pair("credits=500", "credits=500", Wiring(sim::Device{.max_receive_depth = 64, .max_reads = 1, .max_transfer = 1000}));
+  for (std::uint32_t xid = 0; xid < 100; ++xid) {
+    pair.client.call(echo_call(xid, noise(100'001, xid)));
+  }
+  for (Outcome& outcome : pair.client.outcomes) {
+    REQUIRE((pair.wait(outcome).reply == echo_of(outcome.message)));
+  }
+  CHECK(pair.client.connection.requester().window() == 48);
+  CHECK(pair.is_sound());
+}
+
+TEST_CASE("a server that may not read answers Read chunks with ERR_CHUNK") {
+  Pair pair("", "", Wiring(sim::Device{.max_reads = 0}));
+  CHECK(pair.wait(pair.client.call(echo_call(1, noise(5000)))).error.code == Errc::err_chunk);
+  CHECK(pair.echoes(null_call(2)));
+}
+
+TEST_CASE("memory that cannot be registered is bounced") {
+  const Buffer data = noise(200'000);
+  const Buffer call = echo_call(1, data);
+  Pair pair("", "", Wiring(sim::Device{.unregistrable = call}));
+  Buffer result(data.size());
+  CHECK(pair.echoes(call, {.result = result}));
+  CHECK((result == data));
+  CHECK(pair.client.counters().bounced_unregistrable_bytes >= data.size());
+}
+
+TEST_CASE("with windows, pooled and announced memory is registered only once") {
+  Pair pair("", "", Wiring(sim::Device{}));
+  Buffer call = echo_call(1, noise(200'000));
+  pair.client.environment.announced[address_of(call)] = call;
+  REQUIRE(pair.echoes(call));
+  REQUIRE(pair.echoes(call));
+  const auto before = pair.client.counters().registrations + pair.server.counters().registrations;
+  for (int i = 0; i < 100; ++i) {
+    REQUIRE(pair.echoes(call));
+  }
+  CHECK(pair.client.counters().registrations + pair.server.counters().registrations == before);
+}
+
+TEST_CASE("idle bulk memory is given back") {
+  Pair pair("", "", Wiring(sim::Device{}));
+  REQUIRE(pair.echoes(echo_call(1, noise(mib))));
+  pair.wiring.settle();
+  REQUIRE(pair.wiring.network->locked[1] > mib);
+  pair.server.connection.trim();
+  CHECK(pair.server.connection.keeps_idle_memory());
+  pair.server.connection.trim();
+  CHECK_FALSE(pair.server.connection.keeps_idle_memory());
+  CHECK(pair.wiring.network->locked[1] <= 512 * kib);
+}
+
+}  // namespace rpcrdma::test

@@ -1,0 +1,70 @@
+// A simulated fabric that is as strict as hardware. Whatever a device would answer with a dead
+// connection, a hang or a crash is noted as a fault here, and ends the connection.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+
+#include "fabric/fabric.hpp"
+
+namespace rpcrdma::sim {
+
+enum class Fault : std::uint8_t {
+  no_receive,
+  oversize_send,
+  dead_key,
+  no_access,
+  out_of_bounds,
+  bad_local_key,
+  queue_full,
+  too_many_reads,
+  too_long,
+  second_invalidation,
+  second_bind,
+  not_invalidatable,
+  region_in_use,
+};
+
+struct Device {
+  bool windows = true;
+  bool exposes_sinks = false;
+  std::size_t send_depth = fabric::min_send_depth;
+  std::size_t max_receive_depth = 4096;
+  std::size_t max_reads = 4;
+  std::size_t max_transfer = mib;
+  /// Like RLIMIT_MEMLOCK, for each end.
+  std::size_t lock_limit = SIZE_MAX;
+  /// Registering any of this fails.
+  Bytes unregistrable{};
+};
+
+class Network : public std::enable_shared_from_this<Network> {
+ public:
+  explicit Network(const Device& both) : device(both) {}
+
+  /// A client's endpoint and a server's.
+  std::array<std::unique_ptr<fabric::Endpoint>, 2> connect(const fabric::Config& client, const fabric::Config& server);
+
+  /// How many bytes the peers can reach now.
+  [[nodiscard]] std::size_t exposed() const;
+  /// By the newest connection's end.
+  [[nodiscard]] std::size_t receives_posted(Role role) const;
+
+  Device device;
+  std::vector<Fault> faults;
+  /// Posted work waits.
+  bool paused = false;
+  std::array<std::size_t, 2> locked{};
+
+ private:
+  class SimEndpoint;
+  class SimRegion;
+  class SimWindow;
+  struct Side;
+
+  std::vector<std::weak_ptr<Side>> sides_;
+  std::uint32_t last_key_ = 0;
+};
+
+}  // namespace rpcrdma::sim
