@@ -34,3 +34,77 @@ core_tests = executable(
   dependencies: [core, support],
   override_options: test_options,
 )
+api_tests = executable(
+  'api-tests',
+  'runtime/asio_test.cpp',
+  'runtime/transport_test.cpp',
+  dependencies: [base, rpcrdma, support, dependency('dl')],
+  override_options: test_options,
+)
+
+probe_stubs = custom_target(input: 'tirpc/probe.x', kwargs: rpcgen)
+probe = declare_dependency(
+  sources: probe_stubs[0],
+  link_with: [
+    static_library('probe', probe_stubs, kwargs: generated_code),
+  ],
+  include_directories: '.',
+  dependencies: [base, rpcrdma_tirpc, threads],
+)
+tirpc_tests = executable(
+  'tirpc-tests',
+  'tirpc/probe_server.cpp',
+  'tirpc/tirpc_test.cpp',
+  dependencies: [probe, support],
+  override_options: test_options,
+)
+executable(
+  'bench-tirpc',
+  'bench/bench.cpp',
+  objects: tirpc_tests.extract_objects('tirpc/probe_server.cpp'),
+  dependencies: probe,
+)
+
+nfs4_cases = core_tests.extract_objects('binding/nfs4_cases.cpp')
+executable(
+  'linux-tests',
+  'interop/linux_server_test.cpp',
+  objects: nfs4_cases,
+  dependencies: [base, rpcrdma_tirpc, support, threads],
+  override_options: test_options,
+)
+executable(
+  'dissect',
+  'interop/dissect.cpp',
+  dependencies: [core, support, json],
+  override_options: test_options,
+)
+
+test('core on sim', core_tests, timeout: 300)
+foreach fabric : ['sim-plain', 'iwarp']
+  test(
+    'protocol on ' + fabric,
+    core_tests,
+    args: '[fabric]',
+    env: {'RPCRDMA_TEST_FABRIC': fabric},
+    timeout: 300,
+  )
+endforeach
+test('table and Asio', api_tests, timeout: 300)
+test('libtirpc', tirpc_tests, timeout: 300)
+test(
+  'rdma_rpcping and examples',
+  find_program('python3'),
+  args: ['-B', '-m', 'unittest', '-v', 'test_rpcping'],
+  env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
+  workdir: meson.current_source_dir() / 'interop',
+  timeout: 300,
+)
+test(
+  'Linux, devices and tshark',
+  find_program('interop/in-lab'),
+  args: meson.project_build_root(),
+  suite: 'lab',
+  is_parallel: false,
+  timeout: 1800,
+)

@@ -9,7 +9,7 @@ rdma_rpcping = executable(
     base,
     rpcrdma,
     dependency('CLI11', include_type: 'system'),
-    dependency('nlohmann_json', include_type: 'system'),
+    json,
   ],
   install: true,
 )

@@ -13,3 +13,4 @@ endforeach
 nfs3cp = executable('nfs3cp', 'nfs3cp/nfs3cp.c', dependencies: stubs['nfs3'])
 fetch = executable('fetch', 'fetch/client.c', dependencies: stubs['fetch'])
 fetch_server = executable('fetch-server', 'fetch/server.c', dependencies: stubs['fetch'])
+coroutines = executable('coroutines', 'coroutines.cpp', dependencies: rpcrdma)

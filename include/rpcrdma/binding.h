@@ -33,14 +33,17 @@ struct rpcrdma_field {
   uint32_t size;
 };
 
+/* Running it twice does no harm, so it may be resent after a reconnect. */
+#define RPCRDMA_IDEMPOTENT 1U
+
 struct rpcrdma_procedure {
   uint32_t number;
   /* Each a list that ends in RPCRDMA_END, or NULL for none. The results must account for every
      byte: a reply that outgrows them fails its call. */
   const struct rpcrdma_field* arguments;
   const struct rpcrdma_field* results;
-  /* Nonzero if running it twice does no harm, so that it may be resent after a reconnect. */
-  int idempotent;
+  /* 0, or RPCRDMA_IDEMPOTENT. */
+  unsigned flags;
 };
 
 /* Procedures that are not listed behave as if there were no description. */

@@ -52,7 +52,7 @@ class Client : public Connection {
   /// Waits for a callback from the server: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    return Request::async_receive(peer_->engine, inbox_, token);
+    return Request::async_receive<Token>(peer_->engine, inbox_, token);
   }
 
   /// The cause and the remedy, when it last could not connect or lost its connection.
@@ -85,6 +85,7 @@ class Client : public Connection {
       engine.finish(connecting, error.code);
       return;
     }
+    peer.inbox->open();
     peer.connecting.push_back(connecting);
   }
 

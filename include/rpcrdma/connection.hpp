@@ -1,7 +1,7 @@
 #pragma once
 
 #include <boost/asio/async_result.hpp>
-#include <boost/container/static_vector.hpp>
+#include <boost/container/small_vector.hpp>
 #include <chrono>
 #include <map>
 #include <rpcrdma/detail/peer.hpp>
@@ -23,7 +23,7 @@ struct CallOptions {
 class Reply {
  public:
   /// A ConstBufferSequence.
-  using Buffers = boost::container::static_vector<boost::asio::const_buffer, 4>;
+  using Buffers = boost::container::small_vector<boost::asio::const_buffer, 4>;
 
   Reply() = default;
 

@@ -44,7 +44,7 @@ class Server {
   /// Waits for the next request: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    return Request::async_receive(state_->engine, state_, token);
+    return Request::async_receive<Token>(state_->engine, state_, token);
   }
 
   /// "verbs", "iwarp" or "all".

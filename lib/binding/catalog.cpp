@@ -73,9 +73,12 @@ void Catalog::describe(const rpcrdma_program& description) {
   Program program{description.program, description.version, {}};
   auto& procedures = program.procedures;
   for (const rpcrdma_procedure& each : std::span(description.procedures, description.count)) {
+    if ((each.flags & ~RPCRDMA_IDEMPOTENT) != 0) {
+      refuse(each.number, "has an unknown flag");
+    }
     procedures.push_back({each.number, translate_all(each.number, each.arguments),
                           translate_all(each.number, each.results),
-                          each.idempotent != 0 ? Resend::safe : Resend::unsafe});
+                          each.flags == RPCRDMA_IDEMPOTENT ? Resend::safe : Resend::unsafe});
   }
   std::ranges::sort(procedures, {}, &Procedure::number);
   if (const auto twin = std::ranges::adjacent_find(procedures, {}, &Procedure::number);

@@ -42,7 +42,8 @@ Errc Exposer::prepare(const Payload& payload, Access access, Exposures& out) {
   return {};
 }
 
-void Exposer::open(Exposures& exposures) {
+SendQueue::Ticket Exposer::open(Exposures& exposures) {
+  SendQueue::Ticket callers{};
   for (Exposure& each : exposures) {
     if (each.window) {
       sends_.push(
@@ -53,8 +54,10 @@ void Exposer::open(Exposures& exposures) {
            .region = each.lease.region(),
            .window = each.window.get()});
       each.bound = true;
+      callers = each.run.block == nullptr ? sends_.last() : callers;
     }
   }
+  return callers;
 }
 
 bool Exposer::invalidated(Exposures& exposures, Handle handle) {

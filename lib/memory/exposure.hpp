@@ -33,8 +33,8 @@ class Exposer {
 
   /// Adds a segment for each run of `payload`. The peer learns of none, so release() can undo it.
   Errc prepare(const Payload& payload, Access access, Exposures& out);
-  /// Queues the binds, which a Send may follow at once.
-  void open(Exposures& exposures);
+  /// Queues the binds, which a Send may follow at once. Returns the ticket for withdraw().
+  SendQueue::Ticket open(Exposures& exposures);
 
   /// The peer has invalidated `handle`. False if that is no bound window of this call.
   bool invalidated(Exposures& exposures, Handle handle);

@@ -74,6 +74,7 @@ struct Call : CallHandle, Immovable {
   /// The caller has its outcome. If it is still in flight, it is abandoned.
   bool finished = false;
   bool released = false;
+  bool overdue = false;
   std::uint8_t transmissions = 0;
 
   ListHook by_stage;

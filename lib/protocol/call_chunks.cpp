@@ -19,6 +19,10 @@ bool may_retry_longer(const Call& call) {
          call.max_reply == 0 && call.rpc.protection == wire::Protection::none;
 }
 
+std::size_t reply_limit(const Options& options, const Call& call) {
+  return call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
+}
+
 /// What to add for results that have no bound.
 std::size_t allowance(const Options& options, const Call& call, binding::Excess excess) {
   if (excess == binding::Excess::none) {
@@ -28,7 +32,7 @@ std::size_t allowance(const Options& options, const Call& call, binding::Excess 
 }
 
 ReplyBound bound_reply(const Options& options, const Call& call) {
-  const std::size_t limit = call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
+  const std::size_t limit = reply_limit(options, call);
   if (!call.shape.results) {
     return {call.max_reply != 0 ? limit : std::min(options.reply_size, limit), 0};
   }
@@ -198,7 +202,7 @@ Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& heade
 }
 
 bool retry_longer(const Options& options, Call& call) {
-  if (!may_retry_longer(call) || call.retries == max_retries || call.plan->offer != Offer::reply_chunk ||
+  if (!may_retry_longer(call) || call.retries == max_retries ||
       call.plan->offer_size >= options.max_message) {
     return false;
   }
@@ -253,7 +257,7 @@ Error rebuild_reply(Channel& channel, Call& call) {
     copy(call.first_item, call.result_buffer);
     call.first_item = call.result_buffer.first(call.first_item.size());
   }
-  if (call.reply.size() > channel.options.max_message) {
+  if (call.reply.size() > reply_limit(channel.options, call)) {
     return Error(Errc::too_big);
   }
   return {};

@@ -152,7 +152,8 @@ void Connection::on_received(const fabric::Completion& completion) {
 }
 
 void Connection::flush() {
-  if (state() != State::established) {
+  // What went to a fabric that has failed would count as sent.
+  if (state() != State::established || channel_.endpoint->error()) {
     return;
   }
   const bool responder_starved = responder_.transmit();

@@ -16,6 +16,9 @@ constexpr std::size_t max_work_per_call = memory::max_segments + 2;
 /// A call that itself breaks the connection must not do so for ever.
 constexpr std::uint8_t max_transmissions = 4;
 
+/// For a call whose reply came just in time.
+constexpr std::chrono::seconds time_to_revoke(2);
+
 Error error_from(const wire::Header& header) {
   if (header.error == wire::ErrorCode::chunk) {
     return Error(Errc::err_chunk);
@@ -77,16 +80,14 @@ bool Requester::transmit() {
   while (!waiting_.empty() && channel_.sends.has_room(max_work_per_call)) {
     if (channel_.awaited_replies >= window_) {
       channel_.counters.credit_waits += std::exchange(short_of_credit_, true) ? 0 : 1;
-      // A server keeps the connection, since its client's own calls may be doing well.
-      if (abandoned_ == channel_.awaited_replies && channel_.role == Role::client) {
-        channel_.fail({Errc::connection_lost, "calls that were given up hold every credit"});
-      }
+      break_deadlock();
       return false;
     }
     short_of_credit_ = false;
     Call& call = waiting_.front();
     const Errc why = prepare(call);
     if (why == try_later) {
+      break_deadlock();
       return true;
     }
     if (why == Errc{}) {
@@ -97,6 +98,14 @@ bool Requester::transmit() {
     }
   }
   return false;
+}
+
+/// A call waits for what abandoned calls hold. A server keeps the connection all the same, since
+/// its client's own calls may be doing well.
+void Requester::break_deadlock() {
+  if (abandoned_ != 0 && abandoned_ == channel_.awaited_replies && channel_.role == Role::client) {
+    channel_.fail({Errc::connection_lost, "calls that were given up hold every credit, or the locked memory"});
+  }
 }
 
 Errc Requester::prepare(Call& call) {
@@ -110,12 +119,17 @@ Errc Requester::prepare(Call& call) {
       channel_.sends.reserve() != Errc{}) {
     return try_later;
   }
-  return prepare_chunks(channel_, call);
+  try {
+    return prepare_chunks(channel_, call);
+  } catch (const std::bad_alloc&) {
+    unplan(call);
+    call.failure = current_error();
+    return call.failure.code;
+  }
 }
 
 void Requester::send(Call& call) {
-  channel_.exposer.open(call.exposures);
-  call.ticket = channel_.sends.last();
+  call.ticket = channel_.exposer.open(call.exposures);
   header_.xid = call.rpc.xid;
   header_.credit = wish_;
   build_chunk_lists(channel_, call, header_, payload_);
@@ -222,7 +236,10 @@ void Requester::expire(Time now) {
   while (next_deadline() <= now) {
     Call& call = *deadlines_.begin();
     call.by_deadline.unlink();
-    if (call.stage == Stage::revoking) {
+    if (call.stage == Stage::revoking && !std::exchange(call.overdue, true)) {
+      call.deadline = now + time_to_revoke;
+      deadlines_.insert(call);
+    } else if (call.stage == Stage::revoking) {
       // RFC 8166, section 4.5.4.
       channel_.fail({Errc::timed_out, "the device did not end the peer's access in time"});
     } else {
@@ -265,6 +282,7 @@ bool Requester::may_resend(const Call& call) const {
 
 void Requester::on_disconnect(const Error& why) {
   while (!revoking_.empty()) {
+    revoking_.front().exposures.clear();  // its windows may be bound still, and cannot be reused
     conclude(revoking_.front());
   }
   for (Call& call : waiting_) {
@@ -350,7 +368,7 @@ void Requester::recycle(Call& call) {
   call.first_item = {};
   call.results_offset = 0;
   call.received.reset();
-  call.finished = call.released = false;
+  call.finished = call.released = call.overdue = false;
   call.transmissions = 0;
   call.retries = 0;
   calls_.put(call);

@@ -75,6 +75,7 @@ class Requester : Immovable {
   Error inspect(Call& call) const;
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);
+  void break_deadlock();
   void send(Call& call);
   void land(Call& call);
   void conclude(Call& call);

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 /// Idle bulk memory is kept for at least this long.
 constexpr Duration trim_interval = 1s;
 constexpr Duration memory_retry_interval = 2ms;
+constexpr Duration unwatched_after = 1ms;
 constexpr Duration first_nudge = 50ms;
 constexpr Duration last_nudge = 4s;
 
@@ -151,8 +152,8 @@ void Link::on_failed() {
     why = dialer_->explain(why);
   }
   // After a connection that worked, a client's waiting calls are worth another.
-  if (!was_up) {
-    connection_.requester().fail_waiting(why);
+  if (!was_up || closed_) {
+    connection_.requester().fail_waiting(closed_ ? Error(Errc::cancelled) : why);
   }
   if (was_up || dialer_) {
     report(why);
@@ -229,10 +230,26 @@ Time Link::next_due(Time now) {
       {connection_.requester().next_deadline(), connect_by_, nudge_at_, trim_at_, retry});
 }
 
+/// Nobody polls a client that has nothing to do. If its server has left meanwhile, a call would go
+/// into the dead connection, and could then not be told from one that has run.
+void Link::notice_idle_loss() {
+  protocol::Channel& channel = connection_.channel();
+  if (!dialer_ || channel.awaited_replies != 0 || !connection_.requester().has_waiting() ||
+      std::chrono::steady_clock::now() - polled_at_ < unwatched_after) {
+    return;
+  }
+  for (const int descriptor : channel.endpoint->descriptors()) {
+    channel.endpoint->signalled(descriptor);
+  }
+  for (int pass = 0; pass < 4 && connection_.poll(); ++pass) {
+  }
+}
+
 void Link::flush() {
   try {
     dirty_ = false;
     if (up_) {
+      notice_idle_loss();
       connection_.flush();
     }
   } catch (const std::exception&) {
@@ -247,6 +264,7 @@ bool Link::poll(Time now) {
       flush();
     }
     worked = connection_.poll();
+    polled_at_ = now;
     if (!up_ && connection_.channel().endpoint) {
       loop_.watch(*this, connection_.channel().endpoint->descriptors());
       if (connection_.was_established() && !closed_) {
@@ -312,6 +330,7 @@ Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
     return {Errc::invalid_argument, "a call needs a `done` function"};
   }
   if (closed_ || (!dialer_ && !up_)) {
+    touch();  // that buffer may have been all that kept this link
     return Error(Errc::not_connected);
   }
   protocol::Call& call = connection_.requester().draft();

@@ -57,6 +57,7 @@ class Link final : public rpcrdma_connection, public Source {
   void on_failed();
   void report(const Error& why);
   bool deliver();
+  void notice_idle_loss();
   void keep_time(Time now);
   [[nodiscard]] Time next_due(Time now);
   void log(LogLevel level, std::string_view text);
@@ -69,6 +70,7 @@ class Link final : public rpcrdma_connection, public Source {
   std::string device_;
   Gather gather_;
 
+  Time polled_at_;
   Time connect_by_ = never;
   Time nudge_at_ = never;
   Duration nudge_after_{};

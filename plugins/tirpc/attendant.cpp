@@ -155,7 +155,7 @@ void Attendant::run() {
       rpcrdma_request& request = *requests_.front();
       requests_.pop_front();
       answer(lock, request);
-    } else if (std::exchange(disconnected_, false)) {
+    } else if (std::exchange(disconnected_, false) && on_disconnect_) {
       const std::function<void()> tell = on_disconnect_;
       peer_->loop->alert_leader();
       lock.unlock();

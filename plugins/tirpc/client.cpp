@@ -32,7 +32,8 @@ const rpcrdma_handlers Client::handlers{
     .connected =
         [](void* context, rpcrdma_connection*) {
           auto& client = *static_cast<Client*>(context);
-          if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
+          client.connected_ = true;
+ if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
             client.peer_->loop->finish(*waiter);
           }
         },
@@ -42,7 +43,7 @@ const rpcrdma_handlers Client::handlers{
           if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
             client.connect_error_ = *why;
             client.peer_->loop->finish(*waiter);
-          } else if (client.attendant_) {
+          } else if (std::exchange(client.connected_, false) && client.attendant_) {
             client.attendant_->on_disconnect();
           }
         },
@@ -89,6 +90,10 @@ Client::Client(const char* address, rpcprog_t program, rpcvers_t version, const 
 }
 
 Client::~Client() {
+  // As on TCP, calls that other threads are making end first.
+  while (callers_ != 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   SharedLoop::Lock lock(*peer_->loop);
   wait_for_unattended(lock, 0);
   std::unique_ptr<Attendant> attendant = std::move(attendant_);

@@ -49,6 +49,8 @@ class Client : Immovable {
   bool encode(const Invocation& invocation, AUTH* auth, XDR* xdr);
   bool decode(const Invocation& invocation, AUTH* auth, const rpcrdma_reply& reply, rpc_err& error);
   int send_unattended(rpcrdma_call call, rpcrdma_error& error);
+  void on_unattended(int result);
+  bool report_unattended(rpc_err& error);
   void wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most);
   bool control(u_int request, void* value);
 
@@ -57,6 +59,7 @@ class Client : Immovable {
   bool owns_connection_;
   sockaddr_storage server_{};
   std::array<char, 8> netid_{};
+  std::atomic<unsigned> callers_{0};
   std::atomic<rpcprog_t> program_;
   std::atomic<rpcvers_t> version_;
   std::atomic<std::uint32_t> last_xid_;
@@ -72,7 +75,10 @@ class Client : Immovable {
   rpc_err last_error_{};
   Waiter* connecting_ = nullptr;
   rpcrdma_error connect_error_{};
+  bool connected_ = false;
   std::size_t unattended_ = 0;
+  /// Why one of those may not have run. It fails the next call.
+  int unattended_error_ = 0;
   std::vector<Waiter*> awaiting_unattended_;
   std::unique_ptr<Attendant> attendant_;
 };

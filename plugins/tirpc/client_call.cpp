@@ -90,6 +90,7 @@ void Client::announce(MutableBytes buffer) {
 }
 
 clnt_stat Client::call(Invocation invocation, timeval timeout) noexcept {
+  ++callers_;
   ThreadState& state = this_thread();
   if (state.announced_for == this) {
     state.announced_for = nullptr;
@@ -124,6 +125,7 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) noexcept {
     last_error_ = error;
     has_failed_ = error.re_status != RPC_SUCCESS;
   }
+  --callers_;
   return error.re_status;
 }
 
@@ -206,6 +208,9 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     set_error(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
     return false;
   }
+  if (report_unattended(error)) {
+    return false;
+  }
   Awaited awaited{loop};
   rpcrdma_error refusal;  // NOLINT(*-member-init): filled in if it is needed
   rpcrdma_reply* reply = nullptr;
@@ -221,6 +226,9 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     return false;
   }
   if (!waits) {
+    if (invocation.decode != nullptr) {
+      transport().flush(loop.get());  // only batched calls may be held back
+    }
     error.re_status = RPC_TIMEDOUT;
     return false;
   }
@@ -229,7 +237,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   bool again = false;
   if (reply->error != 0) {
     set_error(error, RPC_CANTRECV, reply->error, reply->error_text);
-  } else {
+  } else if (!report_unattended(error)) {
     lock.unlock();
     again = decode(invocation, auth, *reply, error);
     lock.lock();
@@ -240,33 +248,52 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
 
 int Client::send_unattended(rpcrdma_call call, rpcrdma_error& error) {
   call.result = {};
-  call.timeout_ns = Duration(unattended_timeout).count();
+  // Each of those before it may take as long.
+  call.timeout_ns = (unattended_ + 1) * Duration(unattended_timeout).count();
   call.context = this;
-  call.done = [](void* context, rpcrdma_reply* reply) {
-    auto& client = *static_cast<Client*>(context);
+  call.done = [](void* client, rpcrdma_reply* reply) {
+    static_cast<Client*>(client)->on_unattended(reply->error);
     transport().release(reply);
-    if (--client.unattended_ == 0 && client.attendant_) {
-      client.attendant_->set_calls_outstanding(false);
-    }
-    for (; !client.awaiting_unattended_.empty(); client.awaiting_unattended_.pop_back()) {
-      client.peer_->loop->finish(*client.awaiting_unattended_.back());
-    }
   };
+  if (!owns_connection_) {
+    // A server must not have to wait for a client when it destroys this handle.
+    call.done = [](void*, rpcrdma_reply* reply) { transport().release(reply); };
+  }
   const int result = transport().call(peer_->connection, &call, nullptr, &error);
-  if (result == 0) {
+  if (!owns_connection_) {
+    transport().wake(peer_->loop->get());
+  } else if (result == 0) {
     ++unattended_;
-    // A server's loop has a driver already.
-    if (owns_connection_) {
-      attendant().set_calls_outstanding(true);
-    } else {
-      transport().wake(peer_->loop->get());
-    }
+    attendant().set_calls_outstanding(true);
   }
   return result;
 }
 
+void Client::on_unattended(int result) {
+  // ERR_CHUNK is how our server ends a call whose procedure sends no reply.
+  if (unattended_error_ == 0 && result != -raw(Errc::err_chunk)) {
+    unattended_error_ = result;
+  }
+  if (--unattended_ == 0 && attendant_) {
+    attendant_->set_calls_outstanding(false);
+  }
+  for (; !awaiting_unattended_.empty(); awaiting_unattended_.pop_back()) {
+    peer_->loop->finish(*awaiting_unattended_.back());
+  }
+}
+
+bool Client::report_unattended(rpc_err& error) {
+  if (unattended_error_ == 0) {
+    return false;
+  }
+  error.re_status = RPC_CANTSEND;
+  error.re_errno = -std::exchange(unattended_error_, 0);
+  set_last_error("an earlier call with a zero timeout failed: " + explain(static_cast<Errc>(error.re_errno)));
+  return true;
+}
+
 void Client::wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most) {
-  while (unattended_ > at_most) {
+  while (unattended_ > at_most && unattended_error_ == 0) {
     Waiter waiter;
     awaiting_unattended_.push_back(&waiter);
     peer_->loop->wait(lock, waiter);

@@ -23,7 +23,7 @@ class Encoder : Immovable {
 
   XDR* xdr() { return &xdr_; }
   /// Leaves nothing on the stack, for a message that outlives this encoder.
-  bool move_to_pool() { return buffer_ != nullptr || grow(room_.size()); }
+  bool move_to_pool() { return buffer_ != nullptr || grow(at_); }
   /// It failed for want of room, and not in the caller's routine.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
 

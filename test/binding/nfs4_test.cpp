@@ -5,8 +5,8 @@
 #include "binding/nfs.hpp"
 #include "binding/nfs4_cases.hpp"
 #include "binding/walker.hpp"
-#include "memory/pages.hpp"
 #include "support/catch.hpp"
+#include "support/fenced.hpp"
 
 namespace rpcrdma::test {
 namespace {
@@ -33,24 +33,6 @@ binding::Shape shape_of(const Compound& operations, std::uint32_t minor_version 
   REQUIRE(read_arguments(compound(), in, shape));
   return shape;
 }
-
-/// Memory that ends at a page that cannot be read.
-class Fenced {
- public:
-  explicit Fenced(std::size_t size) : size_(round_up(size, fence)), pages_(size_ + fence) {
-    REQUIRE(::mprotect(pages_.bytes().last(fence).data(), fence, PROT_NONE) == 0);
-  }
-  Bytes hold(Bytes bytes) {
-    const MutableBytes end = pages_.bytes().first(size_).last(bytes.size());
-    copy(bytes, end);
-    return end;
-  }
-
- private:
-  static constexpr std::size_t fence = 64 * kib;
-  std::size_t size_;
-  memory::Pages pages_;
-};
 
 }  // namespace
 

@@ -49,6 +49,18 @@ TEST_CASE("a connection takes the locked memory that an idle one only keeps") {
   CHECK(call.reply.size() == echo_of(message).size());
 }
 
+TEST_CASE("when abandoned calls hold the locked memory, the connection is given up") {
+  Pair pair("", "", Wiring(sim::Device{.lock_limit = 2 * mib}));
+  REQUIRE(pair.echoes(null_call(1)));
+  pair.server.hold = true;
+  Outcome& abandoned = pair.client.call(echo_call(2, {}, unbound_program));
+  pair.wiring.settle();
+  pair.client.connection.requester().cancel(*abandoned.call);
+  pair.client.call(echo_call(3, {}, unbound_program));
+  pair.wiring.settle();
+  CHECK(pair.client.ended.code == Errc::connection_lost);
+}
+
 TEST_CASE("a server that is short of memory grants less") {
   Pair pair("credits=200", "credits=200", Wiring(sim::Device{.lock_limit = 200 * kib}));
   for (std::uint32_t xid = 0; xid < 500; ++xid) {

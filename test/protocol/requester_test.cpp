@@ -280,6 +280,38 @@ TEST_CASE("giving up a call whose bind may not have run closes the connection") 
   CHECK(bench.wiring.network->faults.empty());
 }
 
+TEST_CASE("giving up a call whose binds have run keeps the connection") {
+  Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
+  const Outcome& outcome = bench.ours.call(echo_call(1, noise(100'000)));
+  bench.wiring.settle();
+  bench.ours.connection.requester().cancel(*outcome.call);
+  bench.wiring.settle();
+  CHECK(bench.ours.is_up());
+  CHECK(bench.wiring.network->exposed() == 100'000);
+}
+
+TEST_CASE("a reply that comes at its deadline has time to revoke, but not for ever") {
+  Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
+  const Outcome& outcome = bench.ours.call(read_call(1, 50'000), {.deadline = soon});
+  bench.next();
+  bench.peer.send(header_for(1), rpc_reply(1, words({0})));
+  bench.peer.step();
+  bench.wiring.network->paused = true;
+  bench.wiring.settle();
+  bench.ours.connection.requester().expire(soon);
+  bench.wiring.settle();
+  REQUIRE(bench.ours.is_up());
+  CHECK(outcome.times_finished == 0);
+
+  const bool stuck = GENERATE(false, true);
+  bench.wiring.network->paused = stuck;
+  bench.wiring.settle();
+  bench.ours.connection.requester().expire(soon + std::chrono::seconds(10));
+  CHECK(wait(bench, outcome).reply == rpc_reply(1, words({0})));
+  CHECK(bench.ours.is_up() != stuck);
+  CHECK(bench.wiring.network->faults.empty());
+}
+
 TEST_CASE("what is no RPC call is refused at once") {
   Stack client(Role::client, "");
   CHECK(client.call(rpc_reply(1, noise(40))).error.code == Errc::invalid_argument);

@@ -214,7 +214,7 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   ~SimEndpoint() override { side_->close(); }
 
   [[nodiscard]] const fabric::Properties& properties() const override { return side_->properties; }
-  [[nodiscard]] const Error& error() const override { return lost_; }
+  [[nodiscard]] const Error& error() const override { return error_; }
 
   void start(Bytes private_data) override {
     const auto other = side_->peer.lock();
@@ -283,7 +283,8 @@ class Network::SimEndpoint final : public fabric::Endpoint {
       side.polled = side.completions.front().event == Event::done ? side.completions.front().count : side.polled;
     }
     std::erase_if(side.reads, [&side](std::uint64_t read) { return read <= side.polled; });
-    if (count == 0 && side.closed && !std::exchange(told_, true)) {
+    if (count == 0 && side.closed && !error_) {
+      error_ = Error(Errc::connection_lost);
       out[count++] = {Event::closed};
     }
     return count;
@@ -296,8 +297,7 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   using Buffer = std::vector<std::byte>;
 
   std::shared_ptr<Side> side_;
-  Error lost_{Errc::connection_lost};
-  bool told_ = false;
+  Error error_;
 };
 
 std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::Config& client, const fabric::Config& server) {

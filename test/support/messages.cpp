@@ -63,7 +63,7 @@ const rpcrdma_program& echo_description() {
   static constexpr std::array two_results{status, bulk, word, bulk, word, end};
   static constexpr std::array none{word, plain, end};
   static constexpr auto procedures = std::to_array<rpcrdma_procedure>({
-      {echo_one, one.data(), &one[1], 1},
+      {echo_one, one.data(), &one[1], RPCRDMA_IDEMPOTENT},
       {echo_two, two_arguments.data(), two_results.data(), 0},
       {echo_plain, none.data(), &none[1], 0},
   });

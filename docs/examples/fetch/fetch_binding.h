@@ -17,7 +17,7 @@ static const struct rpcrdma_field read_results[] = {
     {RPCRDMA_END, 0},
 };
 static const struct rpcrdma_procedure fetch_procedures[] = {
-    {FETCH_READ, read_arguments, read_results, .idempotent = 1},
+    {FETCH_READ, read_arguments, read_results, RPCRDMA_IDEMPOTENT},
 };
 static const struct rpcrdma_program fetch_binding = {FETCH_PROGRAM, FETCH_V1, fetch_procedures, 1};
 

@@ -119,6 +119,11 @@ default:
 	void;
 };
 
+struct RENAME3args {
+	diropargs3 from;
+	diropargs3 to;
+};
+
 struct FSINFO3resok {
 	fattr3 *attributes;
 	unsigned rtmax;
@@ -159,6 +164,7 @@ program NFS_PROGRAM {
 		READ3res NFSPROC3_READ(READ3args) = 6;
 		WRITE3res NFSPROC3_WRITE(WRITE3args) = 7;
 		CREATE3res NFSPROC3_CREATE(CREATE3args) = 8;
+		unsigned NFSPROC3_RENAME(RENAME3args) = 14;
 		FSINFO3res NFSPROC3_FSINFO(nfs_fh3) = 19;
 		COMMIT3res NFSPROC3_COMMIT(COMMIT3args) = 21;
 	} = 3;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <rpcrdma/tirpc.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -141,11 +142,32 @@ static void write_all(int fd, const char* data, size_t size, const char* path) {
   }
 }
 
+/* A copy gets its name only when it is whole, so that a failure costs no existing file. */
+static char partial[PATH_MAX];
+
+static void name_partial(const char* name) {
+  if (snprintf(partial, sizeof partial, "%s.part%d", name, (int)getpid()) >= (int)sizeof partial) {
+    errx(1, "%s: the name is too long", name);
+  }
+}
+
+static void remove_partial(void) {
+  unlink(partial);
+}
+
 static void get(struct session* s, diropargs3 where, const char* path) {
   READ3args arguments = {.file = look_up(s, where), .count = s->read_size};
-  const int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  struct stat existing;
+  const bool replaces = lstat(path, &existing) == 0;
+  const bool in_place = replaces && !S_ISREG(existing.st_mode); /* a device, a pipe or a link */
+  name_partial(path);
+  const int fd = in_place ? open(path, O_WRONLY | O_TRUNC | O_CLOEXEC)
+                          : open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? existing.st_mode & 0777 : 0666);
   if (fd < 0) {
     err(1, "%s", path);
+  }
+  if (!in_place) {
+    (void)atexit(remove_partial);
   }
   for (bool eof = false; !eof;) {
     READ3res result = {0};
@@ -163,7 +185,7 @@ static void get(struct session* s, diropargs3 where, const char* path) {
     arguments.offset += ok->count;
     free(ok->attributes);
   }
-  if (close(fd) != 0) {
+  if (close(fd) != 0 || (!in_place && rename(partial, path) != 0)) {
     err(1, "%s", path);
   }
   free(arguments.file.nfs_fh3_val);
@@ -225,18 +247,22 @@ static void put(struct session* s, diropargs3 where, const char* path) {
   }
   unsigned mode = local.st_mode & 0777;
   u_quad_t size = 0;
-  CREATE3args arguments = {where, UNCHECKED, {.mode = &mode, .size = &size}};
+  name_partial(where.name);
+  RENAME3args names = {{where.dir, partial}, where};
+  CREATE3args arguments = {names.from, UNCHECKED, {.mode = &mode, .size = &size}};
   CREATE3res result = {0};
   check(s->nfs, "CREATE", nfsproc3_create_3(&arguments, &result, s->nfs), &result.status);
   xdr_free((xdrproc_t)xdr_CREATE3res, &result);
 
-  const nfs_fh3 file = look_up(s, where);
+  const nfs_fh3 file = look_up(s, names.from);
   for (int attempt = 1; !write_and_commit(s, file, fd, path); ++attempt) {
     if (attempt == MAX_ATTEMPTS) {
       errx(1, "the server keeps restarting; the copy is not complete");
     }
     warnx("the server has restarted; writing the file again");
   }
+  unsigned status = 0;
+  check(s->nfs, "RENAME", nfsproc3_rename_3(&names, &status, s->nfs), &status);
   free(file.nfs_fh3_val);
   close(fd);
 }

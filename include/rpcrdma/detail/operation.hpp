@@ -92,22 +92,27 @@ class HandlerOperation final : public State {
   }
 
   void complete() override {
-    auto arguments = std::tuple_cat(
-        std::tuple(boost::system::error_code(to_error_code(this->result))), this->take());
-    [[maybe_unused]] const Work work = std::move(work_);
-    auto run = [handler = free(), arguments = std::move(arguments)]() mutable {
-      std::apply(std::move(handler), std::move(arguments));
-    };
     if constexpr (direct) {
       run();
     } else {
-      asio::dispatch(work.get_executor(), std::move(run));
+      // The slot is cleared on the handler's executor, which is where cancellation comes from.
+      const auto executor = work_.get_executor();
+      asio::dispatch(executor, [self = std::unique_ptr<HandlerOperation, Discard>(this)]() mutable { self.release()->run(); });
     }
   }
 
   void discard() override { free(); }
 
  private:
+  struct Discard {
+    void operator()(HandlerOperation* operation) const { operation->discard(); }
+  };
+
+  void run() {
+    auto arguments = std::tuple_cat(std::tuple(boost::system::error_code(to_error_code(this->result))), this->take());
+    std::apply(free(), std::move(arguments));
+  }
+
   static Allocator allocator_of(const Handler& handler) {
     return Allocator(asio::get_associated_allocator(handler, asio::recycling_allocator<void>()));
   }

@@ -95,6 +95,8 @@ class Inbox {
     }
   }
 
+  void open() { open_ = true; }
+
   /// After its connections have been closed.
   void close(Engine& engine) {
     open_ = false;
@@ -152,10 +154,10 @@ void launch(Engine& engine, Handler handler, Start start) {
 template <typename AnyOperation>
 void allow_cancelling(Engine& engine, AnyOperation& operation) {
   using enum asio::cancellation_type;
-  operation.on_cancel(terminal | partial | total, [&engine, &operation] {
-    engine.use([&] {
+  operation.on_cancel(terminal | partial | total, [owner = engine.shared_from_this(), &operation] {
+    owner->use([&] {
       if (!operation.finished) {
-        engine.finish(operation, -ECANCELED);
+        owner->finish(operation, -ECANCELED);
       }
     });
   });

@@ -1,0 +1,290 @@
+// The C table, from an event loop that is not ours.
+#include <dlfcn.h>
+#include <poll.h>
+#include <rpcrdma/transport.h>
+
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <thread>
+
+#include "base/address.hpp"
+#include "base/descriptor.hpp"
+#include "base/types.hpp"
+#include "support/catch.hpp"
+#include "support/messages.hpp"
+
+namespace rpcrdma::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+const rpcrdma_ops& ops() {
+  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
+}
+
+struct Result {
+  Buffer message;
+  rpcrdma_reply* handle = nullptr;
+  int times_done = 0;
+  int error = 0;
+  Buffer reply{};
+};
+
+/// A loop with a listener that echoes, and clients.
+struct Rig : Immovable {
+  Rig() {
+    REQUIRE(ops().loop_create(&loop, nullptr) == 0);
+    REQUIRE(ops().describe(loop, &echo_description(), nullptr) == 0);
+  }
+  ~Rig() { ops().loop_destroy(loop); }
+
+  void listen(const std::string& options = "", const std::string& host = setting("HOST", "127.0.0.1")) {
+    const rpcrdma_handlers handlers{nullptr, nullptr, on_request, this};
+    address = "[" + host + "]:";
+    const int result = ops().listen(loop, (address + std::to_string(port)).c_str(), options.c_str(), &handlers, &listener, &error);
+    INFO(std::data(error.text));
+    REQUIRE(result == 0);
+    port = Address(ops().listener_info(listener)->local).port();
+    address += std::to_string(port);
+  }
+
+  rpcrdma_connection* connect(const std::string& options = "") {
+    const rpcrdma_handlers handlers{
+        [](void* rig, rpcrdma_connection*) { ++static_cast<Rig*>(rig)->connects; },
+        [](void* rig, rpcrdma_connection*, const rpcrdma_error* why) { static_cast<Rig*>(rig)->error = *why; },
+        nullptr, this};
+    rpcrdma_connection* connection = nullptr;
+    ops().connect(loop, address.c_str(), options.c_str(), &handlers, &connection, &error);
+    return connection;
+  }
+
+  Result& call(rpcrdma_connection* connection, Buffer message, Duration timeout = {}) {
+    Result& result = results.emplace_back(Result{std::move(message)});
+    const iovec piece = to_iovec(result.message);
+    const rpcrdma_call call{{&piece, 1, nullptr}, {}, 0, static_cast<std::uint64_t>(timeout.count()), on_done, &result};
+    REQUIRE(ops().call(connection, &call, &result.handle, nullptr) == 0);
+    return result;
+  }
+
+  /// Polls only when the descriptor or the last poll says so.
+  void until(const std::function<bool()>& condition) {
+    while (!condition()) {
+      pollfd ready{ops().descriptor(loop), POLLIN, 0};
+      REQUIRE((again || ::poll(&ready, 1, 30'000) == 1));
+      again = ops().poll(loop) != 0;
+    }
+  }
+
+  Result& wait(Result& result) {
+    until([&result] { return result.times_done != 0; });
+    return result;
+  }
+
+  void wait_for_error() {
+    until([this] { return error.code != 0; });
+  }
+
+  static void answer(rpcrdma_request* request) {
+    const Buffer reply = echo_of({static_cast<const std::byte*>(request->data), request->size});
+    const iovec piece = to_iovec(reply);
+    const rpcrdma_message message{&piece, 1, nullptr};
+    ops().reply(request, &message, nullptr, nullptr);
+  }
+
+  static void on_request(void* context, rpcrdma_request* request) {
+    auto& rig = *static_cast<Rig*>(context);
+    if (rig.hold) {
+      rig.held.push_back(request);
+    } else {
+      answer(request);
+    }
+  }
+
+  static void on_done(void* context, rpcrdma_reply* reply) {
+    auto& result = *static_cast<Result*>(context);
+    ++result.times_done;
+    result.error = reply->error;
+    for (const iovec& piece : std::span(reply->pieces, reply->count)) {
+      result.reply = join({result.reply, to_bytes(piece)});
+    }
+    ops().release(reply);
+  }
+
+  rpcrdma_loop* loop = nullptr;
+  rpcrdma_listener* listener = nullptr;
+  std::uint16_t port = 0;
+  std::string address;
+  rpcrdma_error error{};
+  std::deque<Result> results;
+  std::vector<rpcrdma_request*> held;
+  int connects = 0;
+  bool hold = false;
+  bool again = false;
+};
+
+std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+}  // namespace
+
+TEST_CASE("the table is found by one name, in the versions that it has") {
+  CHECK(::dlsym(RTLD_DEFAULT, "rpcrdma_transport") != nullptr);
+  CHECK(ops().version == RPCRDMA_TRANSPORT_VERSION);
+  CHECK(rpcrdma_transport(0) == nullptr);
+  CHECK(rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION + 1) == nullptr);
+}
+
+TEST_CASE("the descriptor tells a foreign loop all that it has to know", "[fabric]") {
+  const std::string options = GENERATE("spin_us=0", "");
+  Rig rig;
+  rig.listen(options, GENERATE(setting("HOST", "127.0.0.1"), setting("HOST6", "::1")));
+  for (std::uint32_t client = 0; client < 5; ++client) {
+    rpcrdma_connection* connection = rig.connect(options);
+    for (const std::uint32_t size : {0, 100, 5000, 2'000'001}) {
+      rig.call(connection, echo_call(size, noise(size, client)));
+    }
+    CHECK(ops().info(connection)->fabric == setting("FABRIC", "iwarp"));
+  }
+  for (Result& result : rig.results) {
+    CHECK((rig.wait(result).reply == echo_of(result.message)));
+  }
+
+  // Once its timers have run, an idle loop asks for nothing.
+  pollfd ready{ops().descriptor(rig.loop), POLLIN, 0};
+  int wakes = 0;
+  for (; wakes < 200 && (rig.again || ::poll(&ready, 1, 100) == 1); ++wakes) {
+    while ((rig.again = ops().poll(rig.loop) != 0)) {
+    }
+  }
+  CHECK(wakes < 200);
+  std::jthread([&rig] { ops().wake(rig.loop); }).join();
+  CHECK(::poll(&ready, 1, 0) == 1);
+}
+
+TEST_CASE("a wildcard listener takes both IP versions", "[fabric]") {
+  Rig rig;
+  rig.listen("fabric=" + setting("FABRIC", "iwarp"), "");
+  for (const std::string& host : {setting("HOST", "127.0.0.1"), setting("HOST6", "::1")}) {
+    rig.address = "[" + host + "]:" + std::to_string(rig.port);
+    CHECK(rig.wait(rig.call(rig.connect(), null_call(1))).reply == rpc_reply(1));
+  }
+}
+
+TEST_CASE("a call ends once: by its timeout, by cancel or by close", "[fabric]") {
+  Rig rig;
+  rig.listen();
+  rpcrdma_connection* connection = rig.connect();
+  rig.wait(rig.call(connection, null_call(0)));
+  rig.hold = true;
+  Result& closed = rig.call(connection, null_call(1));
+  Result& cancelled = rig.call(connection, null_call(2));
+  CHECK(rig.wait(rig.call(connection, null_call(3), 50ms)).error == -ETIMEDOUT);
+  ops().cancel(cancelled.handle);
+  CHECK(rig.wait(cancelled).error == -ECANCELED);
+  rig.until([&] { return rig.held.size() == 3; });
+  Rig::answer(rig.held[1]);
+  ops().close(connection);
+  CHECK(rig.wait(closed).error == -ECANCELED);
+  CHECK(std::ranges::count(rig.results, 1, &Result::times_done) == 4);
+  CHECK(rig.error.code == 0);
+}
+
+TEST_CASE("a lost connection is made again for later calls", "[fabric]") {
+  Rig rig;
+  rig.listen();
+  rpcrdma_connection* connection = rig.connect();
+  rig.hold = true;
+  Result& unsafe = rig.call(connection, echo_call(1, noise(9), unbound_program));
+  rig.until([&] { return !rig.held.empty(); });
+  ops().listener_close(rig.listener);
+  CHECK(rig.wait(unsafe).error == -ECONNRESET);
+  Rig::answer(rig.held.front());
+  CHECK(rig.wait(rig.call(connection, null_call(2))).error == -ECONNREFUSED);
+
+  rig.hold = false;
+  rig.listen();
+  CHECK(rig.wait(rig.call(connection, null_call(3))).reply == rpc_reply(3));
+  CHECK(rig.connects == 2);
+  CHECK(ops().info(connection)->generation == 2);
+}
+
+TEST_CASE("a call is not sent into a connection that ended while nobody polled", "[fabric]") {
+  Rig server;
+  Rig client;
+  server.listen();
+  client.address = server.address;
+  rpcrdma_connection* connection = client.connect();
+  const auto call = [&](std::uint32_t xid) {
+    const Result& result = client.call(connection, echo_call(xid, noise(9), unbound_program), 30s);
+    while (result.times_done == 0) {
+      ops().poll(server.loop);
+      ops().poll(client.loop);
+    }
+    return result.error;
+  };
+  REQUIRE(call(1) == 0);
+  ops().listener_close(server.listener);
+  while (ops().poll(server.loop) != 0) {
+  }
+  std::this_thread::sleep_for(300ms);
+  server.listen();
+  CHECK(call(2) == 0);
+  CHECK(client.connects == 2);
+}
+
+TEST_CASE("a listener turns away peers outside `allow`", "[fabric]") {
+  Rig rig;
+  rig.listen("allow=203.0.113.0/24");
+  rig.connect();
+  rig.wait_for_error();
+  CHECK((rig.error.code == -ECONNABORTED || rig.error.code == -ECONNREFUSED));
+  CHECK(rig.connects == 0);
+
+  Rig other;
+  other.listen("allow=203.0.113.0/24+" + setting("HOST", "127.0.0.1"));
+  CHECK(other.wait(other.call(other.connect(), null_call(1))).error == 0);
+}
+
+TEST_CASE("connections leave no descriptor behind", "[fabric]") {
+  Rig rig;
+  rig.listen();
+  const auto churn = [&rig] {
+    rpcrdma_connection* connection = rig.connect();
+    REQUIRE(rig.wait(rig.call(connection, echo_call(1, noise(9000)))).error == 0);
+    ops().close(connection);
+  };
+  rpcrdma_connection* first = rig.connect();
+  rig.wait(rig.call(first, null_call(1)));
+  const std::ptrdiff_t before = open_descriptors();
+  for (int i = 0; i < 20; ++i) {
+    churn();
+  }
+  rig.until([&] { return open_descriptors() == before; });
+}
+
+TEST_CASE("a silent peer is given up after connect_timeout") {
+  const Address loopback = resolve("127.0.0.1", 0).front();
+  const Descriptor silent(::socket(AF_INET, SOCK_STREAM, 0), "socket");
+  REQUIRE(::bind(silent.get(), loopback.get(), loopback.size()) == 0);
+  REQUIRE(::listen(silent.get(), 1) == 0);
+  Rig rig;
+  rig.address = Address::of_socket(silent.get()).to_string();
+  CHECK(rig.wait(rig.call(rig.connect("connect_timeout=50ms"), null_call(1))).error == -ETIMEDOUT);
+  CHECK_SAYS(std::data(rig.error.text), "connect_timeout");
+}
+
+TEST_CASE("announced ranges may not overlap") {
+  const Rig rig;
+  Buffer memory(300);
+  CHECK(ops().register_memory(rig.loop, &memory[100], 100) == 0);
+  CHECK(ops().register_memory(rig.loop, &memory[199], 2) == -EEXIST);
+  CHECK(ops().register_memory(rig.loop, memory.data(), 101) == -EEXIST);
+  CHECK(ops().register_memory(rig.loop, memory.data(), 100) == 0);
+  CHECK(ops().unregister_memory(rig.loop, &memory[100]) == 0);
+  CHECK(ops().unregister_memory(rig.loop, &memory[100]) == -ENOENT);
+}
+
+}  // namespace rpcrdma::test

@@ -1,0 +1,115 @@
+#include "tirpc/probe_server.hpp"
+
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "base/address.hpp"
+
+namespace rpcrdma::test {
+
+const rpcrdma_program& probe_description() {
+  constexpr rpcrdma_field end{RPCRDMA_END, 0};
+  static constexpr std::array data{rpcrdma_field{RPCRDMA_BULK, 4 << 20}, end};
+  static constexpr std::array count{rpcrdma_field{RPCRDMA_COUNT, 0}, end};
+  static constexpr std::array word{rpcrdma_field{RPCRDMA_FIXED, 4}, end};
+  static constexpr auto procedures = std::to_array<rpcrdma_procedure>({
+      {PROBE_ECHO, data.data(), data.data(), RPCRDMA_IDEMPOTENT},
+      {PROBE_READ, count.data(), data.data(), RPCRDMA_IDEMPOTENT},
+      {PROBE_WRITE, data.data(), word.data(), RPCRDMA_IDEMPOTENT},
+  });
+  static constexpr rpcrdma_program program{PROBE, PROBE_V2, procedures.data(), procedures.size()};
+  return program;
+}
+
+ProbeState& probe_state() {
+  static ProbeState state;
+  return state;
+}
+
+}  // namespace rpcrdma::test
+
+using rpcrdma::test::probe_state;
+
+// NOLINTBEGIN(readability-non-const-parameter, readability-named-parameter): rpcgen declares them
+bool_t probe_echo_2_svc(blob* data, blob* result, svc_req*) {
+  *result = *data;
+  return TRUE;
+}
+
+bool_t probe_read_2_svc(u_int* size, blob* result, svc_req*) {
+  static std::vector<char> data;
+  data.resize(std::max<std::size_t>(data.size(), *size), 'r');
+  *result = {*size, data.data()};
+  return TRUE;
+}
+
+bool_t probe_write_2_svc(blob* data, u_int* result, svc_req*) {
+  *result = data->blob_len;
+  return TRUE;
+}
+
+bool_t probe_who_2_svc(void*, caller* result, svc_req* request) {
+  const rpcrdma::Address peer(static_cast<const sockaddr*>(svc_getrpccaller(request->rq_xprt)->buf));
+  const bool has_uid = request->rq_cred.oa_flavor == AUTH_SYS;
+  *result = {has_uid ? static_cast<const authunix_parms*>(request->rq_clntcred)->aup_uid : 0,
+             static_cast<u_int>(peer.family()), peer.port(), request->rq_xprt->xp_netid};
+  return TRUE;
+}
+
+bool_t probe_sleep_2_svc(u_int* milliseconds, u_int* result, svc_req*) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(*milliseconds));
+  *result = *milliseconds;
+  return TRUE;
+}
+
+bool_t probe_note_2_svc(u_int* number, void*, svc_req*) {
+  probe_state().noted += *number == probe_state().noted ? 1 : 0;
+  return FALSE;
+}
+
+bool_t probe_noted_2_svc(void*, u_int* result, svc_req*) {
+  *result = probe_state().noted;
+  return TRUE;
+}
+
+bool_t probe_recall_2_svc(recall* how, u_int* result, svc_req* request) {
+  auto call_back = [client = rpcrdma_svc_callback(request->rq_xprt, PROBE_CB, PROBE_CB_V1), how = *how]() mutable {
+    std::this_thread::sleep_for(std::chrono::milliseconds(how.delay_ms));
+    u_int doubled = 0;
+    const clnt_stat status = probe_cb_double_1(&how.value, &doubled, client);
+    clnt_destroy(client);
+    return status == RPC_SUCCESS ? doubled : static_cast<u_int>(status);
+  };
+  *result = 0;
+  if (how->delay_ms == 0) {
+    *result = call_back();
+  } else {
+    probe_state().recaller = std::jthread([later = call_back]() mutable { probe_state().recalled = later(); });
+  }
+  return TRUE;
+}
+
+bool_t probe_hang_up_2_svc(void*, void*, svc_req* request) {
+  svc_destroy(request->rq_xprt);
+  return TRUE;
+}
+
+bool_t probe_stop_2_svc(void*, void*, svc_req*) {
+  svc_exit();
+  return TRUE;
+}
+
+bool_t probe_cb_double_1_svc(u_int* value, u_int* result, svc_req*) {
+  *result = 2 * *value;
+  return TRUE;
+}
+
+int probe_2_freeresult(SVCXPRT*, xdrproc_t, caddr_t) {
+  return TRUE;
+}
+
+int probe_cb_1_freeresult(SVCXPRT*, xdrproc_t, caddr_t) {
+  return TRUE;
+}
+// NOLINTEND(readability-non-const-parameter, readability-named-parameter)
