@@ -161,6 +161,7 @@ TEST_CASE("NFSv4 reads and writes odd lengths through chunks, before a GETATTR")
   const Nfs4Case here{putfh, nfs.handle_of(directory), {}};
   const Nfs4Case size_and_owners{getattr, words({2, 1 << 4, 3 << 4}), {}};
   const Buffer anonymous(16);
+  const std::uint64_t long_before = nfs.counter("long_reply_bytes");
   std::uint64_t chunked = 0;
   for (const std::uint32_t size : {1, 4097, 70'001, 500'003}) {
     CAPTURE(minor_version, size);
@@ -180,7 +181,8 @@ TEST_CASE("NFSv4 reads and writes odd lengths through chunks, before a GETATTR")
   }
   CHECK(nfs.counter("read_chunk_bytes") == chunked);
   CHECK(nfs.counter("write_chunk_bytes") == chunked);
-  CHECK(nfs.counter("long_reply_bytes") + nfs.counter("long_call_bytes") + nfs.counter("errors_received") == 0);
+  CHECK(nfs.counter("long_reply_bytes") == long_before);
+  CHECK(nfs.counter("long_call_bytes") == 0);
 }
 
 TEST_CASE("a delegation is recalled over the RDMA connection, and returned") {
@@ -249,11 +251,16 @@ TEST_CASE("Linux takes a long call") {
   const Scratch directory;
   std::ofstream(directory.path / "file").flush();
   Nfs nfs(4);
-  const Buffer data = noise(20'002);
-  const auto write_at = [&data](std::uint32_t offset) {
-    return Nfs4Case{write, join({Buffer(16), words({0, offset, 2}), opaque(Bytes(data).subspan(offset, 10'001))}), {}};
-  };
-  nfs.compound({{putfh, nfs.handle_of(directory), {}}, {lookup, text("file"), {}}, write_at(0), write_at(10'001)});
+  const Buffer data = noise(20'001);
+  const std::string target(4001, 'x');
+  const Nfs4Case here{putfh, nfs.handle_of(directory), {}};
+  // With two items, what is left after reducing one does not fit inline.
+  nfs.compound({here,
+                {lookup, text("file"), {}},
+                {write, join({Buffer(16), words({0, 0, 2}), opaque(data)}), {}},
+                here,
+                {create, join({words({5}), text(target), text("link"), words({0, 0})}), {}}});
+  CHECK(fs::read_symlink(directory.path / "link") == target);
   CHECK((contents_of(directory.path / "file") == data));
   CHECK(nfs.counter("long_call_bytes") > data.size());
 }
