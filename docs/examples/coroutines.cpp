@@ -27,7 +27,8 @@ asio::awaitable<void> ping(rpcrdma::Context context, std::string address) {
   int replies = 0;
   for (std::uint32_t xid = 1; xid <= calls; ++xid) {
     const auto call = rpcrdma::call_header(xid, 100003, 3, 0);
-    const rpcrdma::Reply reply = co_await client.async_call(asio::buffer(call), options, asio::use_awaitable);
+    const rpcrdma::Reply reply =
+        co_await client.async_call(asio::buffer(call), options, asio::use_awaitable);
     replies += reply.succeeded() ? 1 : 0;
   }
   std::cout << replies << " replies over " << client.info().fabric << '\n';
@@ -46,10 +47,11 @@ int main() try {
   const rpcrdma::Context context(io.get_executor());
   const auto server = std::make_shared<rpcrdma::Server>(context, "127.0.0.1:0");
   asio::co_spawn(io, serve(server), rethrow);
-  asio::co_spawn(io, ping(context, "127.0.0.1:" + std::to_string(server->port())), [&server](const std::exception_ptr& error) {
-    server->close();
-    rethrow(error);
-  });
+  asio::co_spawn(io, ping(context, "127.0.0.1:" + std::to_string(server->port())),
+                 [&server](const std::exception_ptr& error) {
+                   server->close();
+                   rethrow(error);
+                 });
   io.run();
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -28,11 +28,12 @@ struct Entry {
 };
 
 template <typename Field, typename Parse>
-Values values(std::string words, Field Options::* field, Parse parse) {
-  return {std::move(words), [field, parse](Options& options, std::string_view text) {
-            auto value = parse(text);
+Values values(std::string words, Field Options::* field, const Parse& parse) {
+  return {std::move(words),
+          [field, parse = std::decay_t<Parse>(parse)](Options& options, std::string_view text) {
+            const auto value = parse(text);
             if (value) {
-              options.*field = static_cast<Field>(*std::move(value));
+              options.*field = static_cast<Field>(*value);
             }
             return value.has_value();
           }};

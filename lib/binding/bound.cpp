@@ -19,7 +19,8 @@ void Bound::add(const Field& field, std::size_t asked) {
   using enum Field::Kind;
   using enum Excess;
   const Field::Kind kind = field.kind;
-  if (kind == list || (field.value == unbounded && (kind == opaque || kind == array || kind == rest))) {
+  if (kind == list ||
+      (field.value == unbounded && (kind == opaque || kind == array || kind == rest))) {
     size += word_size;
     excess = unknown;
     return;

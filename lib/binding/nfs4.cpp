@@ -38,7 +38,8 @@ Field name() {
 
 Field delegation() {
   const Layout read{fixed(stateid + 4 + 12), name()};
-  const Layout write{fixed(stateid + 4), closed_choice({arm(1, {fixed(8)}), arm(2, {fixed(8)})}), fixed(12), name()};
+  const Layout write{fixed(stateid + 4), closed_choice({arm(1, {fixed(8)}), arm(2, {fixed(8)})}),
+                     fixed(12), name()};
   const Field why_not = choice({arm(1, {fixed(4)}), arm(2, {fixed(4)})});
   return closed_choice({arm(0), arm(1, read), arm(2, write), arm(3, {why_not})});
 }

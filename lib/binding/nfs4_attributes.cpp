@@ -14,7 +14,8 @@ Layout nfs4_attributes() {
   };
   // change, size, fileid, files_*, max{filesize,read,write}, quota_*, rawdev, space_*,
   // mounted_on_fileid, retention_hold, mode_set_masked, space_freed, mode_umask
-  set(fixed(8), {3, 4, 20, 21, 22, 23, 27, 30, 31, 38, 39, 40, 41, 42, 43, 44, 45, 55, 73, 74, 78, 81});
+  set(fixed(8),
+      {3, 4, 20, 21, 22, 23, 27, 30, 31, 38, 39, 40, 41, 42, 43, 44, 45, 55, 73, 74, 78, 81});
   // time_*, dir_notif_delay, dirent_notif_delay
   set(fixed(12), {47, 49, 50, 51, 52, 53, 56, 57});
   // fsid, time_*_set, change_policy, retention_set, retentevt_set

@@ -17,7 +17,8 @@ class Walk {
 
   /// False if nothing further on in the layout is of interest, or can be read.
   bool over(const Layout& layout) {
-    return std::ranges::all_of(layout, [this](const Field& field) { return step(field) && in_.ok(); });
+    return std::ranges::all_of(layout,
+                               [this](const Field& field) { return step(field) && in_.ok(); });
   }
 
   /// The next operation of a COMPOUND; null if the walk cannot go on.
@@ -131,7 +132,8 @@ class Walk {
 // NOLINTEND(misc-no-recursion)
 
 /// RFC 5661, section 16.2.
-void read_compound(const Procedure& compound, wire::Reader& in, Walk& walk, Shape& shape, Bound& bound) {
+void read_compound(const Procedure& compound, wire::Reader& in, Walk& walk, Shape& shape,
+                   Bound& bound) {
   const std::size_t tag = padded(in.word());
   in.skip(tag);
   bound.size = 3 * word_size + tag;

@@ -19,11 +19,8 @@ void Registrar::detach() {
 }
 
 Area* Registrar::announced_area(Bytes bytes) {
-  auto range = announced_.upper_bound(address_of(bytes));
-  if (range == announced_.begin() || !contains((--range)->second, bytes)) {
-    return nullptr;
-  }
-  return &areas_.try_emplace(range->first, range->second).first->second;
+  const MutableBytes range = announced_.holding(bytes);
+  return range.empty() ? nullptr : &areas_.try_emplace(address_of(range), range).first->second;
 }
 
 bool Registrar::forget(std::uintptr_t announced) {

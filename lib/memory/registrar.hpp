@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/counters.hpp"
+#include "base/ranges.hpp"
 #include "memory/budget.hpp"
 
 namespace rpcrdma::memory {
@@ -27,8 +28,8 @@ class Lease {
   Registration own_;
 };
 
-/// The ranges that a user has announced as staying mapped, by their addresses.
-using Announced = std::map<std::uintptr_t, MutableBytes>;
+/// The ranges that a user has announced as staying mapped.
+using Announced = Ranges;
 
 class Registrar : Immovable {
  public:

@@ -28,7 +28,8 @@ std::size_t allowance(const Options& options, const Call& call, binding::Excess 
   if (excess == binding::Excess::none) {
     return 0;
   }
-  return may_retry_longer(call) ? first_allowance << (allowance_growth * call.retries) : options.reply_size;
+  return may_retry_longer(call) ? first_allowance << (allowance_growth * call.retries)
+                                : options.reply_size;
 }
 
 ReplyBound bound_reply(const Options& options, const Call& call) {
@@ -38,12 +39,14 @@ ReplyBound bound_reply(const Options& options, const Call& call) {
   }
   const binding::Bound& results = *call.shape.results;
   const bool is_open = results.excess != binding::Excess::none;
-  const std::size_t total = wire::max_reply_header_size + results.size +
-                            (is_open && call.max_reply != 0 ? limit : allowance(options, call, results.excess));
+  const std::size_t total =
+      wire::max_reply_header_size + results.size +
+      (is_open && call.max_reply != 0 ? limit : allowance(options, call, results.excess));
   if (!results.takes_write_chunk) {
     return {std::min(total, limit), 0};
   }
-  const std::size_t room = call.result_buffer.empty() ? limit : std::min(call.result_buffer.size(), limit);
+  const std::size_t room =
+      call.result_buffer.empty() ? limit : std::min(call.result_buffer.size(), limit);
   const std::size_t item = std::min(results.first_item, room);
   return {std::min(total - padded(results.first_item), limit) + padded(item), item};
 }

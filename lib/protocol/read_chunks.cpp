@@ -1,6 +1,7 @@
 #include "protocol/read_chunks.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace rpcrdma::protocol {
 namespace {
@@ -53,7 +54,14 @@ class Source {
 std::optional<std::size_t> measure_call(Request& request) {
   auto& list = request.header.read_list;
   if (!std::ranges::is_sorted(list, {}, &wire::ReadSegment::position)) {
-    std::ranges::stable_sort(list, {}, &wire::ReadSegment::position);
+    // The segments of each chunk keep their order.
+    std::multimap<std::uint32_t, Segment> sorted;
+    for (const auto& [position, target] : std::exchange(list, {})) {
+      sorted.emplace(position, target);
+    }
+    for (const auto& [position, target] : sorted) {
+      list.push_back({position, target});
+    }
   }
   const bool is_long = !list.empty() && list.front().position == 0;
   if (is_long != (request.header.procedure == wire::Procedure::nomsg)) {

@@ -104,7 +104,8 @@ bool Requester::transmit() {
 /// its client's own calls may be doing well.
 void Requester::break_deadlock() {
   if (abandoned_ != 0 && abandoned_ == channel_.awaited_replies && channel_.role == Role::client) {
-    channel_.fail({Errc::connection_lost, "calls that were given up hold every credit, or the locked memory"});
+    channel_.fail({Errc::connection_lost,
+                   "calls that were given up hold every credit, or the locked memory"});
   }
 }
 
@@ -166,7 +167,9 @@ void Requester::on_reply(Arrival arrival) {
     call.failure = error_from(header);
   } else if (call.max_reply != 0 && arrival.payload.size() > call.max_reply) {
     ++channel_.counters.dropped_oversize;
-    call.failure = {Errc::too_big, fmt::format("a reply of {} bytes is over the {} that its call allowed", arrival.payload.size(), call.max_reply)};
+    call.failure = {Errc::too_big,
+                    fmt::format("a reply of {} bytes is over the {} that its call allowed",
+                                arrival.payload.size(), call.max_reply)};
   } else {
     ++channel_.counters.replies_received;
     if (Error error = accept_chunk_lists(channel_, call, header, arrival.payload)) {
@@ -201,7 +204,8 @@ void Requester::land(Call& call) {
 
 void Requester::conclude(Call& call) {
   channel_.exposer.release(call.exposures);
-  if (!call.finished && call.failure.code == Errc::err_chunk && !channel_.failure && retry_longer(channel_.options, call)) {
+  if (!call.finished && call.failure.code == Errc::err_chunk && !channel_.failure &&
+      retry_longer(channel_.options, call)) {
     unplan(call);
     call.failure.code = {};
     call.transmissions = 0;
@@ -276,8 +280,7 @@ bool Requester::may_resend(const Call& call) const {
     return false;
   }
   const Policy policy = channel_.options.retransmit;
-  return policy == Policy::on ||
-         (policy == Policy::automatic && call.shape.may_resend);
+  return policy == Policy::on || (policy == Policy::automatic && call.shape.may_resend);
 }
 
 void Requester::on_disconnect(const Error& why) {

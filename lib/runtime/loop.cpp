@@ -138,7 +138,7 @@ bool Loop::prepare_to_sleep() {
       due != never && due != timer_set_for_) {
     const auto seconds = std::chrono::floor<std::chrono::seconds>(due.time_since_epoch());
     const itimerspec setting{{}, {seconds.count(), (due.time_since_epoch() - seconds).count()}};
-    ::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+    static_cast<void>(::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr));
     timer_set_for_ = due;
   }
   return awake_.empty();

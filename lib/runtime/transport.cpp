@@ -7,7 +7,6 @@ namespace rpcrdma::runtime {
 namespace {
 
 // Each handle that C sees is the base of the object that it stands for.
-// NOLINTBEGIN(*-static-cast-downcast)
 Loop& self(rpcrdma_loop* loop) {
   return static_cast<Loop&>(*loop);
 }
@@ -23,7 +22,6 @@ protocol::Call& self(rpcrdma_reply* reply) {
 protocol::Request& self(rpcrdma_request* request) {
   return static_cast<protocol::Request&>(*request);
 }
-// NOLINTEND(*-static-cast-downcast)
 
 Link& owner_of(rpcrdma_reply* reply) {
   return *static_cast<Link*>(self(reply).owner);
@@ -89,20 +87,11 @@ int describe(rpcrdma_loop* loop, const rpcrdma_program* program, rpcrdma_error* 
 
 int register_memory(rpcrdma_loop* loop, void* data, std::size_t size) noexcept {
   const MutableBytes bytes = to_bytes({data, size});
-  memory::Announced& announced = self(loop).environment().announced;
   if (data == nullptr || size == 0 || address_of(bytes) + size < size) {
     return -EINVAL;
   }
-  if (auto before = announced.lower_bound(address_of(bytes) + size); before != announced.begin()) {
-    --before;
-    if (before->first + before->second.size() > address_of(bytes)) {
-      return -EEXIST;
-    }
-  }
-  return attempt(nullptr, [&] {
-    announced.emplace(address_of(bytes), bytes);
-    return 0;
-  });
+  return attempt(nullptr,
+                 [&] { return self(loop).environment().announced.add(bytes) ? 0 : -EEXIST; });
 }
 
 int unregister_memory(rpcrdma_loop* loop, void* data) noexcept {
@@ -113,7 +102,7 @@ int unregister_memory(rpcrdma_loop* loop, void* data) noexcept {
       return -EBUSY;
     }
   }
-  return self(loop).environment().announced.erase(address) != 0 ? 0 : -ENOENT;
+  return self(loop).environment().announced.remove(address) ? 0 : -ENOENT;
 }
 
 std::size_t counters(rpcrdma_connection* connection, rpcrdma_counter* out,

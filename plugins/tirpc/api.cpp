@@ -7,7 +7,6 @@ namespace {
 using namespace rpcrdma;         // NOLINT(google-build-using-namespace)
 using namespace rpcrdma::tirpc;  // NOLINT(google-build-using-namespace)
 
-// NOLINTBEGIN(*-union-access)
 template <typename Make>
 CLIENT* create(Make make) noexcept {
   try {
@@ -20,7 +19,6 @@ CLIENT* create(Make make) noexcept {
     return nullptr;
   }
 }
-// NOLINTEND(*-union-access)
 
 template <typename Action>
 int with(CLIENT* handle, Action action) noexcept {

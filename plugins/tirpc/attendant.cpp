@@ -1,8 +1,5 @@
 #include "tirpc/attendant.hpp"
 
-#include <poll.h>
-#include <sys/eventfd.h>
-
 #include <array>
 #include <csignal>
 
@@ -31,11 +28,10 @@ struct Match {
 
 /// What svc_getreq_common() does, but without libtirpc's table of programs: whatever is in that is
 /// served on every transport of the process.
-// NOLINTBEGIN(*-union-access): libtirpc's messages are unions
 void dispatch(SVCXPRT* xprt, const Match& match) {
   std::array<char, MAX_AUTH_BYTES> credential{};
   std::array<char, MAX_AUTH_BYTES> verifier{};
-  alignas(std::max_align_t) std::array<char, 2 * MAX_AUTH_BYTES> cooked{};
+  alignas(std::max_align_t) std::array<char, kib> cooked{};
   rpc_msg message{};
   message.rm_call.cb_cred.oa_base = credential.data();
   message.rm_call.cb_verf.oa_base = verifier.data();
@@ -61,13 +57,10 @@ void dispatch(SVCXPRT* xprt, const Match& match) {
     ::svcerr_noprog(xprt);
   }
 }
-// NOLINTEND(*-union-access)
 
 }  // namespace
 
-Attendant::Attendant(std::shared_ptr<Peer> peer)
-    : peer_(std::move(peer)),
-      doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
+Attendant::Attendant(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {
   const SignalsBlocked blocked;
   thread_ = std::thread([this] { run(); });
 }
@@ -83,7 +76,7 @@ Attendant::~Attendant() {
 void Attendant::rouse() {
   peer_->loop->set_driven(is_needed());
   if (std::exchange(asleep_, false)) {
-    ::eventfd_write(doorbell_.get(), 1);
+    doorbell_.ring();
   }
 }
 
@@ -137,14 +130,8 @@ void Attendant::answer(SharedLoop::Lock& lock, rpcrdma_request& request) {
 void Attendant::sleep(SharedLoop::Lock& lock) {
   // While it is not needed, it is not woken by the replies to ordinary calls.
   const int loop = is_needed() ? transport().descriptor(peer_->loop->get()) : -1;
-  std::array<pollfd, 2> set{{{loop, POLLIN, 0}, {doorbell_.get(), POLLIN, 0}}};
   asleep_ = true;
-  lock.unlock();
-  ::poll(set.data(), set.size(), -1);
-  if (eventfd_t count = 0; set[1].revents != 0) {
-    ::eventfd_read(doorbell_.get(), &count);
-  }
-  lock.lock();
+  doorbell_.wait(lock, loop);
   asleep_ = false;
 }
 

@@ -37,7 +37,7 @@ class Attendant : Immovable {
   void answer(SharedLoop::Lock& lock, rpcrdma_request& request);
 
   std::shared_ptr<Peer> peer_;
-  Descriptor doorbell_;
+  Doorbell doorbell_;
   std::map<std::pair<rpcprog_t, rpcvers_t>, Dispatch> routines_;
   std::function<void()> on_disconnect_;
   Ring<rpcrdma_request*> requests_;

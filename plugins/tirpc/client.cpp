@@ -33,7 +33,7 @@ const rpcrdma_handlers Client::handlers{
         [](void* context, rpcrdma_connection*) {
           auto& client = *static_cast<Client*>(context);
           client.connected_ = true;
- if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
+          if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
             client.peer_->loop->finish(*waiter);
           }
         },

@@ -2,7 +2,6 @@
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"
 
-// NOLINTBEGIN(*-union-access): libtirpc's messages and errors are unions
 namespace rpcrdma::tirpc {
 namespace {
 
@@ -288,7 +287,8 @@ bool Client::report_unattended(rpc_err& error) {
   }
   error.re_status = RPC_CANTSEND;
   error.re_errno = -std::exchange(unattended_error_, 0);
-  set_last_error("an earlier call with a zero timeout failed: " + explain(static_cast<Errc>(error.re_errno)));
+  set_last_error("an earlier call with a zero timeout failed: " +
+                 explain(static_cast<Errc>(error.re_errno)));
   return true;
 }
 
@@ -301,4 +301,3 @@ void Client::wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most) {
 }
 
 }  // namespace rpcrdma::tirpc
-// NOLINTEND(*-union-access)

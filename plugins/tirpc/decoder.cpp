@@ -5,7 +5,6 @@
 
 namespace rpcrdma::tirpc {
 
-// NOLINTBEGIN(google-runtime-int): libtirpc's types
 const XDR::xdr_ops Decoder::operations{
     .x_getlong = [](XDR* xdr, long* value) -> bool_t {
       std::array<std::byte, word_size> word{};
@@ -32,7 +31,6 @@ const XDR::xdr_ops Decoder::operations{
     .x_destroy = [](XDR*) {},
     .x_control = [](XDR*, int, void*) -> bool_t { return FALSE; },
 };
-// NOLINTEND(google-runtime-int)
 
 Decoder::Decoder(std::span<const iovec> pieces, MutableBytes announced)
     : pieces_(pieces), announced_(announced) {

@@ -10,7 +10,6 @@ constexpr std::size_t min_borrowed = kib;
 
 }  // namespace
 
-// NOLINTBEGIN(google-runtime-int): libtirpc's types
 const XDR::xdr_ops Encoder::operations{
     .x_getlong = [](XDR*, long*) -> bool_t { return FALSE; },
     .x_putlong = [](XDR* xdr, const long* value) -> bool_t {
@@ -39,7 +38,6 @@ const XDR::xdr_ops Encoder::operations{
     .x_destroy = [](XDR*) {},
     .x_control = [](XDR*, int, void*) -> bool_t { return FALSE; },
 };
-// NOLINTEND(google-runtime-int)
 
 // NOLINTNEXTLINE(*-member-init): clearing the scratch would cost more than most messages
 Encoder::Encoder(Peer& peer, Borrow borrow) : peer_(peer), borrow_(borrow) {

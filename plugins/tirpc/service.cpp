@@ -1,17 +1,12 @@
 #include "tirpc/service.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 namespace rpcrdma::tirpc {
 namespace {
 
 /// After this long, libtirpc's other transports get a turn.
 constexpr std::chrono::microseconds turn(500);
-
-Descriptor make_eventfd() {
-  return {::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
-}
 
 /// svc_exit() frees the poll array, and registering anything would undo that.
 bool is_exiting() {
@@ -77,9 +72,7 @@ const rpcrdma_handlers Service::handlers{
 };
 
 Service::Service(const char* address, const char* options)
-    : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
-      doorbell_(make_eventfd()),
-      seat_(make_eventfd()) {
+    : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance") {
   if (std::max(ready_.get(), seat_.get()) >= FD_SETSIZE) {
     throw Failure(static_cast<Errc>(EMFILE),
                   "libtirpc serves only descriptors below 1024, and none is free; create the "
@@ -129,7 +122,7 @@ void Service::forget(rpcrdma_connection* connection) {
 
 void Service::ring() {
   if (!std::exchange(rung_, true)) {
-    ::eventfd_write(doorbell_.get(), 1);
+    doorbell_.ring();
   }
 }
 
@@ -144,7 +137,7 @@ void Service::seat(std::shared_ptr<Session> session) {
   }
 }
 
-void Service::dispatch(SharedLoop::Lock& lock, Arrival arrival) {
+void Service::dispatch(SharedLoop::Lock& lock, const Arrival& arrival) {
   loop_->alert_leader();
   lock.unlock();
   if (arrival.session != seated_) {
@@ -166,8 +159,8 @@ void Service::run() {
   if (std::exchange(running_, true)) {
     return;
   }
-  if (eventfd_t count = 0; std::exchange(rung_, false)) {
-    ::eventfd_read(doorbell_.get(), &count);
+  if (std::exchange(rung_, false)) {
+    doorbell_.silence();
   }
   const Time end = std::chrono::steady_clock::now() + turn;
   bool more = true;
@@ -175,9 +168,9 @@ void Service::run() {
     if (arrivals_.empty()) {
       more = loop_->poll(lock) || !arrivals_.empty();
     } else {
-      Arrival next = std::move(arrivals_.front());
+      const Arrival next = std::move(arrivals_.front());
       arrivals_.pop_front();
-      dispatch(lock, std::move(next));
+      dispatch(lock, next);
     }
   }
   running_ = false;

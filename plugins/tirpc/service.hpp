@@ -35,7 +35,7 @@ class Service : Immovable {
   static const rpcrdma_handlers handlers;
 
   void run();
-  void dispatch(SharedLoop::Lock& lock, Arrival arrival);
+  void dispatch(SharedLoop::Lock& lock, const Arrival& arrival);
   void seat(std::shared_ptr<Session> session);
   void forget(rpcrdma_connection* connection);
   void ring();
@@ -43,8 +43,8 @@ class Service : Immovable {
   std::shared_ptr<SharedLoop> loop_ = std::make_shared<SharedLoop>();
   /// Readable when the loop is, or when the doorbell says that requests have been left waiting.
   Descriptor ready_;
-  Descriptor doorbell_;
-  Descriptor seat_;
+  Doorbell doorbell_;
+  Doorbell seat_;
   rpcrdma_listener* listener_ = nullptr;
   std::optional<Xprt> xprt_;
 

@@ -25,7 +25,7 @@ bool_t nothing(XDR* /*xdr*/, ...) {  // NOLINT(cert-dcl50-cpp)
 bool_t free_decoded(xdrproc_t routine, void* value) {
   XDR xdr{};
   xdr.x_op = XDR_FREE;
-  return routine(&xdr, value);  // NOLINT(*-vararg)
+  return routine(&xdr, value);
 }
 
 Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_info& info)
@@ -50,7 +50,7 @@ Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_
 }
 
 Xprt::~Xprt() {
-  std::free(xprt_.xp_netid);  // NOLINT(*-no-malloc, *-owning-memory): libtirpc may replace it
+  std::free(xprt_.xp_netid);  // NOLINT(*-no-malloc): libtirpc may replace it
 }
 
 const struct SVCXPRT::xp_ops Session::operations{
@@ -100,7 +100,6 @@ bool Session::get_arguments(xdrproc_t decode, void* arguments) {
                         static_cast<caddr_t>(arguments)) != FALSE;
 }
 
-// NOLINTBEGIN(*-union-access): libtirpc's messages are unions
 bool Session::reply(rpc_msg& message) {
   if (request_ == nullptr) {
     set_last_error("that call has been answered already");
@@ -134,6 +133,5 @@ bool Session::reply(rpc_msg& message) {
   }
   return result == 0;
 }
-// NOLINTEND(*-union-access)
 
 }  // namespace rpcrdma::tirpc

@@ -1,15 +1,12 @@
 #include "tirpc/shared_loop.hpp"
 
-#include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 
 #include <array>
 
 namespace rpcrdma::tirpc {
 
-SharedLoop::SharedLoop()
-    : alarm_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
+SharedLoop::SharedLoop() {
   rpcrdma_error error{};
   rpcrdma_loop* loop = nullptr;
   check(transport().loop_create(&loop, &error), error);
@@ -36,28 +33,17 @@ bool SharedLoop::poll(Lock& lock) {
 
 void SharedLoop::alert_leader() const {
   if (leader_sleeps_) {
-    ::eventfd_write(alarm_.get(), 1);
+    alarm_.ring();
   }
-}
-
-void SharedLoop::sleep(Lock& lock) {
-  std::array<pollfd, 2> set{
-      {{transport().descriptor(get()), POLLIN, 0}, {alarm_.get(), POLLIN, 0}}};
-  leader_sleeps_ = true;
-  lock.unlock();
-  ::poll(set.data(), set.size(), -1);
-  if (eventfd_t count = 0; set[1].revents != 0) {
-    ::eventfd_read(alarm_.get(), &count);
-  }
-  lock.lock();
-  leader_sleeps_ = false;
 }
 
 void SharedLoop::lead(Lock& lock, Waiter& waiter) {
   leader_ = &waiter;
   while (!waiter.done_) {
     if (!poll(lock) && !waiter.done_) {
-      sleep(lock);
+      leader_sleeps_ = true;
+      alarm_.wait(lock, transport().descriptor(get()));
+      leader_sleeps_ = false;
     }
   }
   leader_ = nullptr;
@@ -95,7 +81,7 @@ void SharedLoop::finish(Waiter& waiter) {
 int SharedLoop::register_memory(MutableBytes memory) {
   const int result = transport().register_memory(get(), memory.data(), memory.size());
   if (result == 0) {
-    registered_.emplace(address_of(memory), memory);
+    registered_.add(memory);
   }
   return result;
 }
@@ -103,15 +89,14 @@ int SharedLoop::register_memory(MutableBytes memory) {
 int SharedLoop::unregister_memory(void* data) {
   const int result = transport().unregister_memory(get(), data);
   if (result == 0) {
-    registered_.erase(reinterpret_cast<std::uintptr_t>(data));
+    registered_.remove(reinterpret_cast<std::uintptr_t>(data));
   }
   return result;
 }
 
 bool SharedLoop::is_registered(Bytes bytes) {
   const Lock lock(*this);
-  const auto after = registered_.upper_bound(address_of(bytes));
-  return after != registered_.begin() && contains(std::prev(after)->second, bytes);
+  return !registered_.holding(bytes).empty();
 }
 
 std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
@@ -120,8 +105,8 @@ std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
 }
 
 const rpcrdma_info* Peer::info() const {
-  thread_local rpcrdma_info info{};
-  thread_local std::array<char, 64> device{};
+  static thread_local rpcrdma_info info{};
+  static thread_local std::array<char, 64> device{};
   const SharedLoop::Lock lock(*loop);
   if (connection == nullptr) {
     return nullptr;

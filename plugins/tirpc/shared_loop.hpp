@@ -8,14 +8,14 @@
 #include <semaphore.h>
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 
 #include "base/bytes.hpp"
-#include "base/descriptor.hpp"
 #include "base/list.hpp"
+#include "base/ranges.hpp"
 #include "base/types.hpp"
+#include "tirpc/doorbell.hpp"
 #include "tirpc/errors.hpp"
 
 namespace rpcrdma::tirpc {
@@ -69,18 +69,17 @@ class SharedLoop : Immovable {
   };
 
   void lead(Lock& lock, Waiter& waiter);
-  void sleep(Lock& lock);
 
   std::mutex mutex_;
   std::atomic<unsigned> contenders_{0};
   std::unique_ptr<rpcrdma_loop, Destroy> loop_;
   /// Wakes a sleeping leader for what a driver has taken from the loop.
-  Descriptor alarm_;
+  Doorbell alarm_;
   Waiter* leader_ = nullptr;
   bool leader_sleeps_ = false;
   bool driven_ = false;
   List<Waiter, &Waiter::hook_> followers_;
-  std::map<std::uintptr_t, MutableBytes> registered_;
+  Ranges registered_;
 };
 
 /// One connection of a loop. Handles may outlast it.

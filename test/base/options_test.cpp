@@ -39,9 +39,10 @@ TEST_CASE("options have the documented defaults") {
 }
 
 TEST_CASE("options are read as people type them") {
-  const std::string text = GENERATE("fabric=iwarp,inline=8192,crc=off,bounce=on,connect_timeout=0.2",
-                                    " FABRIC = iWARP ,, inline=8k, Crc=No ,bounce,connect_timeout=200ms,",
-                                    "fabric=verbs,fabric=iwarp,inline=8 KiB,crc=0,bounce=yes,connect_timeout=200000us\r\n");
+  const std::string text = GENERATE(
+      "fabric=iwarp,inline=8192,crc=off,bounce=on,connect_timeout=0.2",
+      " FABRIC = iWARP ,, inline=8k, Crc=No ,bounce,connect_timeout=200ms,",
+      "fabric=verbs,fabric=iwarp,inline=8 KiB,crc=0,bounce=yes,connect_timeout=200000us\r\n");
   const Options options = Options::parse(text);
   CHECK(options.fabric == FabricChoice::iwarp);
   CHECK(options.inline_size == 8192);

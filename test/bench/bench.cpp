@@ -60,7 +60,8 @@ class ServerProcess {
       serve(options, to_parent);
     }
     to_parent = {};
-    require(::read(from_child.get(), &port_, sizeof port_) == sizeof port_, "the server did not start");
+    require(::read(from_child.get(), &port_, sizeof port_) == sizeof port_,
+            "the server did not start");
   }
   ServerProcess(const ServerProcess&) = delete;
   ServerProcess(ServerProcess&&) = delete;
@@ -75,14 +76,15 @@ class ServerProcess {
 
  private:
   [[noreturn]] void serve(const char* options, const Descriptor& to_parent) {
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // NOLINT(*-vararg)
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     const Descriptor socket = tcp_socket();
     SVCXPRT* xprt = nullptr;
     if (options != nullptr) {
       xprt = rpcrdma_svc_create("127.0.0.1:0", options);
       rpcrdma_svc_describe(xprt, &probe_description());
       port_ = xprt != nullptr ? xprt->xp_port : 0;
-    } else if (::bind(socket.get(), address().get(), address().size()) == 0 && ::listen(socket.get(), 8) == 0) {
+    } else if (::bind(socket.get(), address().get(), address().size()) == 0 &&
+               ::listen(socket.get(), 8) == 0) {
       xprt = svc_vc_create(socket.get(), tcp_buffer, tcp_buffer);
       port_ = Address::of_socket(socket.get()).port();
     }
@@ -109,7 +111,8 @@ clnt_stat call(const Work& work, CLIENT* client, std::vector<char>& buffer) {
     }
     return probe_read_2(&size, &data, client);
   }
-  return clnt_call(client, 0, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_void), nullptr, (timeval{25, 0}));
+  return clnt_call(client, 0, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_void), nullptr,
+                   (timeval{25, 0}));
 }
 
 /// Calls per second.
@@ -138,14 +141,18 @@ void compare(const Work& work) {
   const Descriptor socket = tcp_socket();
   sockaddr_storage address = tcp_server.address().storage();
   const netbuf where{sizeof address, sizeof(sockaddr_in), &address};
-  const ClientHandle tcp(clnt_vc_create(socket.get(), &where, PROBE, PROBE_V2, tcp_buffer, tcp_buffer));
-  const ClientHandle rdma(rpcrdma_clnt_create(rdma_server.address().to_string().c_str(), PROBE, PROBE_V2, work.options));
-  require(tcp && rdma && std::string_view(rpcrdma_clnt_info(rdma.get())->fabric) == "iwarp", "cannot connect");
+  const ClientHandle tcp(
+      clnt_vc_create(socket.get(), &where, PROBE, PROBE_V2, tcp_buffer, tcp_buffer));
+  const ClientHandle rdma(rpcrdma_clnt_create(rdma_server.address().to_string().c_str(), PROBE,
+                                              PROBE_V2, work.options));
+  require(tcp && rdma && std::string_view(rpcrdma_clnt_info(rdma.get())->fabric) == "iwarp",
+          "cannot connect");
 
   std::vector buffers(work.threads, std::vector<char>(work.size + 1, 'w'));
   if (work.announced) {
     require(rpcrdma_clnt_describe(rdma.get(), &probe_description()) == 0 &&
-                rpcrdma_clnt_register(rdma.get(), buffers[0].data(), buffers[0].size()) == 0, "cannot announce");
+                rpcrdma_clnt_register(rdma.get(), buffers[0].data(), buffers[0].size()) == 0,
+            "cannot announce");
   }
   std::vector<double> theirs;
   std::vector<double> ours;
@@ -158,8 +165,9 @@ void compare(const Work& work) {
   for (auto* each : {&theirs, &ours, &ratios}) {
     std::ranges::sort(*each);
   }
-  fmt::print("| {} | {:.0f} | {:.0f} | {:.2f}× ({:.2f} to {:.2f}) |\n", work.name, theirs[rounds / 2], ours[rounds / 2],
-             ratios[rounds / 2], ratios.front(), ratios.back());
+  fmt::print("| {} | {:.0f} | {:.0f} | {:.2f}× ({:.2f} to {:.2f}) |\n", work.name,
+             theirs[rounds / 2], ours[rounds / 2], ratios[rounds / 2], ratios.front(),
+             ratios.back());
 }
 
 }  // namespace

@@ -10,9 +10,11 @@ namespace {
 using binding::Item;
 using binding::Items;
 
-const binding::Procedure& nfs(std::uint32_t version, std::uint32_t procedure, std::uint32_t program = 100003) {
+const binding::Procedure& nfs(std::uint32_t version, std::uint32_t procedure,
+                              std::uint32_t program = 100003) {
   static const binding::Catalog catalog;
-  const binding::Procedure* found = catalog.find({.program = program, .version = version, .procedure = procedure});
+  const binding::Procedure* found =
+      catalog.find({.program = program, .version = version, .procedure = procedure});
   REQUIRE(found != nullptr);
   return *found;
 }
@@ -37,9 +39,13 @@ TEST_CASE("NFSv3 has four eligible items") {
   const Buffer fh = opaque(noise(30));
   const Buffer data = opaque(noise(101));
   CHECK(shape_of(nfs(3, 7), join({fh, words({0, 0, 101, 0}), data})).items == Items{{56, 101}});
-  CHECK(shape_of(nfs(3, 10), join({fh, opaque(noise(5)), words({0, 0, 0, 0, 0, 1}), data})).items == Items{{76, 101}});
-  CHECK(shape_of(nfs(3, 10), join({fh, opaque(noise(5)), words({1, 7, 1, 7, 1, 7, 1, 7, 7, 2, 7, 7, 2, 7, 7}), data})).items == Items{{112, 101}});
-  CHECK(results_of(nfs(3, 6), join({words({0, 1}), noise(84), words({101, 1}), data})) == Items{{104, 101}});
+  CHECK(shape_of(nfs(3, 10), join({fh, opaque(noise(5)), words({0, 0, 0, 0, 0, 1}), data})).items ==
+        Items{{76, 101}});
+  CHECK(shape_of(nfs(3, 10), join({fh, opaque(noise(5)),
+                                   words({1, 7, 1, 7, 1, 7, 1, 7, 7, 2, 7, 7, 2, 7, 7}), data}))
+            .items == Items{{112, 101}});
+  CHECK(results_of(nfs(3, 6), join({words({0, 1}), noise(84), words({101, 1}), data})) ==
+        Items{{104, 101}});
   CHECK(results_of(nfs(3, 6), join({words({0, 0, 101, 1}), data})) == Items{{20, 101}});
   CHECK(results_of(nfs(3, 6), words({70, 0})).empty());
   CHECK(results_of(nfs(3, 5), join({words({0, 0}), data})) == Items{{12, 101}});
@@ -49,7 +55,8 @@ TEST_CASE("NFSv2 has the same four") {
   const Buffer fh = noise(32);
   const Buffer data = opaque(noise(101));
   CHECK(shape_of(nfs(2, 8), join({fh, words({0, 0, 0}), data})).items == Items{{48, 101}});
-  CHECK(shape_of(nfs(2, 13), join({fh, opaque(noise(5)), data, noise(32)})).items == Items{{48, 101}});
+  CHECK(shape_of(nfs(2, 13), join({fh, opaque(noise(5)), data, noise(32)})).items ==
+        Items{{48, 101}});
   CHECK(results_of(nfs(2, 6), join({words({0}), noise(68), data})) == Items{{76, 101}});
   CHECK(results_of(nfs(2, 5), join({words({0}), data})) == Items{{8, 101}});
   CHECK(shape_of(nfs(2, 6), join({fh, words({0, 65536, 0})})).results.value().first_item == 8192);
@@ -57,7 +64,9 @@ TEST_CASE("NFSv2 has the same four") {
 
 TEST_CASE("a count bounds READ and READDIR, and every other NFSv3 reply fits 1 KiB") {
   const Buffer arguments = join({opaque(noise(8)), words({0, 0, 5001, 0, 6000, 7000, 0, 0, 0, 0})});
-  const auto bound = [&](std::uint32_t procedure) { return shape_of(nfs(3, procedure), arguments).results.value(); };
+  const auto bound = [&](std::uint32_t procedure) {
+    return shape_of(nfs(3, procedure), arguments).results.value();
+  };
   CHECK(bound(6).first_item == 5001);
   CHECK(bound(6).size == 104 + 5004);
   CHECK(bound(16).size >= 6004);

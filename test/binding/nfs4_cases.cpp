@@ -40,7 +40,8 @@ Buffer fields(std::string_view list) {  // NOLINT(misc-no-recursion): types are 
   Buffer out;
   for (const std::string_view word : split(list, ' ')) {
     const auto number = parse_number(word);
-    out = join({out, number ? words({static_cast<std::uint32_t>(*number)}) : fields(types.at(word))});
+    out =
+        join({out, number ? words({static_cast<std::uint32_t>(*number)}) : fields(types.at(word))});
   }
   return out;
 }
@@ -156,7 +157,7 @@ constexpr auto texts = std::to_array<Text>({
 });
 // clang-format on
 
-Buffer each_of(const std::vector<Nfs4Case>& operations, Buffer Nfs4Case::*part) {
+Buffer each_of(const std::vector<Nfs4Case>& operations, Buffer Nfs4Case::* part) {
   Buffer out = words({static_cast<std::uint32_t>(operations.size())});
   for (const Nfs4Case& each : operations) {
     const Buffer next = join({words({each.operation}), each.*part});
@@ -177,7 +178,8 @@ std::vector<Nfs4Case> nfs4_cases() {
 }
 
 Buffer compound_arguments(std::uint32_t minor_version, const std::vector<Nfs4Case>& operations) {
-  return join({fields("opaque"), words({minor_version}), each_of(operations, &Nfs4Case::arguments)});
+  return join(
+      {fields("opaque"), words({minor_version}), each_of(operations, &Nfs4Case::arguments)});
 }
 
 Buffer compound_results(const std::vector<Nfs4Case>& operations) {
@@ -185,7 +187,8 @@ Buffer compound_results(const std::vector<Nfs4Case>& operations) {
 }
 
 Nfs4Case nfs4_read(std::uint32_t count, Bytes data) {
-  return {25, join({fields("stateid u64"), words({count})}), join({fields("0 bool"), opaque(data)})};
+  return {25, join({fields("stateid u64"), words({count})}),
+          join({fields("0 bool"), opaque(data)})};
 }
 
 Nfs4Case nfs4_write(Bytes data) {

@@ -51,7 +51,10 @@ TEST_CASE("every operation is walked to its last byte, and no cut of it is accep
     REQUIRE(read_arguments(compound(), in, shape));
     REQUIRE_FALSE(shape.items.empty());
     CHECK(shape.items.back() == binding::Item{arguments.size() - 8, 7});
-    CHECK(shape.items.size() == (each.operation == 38 || (each.operation == 6 && load<std::uint32_t>(each.arguments) == 5) ? 2 : 1));
+    CHECK(shape.items.size() ==
+          (each.operation == 38 || (each.operation == 6 && load<std::uint32_t>(each.arguments) == 5)
+               ? 2
+               : 1));
 
     const Buffer results = compound_results({each, nfs4_read(7, data)});
     wire::Reader back(results);
@@ -93,7 +96,8 @@ TEST_CASE("the walker does not touch payload bytes") {
 }
 
 TEST_CASE("counts that a message cannot hold end the walk at once") {
-  const Buffer arguments = GENERATE(words({0, 1, UINT32_MAX, 24}), words({0, 1, 1, 55, UINT32_MAX}), words({0, 1, 1, 9, UINT32_MAX}), words({UINT32_MAX, 1, 0}));
+  const Buffer arguments = GENERATE(words({0, 1, UINT32_MAX, 24}), words({0, 1, 1, 55, UINT32_MAX}),
+                                    words({0, 1, 1, 9, UINT32_MAX}), words({UINT32_MAX, 1, 0}));
   binding::Shape shape;
   wire::Reader in(arguments);
   CHECK_FALSE(read_arguments(compound(), in, shape));
@@ -116,7 +120,8 @@ TEST_CASE("a reduced result is found, and those after it where they will stand")
 
 TEST_CASE("at what it does not know the walker stops, and promises nothing") {
   const Nfs4Case write = nfs4_write(noise(9));
-  const Nfs4Case unknown = GENERATE(Nfs4Case{76, words({38, 38}), {}}, Nfs4Case{2, {}, {}}, Nfs4Case{56, words({1, 7}), {}});
+  const Nfs4Case unknown = GENERATE(Nfs4Case{76, words({38, 38}), {}}, Nfs4Case{2, {}, {}},
+                                    Nfs4Case{56, words({1, 7}), {}});
   const binding::Shape shape = shape_of({write, nfs4_read(9, {}), unknown, write});
   CHECK(shape.items.size() == 1);
   CHECK(shape.unknown_from < compound_arguments(1, {write, nfs4_read(9, {}), unknown}).size() + 1);
@@ -128,7 +133,9 @@ TEST_CASE("at what it does not know the walker stops, and promises nothing") {
 
 TEST_CASE("a Write chunk is for a COMPOUND's only READ") {
   const Nfs4Case read = nfs4_read(70'001, {});
-  const auto takes = [](const Compound& operations) { return shape_of(operations).results.value().takes_write_chunk; };
+  const auto takes = [](const Compound& operations) {
+    return shape_of(operations).results.value().takes_write_chunk;
+  };
   CHECK(takes({first_case(53), first_case(22), read, first_case(9)}));
   CHECK_FALSE(takes({read, read}));
   CHECK_FALSE(takes({first_case(27)}));
@@ -145,7 +152,9 @@ TEST_CASE("a COMPOUND may be resent if a session guards it or all of it is idemp
 
 TEST_CASE("only attributes without a bound, in a harmless NFSv4.0 call, allow a retry") {
   const Nfs4Case acl = nfs4_getattr({1U << 12}, {});
-  const auto excess = [](const Compound& operations, std::uint32_t minor) { return shape_of(operations, minor).results.value().excess; };
+  const auto excess = [](const Compound& operations, std::uint32_t minor) {
+    return shape_of(operations, minor).results.value().excess;
+  };
   CHECK(excess({first_case(9)}, 0) == Excess::none);
   CHECK(excess({first_case(22), acl}, 0) == Excess::retry);
   CHECK(excess({nfs4_getattr({0, 0, 0, 1}, {})}, 0) == Excess::retry);

@@ -39,15 +39,20 @@ Buffer fpdu(Bytes segment) {
   return join({out, words({__builtin_bswap32(~crc)})});
 }
 
-Buffer untagged(std::string_view control, std::uint32_t stag, std::uint32_t queue, std::uint32_t msn, std::uint32_t offset, Bytes payload = {}) {
+Buffer untagged(std::string_view control, std::uint32_t stag, std::uint32_t queue,
+                std::uint32_t msn, std::uint32_t offset, Bytes payload = {}) {
   return fpdu(join({hex(control), words({stag, queue, msn, offset}), payload}));
 }
 
 Buffer tagged(std::string_view control, Handle stag, std::uint64_t offset, Bytes payload) {
-  return fpdu(join({hex(control), words({raw(stag), static_cast<std::uint32_t>(offset >> 32), static_cast<std::uint32_t>(offset)}), payload}));
+  return fpdu(join({hex(control),
+                    words({raw(stag), static_cast<std::uint32_t>(offset >> 32),
+                           static_cast<std::uint32_t>(offset)}),
+                    payload}));
 }
 
-Buffer read_request(std::uint32_t msn, Handle source, std::uint32_t size, std::uint32_t high, std::uint32_t low) {
+Buffer read_request(std::uint32_t msn, Handle source, std::uint32_t size, std::uint32_t high,
+                    std::uint32_t low) {
   return untagged("4141", 0, 1, msn, 0, words({0x77, 0, 0x100, size, raw(source), high, low}));
 }
 
@@ -81,7 +86,8 @@ struct Line {
     Buffer bytes(size);
     std::size_t have = 0;
     const auto deadline = std::chrono::steady_clock::now() + patience;
-    for (ssize_t got = -1; have < size && got != 0 && std::chrono::steady_clock::now() < deadline;) {
+    for (ssize_t got = -1;
+         have < size && got != 0 && std::chrono::steady_clock::now() < deadline;) {
       ours.step();
       got = ::recv(socket.get(), &bytes[have], size - have, MSG_DONTWAIT);
       have += static_cast<std::size_t>(std::max<ssize_t>(got, 0));
@@ -110,7 +116,8 @@ TEST_CASE("the first Send is that of RFC 5044's example, without markers") {
   REQUIRE(line.ours.is_up());
   CHECK(line.ours.endpoint()->properties().max_reads == 4);
   line.ours.send(Buffer(24));
-  const Buffer expected = join({hex("002a 4143 00000000 00000000 00000001 00000000"), Buffer(24), hex("b7243ec3")});
+  const Buffer expected =
+      join({hex("002a 4143 00000000 00000000 00000001 00000000"), Buffer(24), hex("b7243ec3")});
   line.expect(expected);
   CHECK(untagged("4143", 0, 0, 1, 0, Buffer(24)) == expected);
 }
@@ -141,7 +148,8 @@ TEST_CASE("a responder answers each kind of MPA request in kind") {
 
 TEST_CASE("what is no MPA request is met with silence") {
   Line line(Role::server);
-  line.send(GENERATE(text("GET /"), reply("00 01 0000"), request("00 03 0000"), request("00 01 0201"), request("10 02 0002 0000")));
+  line.send(GENERATE(text("GET /"), reply("00 01 0000"), request("00 03 0000"),
+                     request("00 01 0201"), request("10 02 0002 0000")));
   CHECK(line.receive(1).empty());
   CHECK(line.ours.endpoint()->error().code == Errc::protocol_violation);
 }
@@ -272,7 +280,8 @@ TEST_CASE("a long FPDU with a wrong CRC is never followed by a completion") {
 }
 
 TEST_CASE("a Read Response has to be the one that was asked for") {
-  const auto [flip, offset, size] = GENERATE(table<std::uint32_t, std::uint64_t, std::size_t>({{0, 0, 40}, {1, 0, 40}, {0, 4, 36}, {0, 0, 36}, {0, 0, 44}}));
+  const auto [flip, offset, size] = GENERATE(table<std::uint32_t, std::uint64_t, std::size_t>(
+      {{0, 0, 40}, {1, 0, 40}, {0, 4, 36}, {0, 0, 36}, {0, 0, 44}}));
   Line line(Role::server);
   line.open();
   line.send(untagged("4143", 0, 0, 1, 0));

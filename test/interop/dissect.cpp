@@ -22,9 +22,13 @@ Json dissect_header(const Buffer& message) {
   if (decode(message, header).verdict != wire::Verdict::valid) {
     return nullptr;
   }
-  Json out{{"xid", raw(header.xid)}, {"version", header.version}, {"credit", header.credit}, {"procedure", raw(header.procedure)},
-           {"positions", Json::array()}, {"counts", Json::array()}, {"segments", Json::array()}};
-  const auto add = [&out](const Segment& segment) { out["segments"].push_back({raw(segment.handle), raw(segment.length), segment.offset}); };
+  Json out{{"xid", raw(header.xid)},     {"version", header.version},
+           {"credit", header.credit},    {"procedure", raw(header.procedure)},
+           {"positions", Json::array()}, {"counts", Json::array()},
+           {"segments", Json::array()}};
+  const auto add = [&out](const Segment& segment) {
+    out["segments"].push_back({raw(segment.handle), raw(segment.length), segment.offset});
+  };
   for (const wire::ReadSegment& segment : header.read_list) {
     out["positions"].push_back(segment.position);
     add(segment.target);
@@ -45,8 +49,10 @@ std::optional<std::size_t> walk(Bytes message, bool is_call, binding::Items& ite
   wire::Reader in(message);
   wire::RpcCall call;
   binding::Shape shape;
-  const bool sound = is_call ? read_call(in, call) && read_arguments(program.procedures[1], in, shape)
-                             : read_success(in) && read_results(program.procedures[1], in, binding::FirstItem::present, shape.items);
+  const bool sound =
+      is_call ? read_call(in, call) && read_arguments(program.procedures[1], in, shape)
+              : read_success(in) && read_results(program.procedures[1], in,
+                                                 binding::FirstItem::present, shape.items);
   items = shape.items;
   return sound ? std::optional(in.position()) : std::nullopt;
 }
@@ -54,7 +60,10 @@ std::optional<std::size_t> walk(Bytes message, bool is_call, binding::Items& ite
 Json dissect_compound(Buffer message) {
   const bool is_call = load<std::uint32_t>(message, 4) == 0;
   binding::Items items;
-  Json out{{"whole", walk(message, is_call, items) == message.size()}, {"items", Json::array()}, {"operations", Json::array()}, {"cuts_accepted", 0}};
+  Json out{{"whole", walk(message, is_call, items) == message.size()},
+           {"items", Json::array()},
+           {"operations", Json::array()},
+           {"cuts_accepted", 0}};
   for (const binding::Item& item : items) {
     out["items"].push_back({item.position, item.size});
   }
@@ -69,7 +78,8 @@ Json dissect_compound(Buffer message) {
   // An operation starts where the walk ends if the COMPOUND claims only those before it.
   wire::Reader in(message);
   wire::RpcCall call;
-  in.skip(is_call ? (read_call(in, call) ? 0 : SIZE_MAX) : (read_success(in) ? word_size : SIZE_MAX));
+  in.skip(is_call ? (read_call(in, call) ? 0 : SIZE_MAX)
+                  : (read_success(in) ? word_size : SIZE_MAX));
   in.skip(padded(in.word()) + (is_call ? word_size : 0));
   const std::size_t count_at = in.position();
   const std::uint32_t count = in.word();
@@ -83,9 +93,10 @@ Json dissect_compound(Buffer message) {
 }  // namespace
 }  // namespace rpcrdma::test
 
-int main() {  // NOLINT(*-exception-escape)
+int main() {                      // NOLINT(*-exception-escape)
   using namespace rpcrdma::test;  // NOLINT(google-build-using-namespace)
   for (std::string kind, digits; std::cin >> kind >> digits;) {
-    std::cout << (kind == "header" ? dissect_header(hex(digits)) : dissect_compound(hex(digits))) << '\n';
+    std::cout << (kind == "header" ? dissect_header(hex(digits)) : dissect_compound(hex(digits)))
+              << '\n';
   }
 }

@@ -35,6 +35,15 @@ def numbers(element, name):
     return [int(field.get("show"), 0) for field in fields(element, name)]
 
 
+def contents(element):
+    """The position and size of the bytes of each file's data or link's text."""
+    return [
+        (int(field.get("pos")), int(field.get("size")))
+        for field in fields(element, "nfs.data", "nfs.symlink.linktext")
+        if "contents:" in field.get("showname")
+    ]
+
+
 def streams(name):
     """The bytes of each direction of each TCP connection."""
     found = collections.defaultdict(bytearray)
@@ -126,8 +135,7 @@ class TransportHeaders(unittest.TestCase):
     def test_nfs_is_put_together_from_our_chunks(self):
         self.agree("ours-nfs.pcap")
         for only in "nfs.procedure_v3 == 7 && rpc.msgtyp == 0", "nfs.procedure_v3 == 6 && rpc.msgtyp == 1":
-            found = fields(packets("ours-nfs.pcap", only), "nfs.data")
-            self.assertEqual([len(data[1].get("value")) // 2 for data in found if len(data) >= 2], [100_001])
+            self.assertEqual([size for _, size in contents(packets("ours-nfs.pcap", only))], [100_001])
 
     def test_every_crc_is_right(self):
         for name in "ours-ping.pcap", "ours-long.pcap", "ours-nfs.pcap":
@@ -148,9 +156,9 @@ def compounds(name):
             elif proto.get("name") == "nfs" and numbers(proto, "nfs.procedure_v4") == [1]:
                 operations = [f for top in proto for f in top if f.get("name") == "nfs.opcode"]
                 items = [
-                    [int(item[1].get("pos")) - start, int(item[0].get("show"))]
+                    [position - start, size]
                     for operation in operations if operation.get("show") in ("6", "25", "27", "38")
-                    for item in fields(operation, "nfs.data", "nfs.symlink.linktext") if len(item) >= 2
+                    for position, size in contents(operation)
                 ]
                 found[key] = {
                     "operations": [int(f.get("pos")) - start for f in operations],

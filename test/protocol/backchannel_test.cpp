@@ -19,7 +19,8 @@ void greet(Bench& bench) {
 
 }  // namespace
 
-TEST_CASE("callbacks complete while every forward credit is in use, under the same XIDs", "[fabric]") {
+TEST_CASE("callbacks complete while every forward credit is in use, under the same XIDs",
+          "[fabric]") {
   Pair pair("credits=8");
   REQUIRE(pair.echoes(null_call(100)));
   pair.server.hold = true;
@@ -98,7 +99,9 @@ TEST_CASE("a callback that does not fit inline is refused, and its reply too", "
   pair.client.hold = true;
   Outcome& outcome = pair.server.call(callback(3));
   pair.wiring.until([&] { return !pair.client.held.empty(); });
-  CHECK(pair.client.connection.responder().reply(*pair.client.held[0], Gather(rpc_reply(3, noise(4096))), nullptr, protocol::Lent::no) == Errc::too_big);
+  CHECK(pair.client.connection.responder().reply(*pair.client.held[0],
+                                                 Gather(rpc_reply(3, noise(4096))), nullptr,
+                                                 protocol::Lent::no) == Errc::too_big);
   CHECK(pair.wait(outcome).error.code == Errc::err_chunk);
 }
 
@@ -118,14 +121,16 @@ TEST_CASE("a server takes the grant from a callback's reply", "[fabric]") {
   CHECK(bench.peer.inbox.size() == 4);
 }
 
-TEST_CASE("a callback's reply that is short, unknown or too big is dropped and counted", "[fabric]") {
+TEST_CASE("a callback's reply that is short, unknown or too big is dropped and counted",
+          "[fabric]") {
   Bench bench(Role::server, "credits=1");
   greet(bench);
   // Many more than there are Receives, so each has to be posted again.
   for (std::uint64_t round = 1; round <= 30; ++round) {
     const Outcome& outcome = bench.ours.call(callback(7), {.max_reply = 32});
     bench.next();
-    const auto drops = [&](std::uint32_t xid, const Buffer& reply, Counter counter, std::uint64_t count) {
+    const auto drops = [&](std::uint32_t xid, const Buffer& reply, Counter counter,
+                           std::uint64_t count) {
       REQUIRE(outcome.times_finished == 0);
       bench.peer.send(header_for(xid), reply);
       bench.wiring.until([&] { return bench.ours.counters().*counter == count; });

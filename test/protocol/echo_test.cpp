@@ -17,7 +17,8 @@ std::vector<std::size_t> sizes() {
 }
 
 std::uint64_t bounced(const Counters& c) {
-  return c.bounced_forced_bytes + c.bounced_scattered_bytes + c.bounced_small_bytes + c.bounced_unannounced_bytes + c.bounced_unregistrable_bytes;
+  return c.bounced_forced_bytes + c.bounced_scattered_bytes + c.bounced_small_bytes +
+         c.bounced_unannounced_bytes + c.bounced_unregistrable_bytes;
 }
 
 }  // namespace
@@ -27,7 +28,8 @@ TEST_CASE("every size comes back, around both thresholds and up to 8 MiB", "[fab
   const bool forced = GENERATE(false, true);
   const std::uint32_t program = GENERATE(described_program, unbound_program);
   CAPTURE(negotiated, forced, program);
-  const std::string options = std::string(forced ? "bounce=on" : "") + (negotiated ? "" : ",private_data=off");
+  const std::string options =
+      std::string(forced ? "bounce=on" : "") + (negotiated ? "" : ",private_data=off");
   Pair pair(options, options);
   pair.server.copy_replies = forced;
   REQUIRE(pair.client.connection.channel().terms.send_threshold == (negotiated ? 4 * kib : kib));
@@ -37,7 +39,8 @@ TEST_CASE("every size comes back, around both thresholds and up to 8 MiB", "[fab
     CAPTURE(size);
     const Buffer data = noise(size, ++xid);
     Buffer result(program == described_program ? size : 0);
-    const How how{.result = result, .max_reply = program == unbound_program ? padded(size) + 28 : 0};
+    const How how{.result = result,
+                  .max_reply = program == unbound_program ? padded(size) + 28 : 0};
     REQUIRE(pair.echoes(echo_call(xid, data, program), how));
     REQUIRE((program == unbound_program || result == data));
   }
@@ -84,7 +87,8 @@ TEST_CASE("calls are handed out in order and may be answered in any", "[fabric]"
     const std::size_t which = i * 17 % order.size();
     pair.server.answer(*pair.server.held[which]);
     REQUIRE(pair.wait(*calls[which]).reply == echo_of(calls[which]->message));
-    CHECK(static_cast<std::size_t>(std::ranges::count(pair.client.outcomes, 1, &Outcome::times_finished)) == i + 2);
+    CHECK(static_cast<std::size_t>(
+              std::ranges::count(pair.client.outcomes, 1, &Outcome::times_finished)) == i + 2);
   }
   CHECK(pair.is_sound());
 }
@@ -105,7 +109,9 @@ TEST_CASE("a second eligible item stays inline, or makes the message long", "[fa
   Pair pair;
   const auto call = [](std::uint32_t xid, std::size_t first, std::size_t second) {
     const auto most = static_cast<std::uint32_t>(std::max(first, second));
-    return rpc_call(xid, described_program, 1, echo_two, join({words({most, 0}), opaque(noise(first)), words({7}), opaque(noise(second, 2)), words({8})}));
+    return rpc_call(xid, described_program, 1, echo_two,
+                    join({words({most, 0}), opaque(noise(first)), words({7}),
+                          opaque(noise(second, 2)), words({8})}));
   };
   CHECK(pair.echoes(call(1, 11, 50'001)));
   CHECK(pair.client.counters().read_chunk_bytes == 50'001);
@@ -147,8 +153,8 @@ TEST_CASE("one function decides what bounces, and the counters say why", "[fabri
     CHECK(bounced(counters) == 100'000);
   }
   SECTION("unless they are in announced memory") {
-    pair.client.environment.announced[address_of(data)] = writable(data);
-    pair.client.environment.announced[address_of(result)] = result;
+    pair.client.environment.announced.add(writable(data));
+    pair.client.environment.announced.add(result);
     CHECK(bounced(send(4, 2000, result)) == 0);
     pair.wiring.settle();
     CHECK(pair.client.connection.channel().registrar.forget(address_of(data)));
@@ -175,7 +181,9 @@ TEST_CASE("a reply invalidates one handle where both ends allow it", "[fabric]")
 
 TEST_CASE("what is too big fails its call alone", "[fabric]") {
   Pair pair("max_message=200K,reply_size=16K", "max_message=100K");
-  const auto error_of = [&pair](const Buffer& call) { return pair.wait(pair.client.call(call)).error; };
+  const auto error_of = [&pair](const Buffer& call) {
+    return pair.wait(pair.client.call(call)).error;
+  };
 
   const Error ours = error_of(echo_call(1, noise(200 * kib)));
   CHECK(ours.code == Errc::too_big);
@@ -194,7 +202,9 @@ TEST_CASE("RPCSEC_GSS decides whether anything is reduced", "[fabric]") {
   const std::uint32_t service = GENERATE(1U, 2U, 3U);
   Pair pair;
   const Buffer results = opaque(noise(50'000));
-  const Buffer call = join({words({1, 0, 2, described_program, 1, echo_one, 6, 20, 1, 0, 9, service, 0, 6, 0, 50'000}), results});
+  const Buffer call = join(
+      {words({1, 0, 2, described_program, 1, echo_one, 6, 20, 1, 0, 9, service, 0, 6, 0, 50'000}),
+       results});
   CHECK(pair.wait(pair.client.call(call)).reply == rpc_reply(1, results));
   const Counters counters = pair.client.counters();
   CHECK(counters.read_chunk_bytes + counters.write_chunk_bytes == (service == 1 ? 100'000 : 0));

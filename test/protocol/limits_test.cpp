@@ -6,7 +6,9 @@ namespace rpcrdma::test {
 
 TEST_CASE("calls queue for locked memory, and one that can never fit fails at once") {
   const bool windows = GENERATE(true, false);
-  Pair pair("", "", Wiring(sim::Device{.windows = windows, .exposes_sinks = !windows, .lock_limit = 4 * mib}));
+  Pair pair(
+      "", "",
+      Wiring(sim::Device{.windows = windows, .exposes_sinks = !windows, .lock_limit = 4 * mib}));
   pair.server.copy_replies = GENERATE(true, false);
   for (std::uint32_t xid = 0; xid < 16; ++xid) {
     pair.client.call(echo_call(xid, noise(mib, xid)));
@@ -82,7 +84,8 @@ TEST_CASE("without room for its pools, a connection names the limit") {
 }
 
 TEST_CASE("credits and transfers shrink to fit a small device") {
-  Pair pair("credits=500", "credits=500", Wiring(sim::Device{.max_receive_depth = 64, .max_reads = 1, .max_transfer = 1000}));
+  Pair pair("credits=500", "credits=500",
+            Wiring(sim::Device{.max_receive_depth = 64, .max_reads = 1, .max_transfer = 1000}));
   for (std::uint32_t xid = 0; xid < 100; ++xid) {
     pair.client.call(echo_call(xid, noise(100'001, xid)));
   }
@@ -112,7 +115,7 @@ TEST_CASE("memory that cannot be registered is bounced") {
 TEST_CASE("with windows, pooled and announced memory is registered only once") {
   Pair pair("", "", Wiring(sim::Device{}));
   Buffer call = echo_call(1, noise(200'000));
-  pair.client.environment.announced[address_of(call)] = call;
+  pair.client.environment.announced.add(call);
   REQUIRE(pair.echoes(call));
   REQUIRE(pair.echoes(call));
   const auto before = pair.client.counters().registrations + pair.server.counters().registrations;

@@ -48,7 +48,8 @@ TEST_CASE("a COMPOUND offers what its operations need", "[fabric]") {
     CHECK(wire::size_of(header.reply_chunk) > 4096);
   }
   SECTION("one with an unknown operation, long messages") {
-    const wire::Header header = header_of({{99, {}, {}}, nfs4_write(noise(9000)), nfs4_read(9000, {})});
+    const wire::Header header =
+        header_of({{99, {}, {}}, nfs4_write(noise(9000)), nfs4_read(9000, {})});
     CHECK(header.procedure == wire::Procedure::nomsg);
     CHECK(header.write_list.empty());
     CHECK(wire::size_of(header.reply_chunk) > mib);
@@ -58,7 +59,8 @@ TEST_CASE("a COMPOUND offers what its operations need", "[fabric]") {
 TEST_CASE("data in the middle of a COMPOUND goes through chunks both ways", "[fabric]") {
   Pair pair;
   pair.server.hold = true;
-  const Compound operations{nfs4_write(noise(70'001)), nfs4_read(90'000, noise(80'003, 2)), usual_attributes()};
+  const Compound operations{nfs4_write(noise(70'001)), nfs4_read(90'000, noise(80'003, 2)),
+                            usual_attributes()};
   Buffer result(90'000);
   Outcome& outcome = pair.client.call(compound_call(1, operations), {.result = result});
   protocol::Request& request = held(pair.wiring, pair.server);
@@ -73,7 +75,11 @@ TEST_CASE("data in the middle of a COMPOUND goes through chunks both ways", "[fa
 TEST_CASE("the nth READ or READLINK owns the nth Write chunk", "[fabric]") {
   Bench bench(Role::server);
   bench.ours.hold = true;
-  const Compound operations{nfs4_read(50, {}), readlink(noise(33)), nfs4_read(50, noise(21, 2)), nfs4_read(50, noise(10, 3)), {25, nfs4_read(50, {}).arguments, words({5})}};
+  const Compound operations{nfs4_read(50, {}),
+                            readlink(noise(33)),
+                            nfs4_read(50, noise(21, 2)),
+                            nfs4_read(50, noise(10, 3)),
+                            {25, nfs4_read(50, {}).arguments, words({5})}};
   wire::Header header = header_for(1);
   header.write_list.resize(5);
   for (const std::size_t i : {0, 1, 3, 4}) {
@@ -93,7 +99,8 @@ TEST_CASE("the nth READ or READLINK owns the nth Write chunk", "[fabric]") {
 }
 
 TEST_CASE("a short Reply chunk is retried under new XIDs, a bounded number of times", "[fabric]") {
-  const auto [size, attempts] = GENERATE(table<std::size_t, std::size_t>({{10 * kib, 1}, {500 * kib, 3}, {9 * mib, 4}}));
+  const auto [size, attempts] =
+      GENERATE(table<std::size_t, std::size_t>({{10 * kib, 1}, {500 * kib, 3}, {9 * mib, 4}}));
   Pair pair;
   pair.server.hold = true;
   const Compound operations{nfs4_getattr({1U << 12}, noise(size))};

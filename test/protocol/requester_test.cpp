@@ -8,7 +8,7 @@ namespace {
 using wire::Procedure;
 constexpr Time soon{std::chrono::seconds(1)};
 
-const Outcome& wait(Bench& bench, const Outcome& outcome) {
+Outcome wait(Bench& bench, const Outcome& outcome) {
   bench.wiring.until([&outcome] { return outcome.times_finished != 0; });
   return outcome;
 }
@@ -62,7 +62,8 @@ TEST_CASE("calls keep within the latest grant, and within one at first", "[fabri
     CHECK(bench.peer.inbox.size() - answered == count);
   };
   in_flight_becomes(1);
-  for (const auto& [credits, in_flight] : {std::pair{0U, 1U}, {4, 4}, {2, 3}, {2, 2}, {2, 2}, {UINT32_MAX, 6}}) {
+  for (const auto& [credits, in_flight] :
+       {std::pair{0U, 1U}, {4, 4}, {2, 3}, {2, 2}, {2, 2}, {UINT32_MAX, 6}}) {
     bench.peer.send(header_for(answered, Procedure::msg, credits), rpc_reply(answered));
     wait(bench, bench.ours.outcomes[answered++]);
     in_flight_becomes(in_flight);
@@ -90,7 +91,10 @@ TEST_CASE("a reply with a bad header is dropped in silence", "[fabric]") {
        }) {
     bench.peer.send(message);
     ++dropped;
-    bench.wiring.until([&] { return bench.ours.counters().dropped_malformed + bench.ours.counters().dropped_unknown_xid == dropped; });
+    bench.wiring.until([&] {
+      return bench.ours.counters().dropped_malformed + bench.ours.counters().dropped_unknown_xid ==
+             dropped;
+    });
   }
   CHECK(bench.ours.connection.requester().window() == 1);
   bench.peer.send(header_for(7), rpc_reply(7));
@@ -183,7 +187,8 @@ TEST_CASE("a short reply may come inline or in the Reply chunk", "[fabric]") {
 TEST_CASE("the peer cannot write once the call is over", "[fabric]") {
   Bench bench(Role::client);
   Buffer result(100'000);
-  const Outcome& outcome = bench.ours.call(read_call(1, 100'000), {.result = result, .deadline = soon});
+  const Outcome& outcome =
+      bench.ours.call(read_call(1, 100'000), {.result = result, .deadline = soon});
   const Segment offered = bench.next().header.write_list.at(0).at(0);
   bench.wiring.settle();
   SECTION("after its reply") {
@@ -233,7 +238,8 @@ TEST_CASE("when abandoned calls hold every credit, the connection is given up", 
 }
 
 TEST_CASE("after a reconnect, only what is safe is sent again", "[fabric]") {
-  const auto [policy, resent] = GENERATE(table<std::string, std::vector<std::uint32_t>>({{"auto", {1, 3}}, {"on", {1, 2, 3}}, {"off", {3}}}));
+  const auto [policy, resent] = GENERATE(table<std::string, std::vector<std::uint32_t>>(
+      {{"auto", {1, 3}}, {"on", {1, 2, 3}}, {"off", {3}}}));
   Pair pair("credits=2,retransmit=" + policy);
   REQUIRE(pair.echoes(null_call(0)));
   pair.server.hold = true;

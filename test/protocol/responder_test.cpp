@@ -8,7 +8,8 @@ namespace {
 using wire::Procedure;
 
 /// Offers `data` as a Read chunk, cut after each of `cuts` bytes.
-void add_read_chunk(RawPeer& peer, wire::Header& header, std::size_t position, Bytes data, std::initializer_list<std::size_t> cuts = {}) {
+void add_read_chunk(RawPeer& peer, wire::Header& header, std::size_t position, Bytes data,
+                    std::initializer_list<std::size_t> cuts = {}) {
   for (const std::size_t cut : cuts) {
     header.read_list.push_back({static_cast<std::uint32_t>(position), peer.offer(data.first(cut))});
     data = data.subspan(cut);
@@ -45,10 +46,13 @@ struct TwoItems {
         second(noise(second_size, 2)),
         head(rpc_call(5, described_program, 1, echo_two, words({0, status, size(first)}))),
         middle(words({7, size(second)})),
-        whole(join({head, first, Buffer(-first_size % 4), middle, second, Buffer(-second_size % 4), tail})) {}
+        whole(join({head, first, Buffer(-first_size % 4), middle, second, Buffer(-second_size % 4),
+                    tail})) {}
 
   static std::uint32_t size(const Buffer& item) { return static_cast<std::uint32_t>(item.size()); }
-  [[nodiscard]] std::size_t second_position() const { return head.size() + padded(first.size()) + 8; }
+  [[nodiscard]] std::size_t second_position() const {
+    return head.size() + padded(first.size()) + 8;
+  }
 
   Buffer first, second, head, middle;
   Buffer tail = words({8});
@@ -89,7 +93,8 @@ TEST_CASE("Read chunks go back where they belong", "[fabric]") {
   }
   SECTION("position zero alone, in 16 segments") {
     header.procedure = Procedure::nomsg;
-    add_read_chunk(peer, header, 0, call.whole, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
+    add_read_chunk(peer, header, 0, call.whole,
+                   {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
     payload.clear();
   }
   SECTION("position zero with others") {
@@ -161,7 +166,8 @@ TEST_CASE("results go into the Write chunks that were offered", "[fabric]") {
     CHECK(reply.bytes.size() == encoded_size(reply.header));
     CHECK(reply.header.procedure == Procedure::nomsg);
     CHECK(contents(peer, header.write_list[0], reply.header.write_list.at(0)) == big.first);
-    CHECK(contents(peer, header.reply_chunk, reply.header.reply_chunk) == join({start, big.middle, big.second, Buffer(3), big.tail}));
+    CHECK(contents(peer, header.reply_chunk, reply.header.reply_chunk) ==
+          join({start, big.middle, big.second, Buffer(3), big.tail}));
   }
   SECTION("a chunk that is too small gets ERR_CHUNK, and nothing is written") {
     header.write_list = {room(peer, {1001}), room(peer, {501})};
@@ -175,12 +181,14 @@ TEST_CASE("results go into the Write chunks that were offered", "[fabric]") {
 TEST_CASE("a reply invalidates a first segment, and only if the client allows it", "[fabric]") {
   Wiring wiring;
   const bool allowed = GENERATE(false, true);
-  Bench bench(Role::server, "", hex(allowed ? "f6ab0e18 01 01 03 03" : "f6ab0e18 01 00 03 03"), std::move(wiring));
+  Bench bench(Role::server, "", hex(allowed ? "f6ab0e18 01 01 03 03" : "f6ab0e18 01 00 03 03"),
+              std::move(wiring));
   wire::Header header = header_for(1);
   header.write_list = {room(bench.peer, {101, 4})};
   bench.peer.send(header, echo_call(1, noise(101)));
   const bool expected = allowed && bench.ours.endpoint()->properties().sends_invalidate;
-  CHECK(bench.next().invalidated == (expected ? std::optional(header.write_list[0][0].handle) : std::nullopt));
+  CHECK(bench.next().invalidated ==
+        (expected ? std::optional(header.write_list[0][0].handle) : std::nullopt));
 }
 
 TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other call", "[fabric]") {
@@ -194,7 +202,9 @@ TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other ca
   const Buffer call = null_call(7);
   const Buffer silence;
   const Buffer err_chunk = words({7, 1, 16, 4, 2});
-  const auto accepted = [](std::initializer_list<std::uint32_t> body) { return join({words({7, 1, 16, 0, 0, 0, 0, 7, 1}), words(body)}); };
+  const auto accepted = [](std::initializer_list<std::uint32_t> body) {
+    return join({words({7, 1, 16, 0, 0, 0, 0, 7, 1}), words(body)});
+  };
   const Buffer garbage_args = accepted({0, 0, 0, 4});
   const std::vector<std::tuple<std::string, Buffer, Buffer>> cases{
       {"one word", words({7}), silence},
@@ -209,22 +219,33 @@ TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other ca
       {"version 2 again", words({7, 2, 16, 0, 0, 0, 0}), words({7, 2, 16, 4, 1, 1, 1})},
       {"procedure 5", join({words({7, 1, 16, 5, 0, 0, 0}), call}), err_chunk},
       {"RDMA_NOMSG without chunks", words({7, 1, 16, 1, 0, 0, 0}), err_chunk},
-      {"RDMA_NOMSG without position zero", words({7, 1, 16, 1, 1, 40, 9, 4, 0, 0, 0, 0, 0}), err_chunk},
-      {"RDMA_MSG with position zero", join({words({7, 1, 16, 0, 1, 0, 9, 4, 0, 0, 0, 0, 0}), call}), err_chunk},
+      {"RDMA_NOMSG without position zero", words({7, 1, 16, 1, 1, 40, 9, 4, 0, 0, 0, 0, 0}),
+       err_chunk},
+      {"RDMA_MSG with position zero", join({words({7, 1, 16, 0, 1, 0, 9, 4, 0, 0, 0, 0, 0}), call}),
+       err_chunk},
       {"RDMA_MSG without a message", words({7, 1, 16, 0, 0, 0, 0}), err_chunk},
       {"XIDs that differ", join({words({7, 1, 16, 0, 0, 0, 0}), null_call(8)}), err_chunk},
       {"a list flag of 2", join({words({7, 1, 16, 0, 2, 0, 0}), call}), err_chunk},
       {"a Read list that is cut off", words({7, 1, 16, 0, 1, 40, 9, 4}), err_chunk},
       {"a segment count that overflows", words({7, 1, 16, 0, 0, 1, 0x10000000, 0, 0}), err_chunk},
-      {"an unaligned position", join({words({7, 1, 16, 0, 1, 38, 9, 4, 0, 0, 0, 0, 0}), call}), err_chunk},
-      {"a position past the end", join({words({7, 1, 16, 0, 1, 44, 9, 4, 0, 0, 0, 0, 0}), call}), err_chunk},
-      {"chunks that overlap", join({words({7, 1, 16, 0, 1, 36, 9, 8, 0, 0, 1, 40, 9, 4, 0, 0, 0, 0, 0}), call}), err_chunk},
-      {"a Read chunk over max_message", join({words({7, 1, 16, 0, 1, 40, 9, 1 << 20, 0, 0, 0, 0, 0}), call}), err_chunk},
-      {"lengths that overflow", words({7, 1, 16, 1, 1, 0, 9, 0xffffffff, 0, 0, 1, 0, 9, 41, 0, 0, 0, 0, 0}), err_chunk},
+      {"an unaligned position", join({words({7, 1, 16, 0, 1, 38, 9, 4, 0, 0, 0, 0, 0}), call}),
+       err_chunk},
+      {"a position past the end", join({words({7, 1, 16, 0, 1, 44, 9, 4, 0, 0, 0, 0, 0}), call}),
+       err_chunk},
+      {"chunks that overlap",
+       join({words({7, 1, 16, 0, 1, 36, 9, 8, 0, 0, 1, 40, 9, 4, 0, 0, 0, 0, 0}), call}),
+       err_chunk},
+      {"a Read chunk over max_message",
+       join({words({7, 1, 16, 0, 1, 40, 9, 1 << 20, 0, 0, 0, 0, 0}), call}), err_chunk},
+      {"lengths that overflow",
+       words({7, 1, 16, 1, 1, 0, 9, 0xffffffff, 0, 0, 1, 0, 9, 41, 0, 0, 0, 0, 0}), err_chunk},
       {"an RPC header that is cut off", words({7, 1, 16, 0, 0, 0, 0, 7, 0, 2, 1}), garbage_args},
-      {"a credential of 404 bytes", join({words({7, 1, 16, 0, 0, 0, 0, 7, 0, 2, 1, 1, 0, 1, 404}), Buffer(412)}), garbage_args},
-      {"RPC version 3", words({7, 1, 16, 0, 0, 0, 0, 7, 0, 3, 1, 1, 0, 0, 0, 0, 0}), accepted({1, 0, 2, 2})},
-      {"a reply that nobody waits for", join({words({7, 1, 16, 0, 0, 0, 0}), rpc_reply(7)}), silence},
+      {"a credential of 404 bytes",
+       join({words({7, 1, 16, 0, 0, 0, 0, 7, 0, 2, 1, 1, 0, 1, 404}), Buffer(412)}), garbage_args},
+      {"RPC version 3", words({7, 1, 16, 0, 0, 0, 0, 7, 0, 3, 1, 1, 0, 0, 0, 0, 0}),
+       accepted({1, 0, 2, 2})},
+      {"a reply that nobody waits for", join({words({7, 1, 16, 0, 0, 0, 0}), rpc_reply(7)}),
+       silence},
   };
   for (const auto& [what, message, answer] : cases) {
     CAPTURE(what);
@@ -242,8 +263,8 @@ TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other ca
 
 TEST_CASE("a chunk that its binding does not allow is not executed", "[fabric]") {
   Bench bench(Role::server);
-  const auto [procedure, claimed, sent] = GENERATE(table<std::uint32_t, std::uint32_t, std::size_t>({
-      {echo_plain, 100, 100}, {echo_one, 100, 96}, {echo_one, 100, 104}, {echo_one, 101, 102}}));
+  const auto [procedure, claimed, sent] = GENERATE(table<std::uint32_t, std::uint32_t, std::size_t>(
+      {{echo_plain, 100, 100}, {echo_one, 100, 96}, {echo_one, 100, 104}, {echo_one, 101, 102}}));
   const Buffer head = rpc_call(7, described_program, 1, procedure, words({0, claimed}));
   wire::Header header = header_for(7);
   add_read_chunk(bench.peer, header, head.size(), noise(sent));
@@ -260,7 +281,8 @@ TEST_CASE("a long call whose XIDs differ gets ERR_CHUNK", "[fabric]") {
   CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
 }
 
-TEST_CASE("a grant is never zero, never above the option, and always has its Receives", "[fabric]") {
+TEST_CASE("a grant is never zero, never above the option, and always has its Receives",
+          "[fabric]") {
   Bench bench(Role::server, "credits=20");
   for (const auto& [wish, grant] : {std::pair{0U, 1U}, {5, 5}, {UINT32_MAX, 20}, {2, 2}}) {
     bench.peer.send(header_for(1, Procedure::msg, wish), null_call(1));

@@ -27,19 +27,22 @@ Buffer flat(const Reply::Buffers& buffers) {
 
 template <typename Receiver>
 void echo_forever(Receiver& receiver) {  // NOLINT(misc-no-recursion)
-  receiver.async_receive([&receiver](std::error_code error, Request request) {  // NOLINT(misc-no-recursion)
-    if (!error) {
-      const Buffer reply = echo_of(request.message());
-      request.reply(asio::buffer(reply));
-      echo_forever(receiver);
-    }
-  });
+  receiver.async_receive(
+      [&receiver](std::error_code error, Request request) {  // NOLINT(misc-no-recursion)
+        if (!error) {
+          const Buffer reply = echo_of(request.message());
+          request.reply(asio::buffer(reply));
+          echo_forever(receiver);
+        }
+      });
 }
 
 struct Scene {
   Scene() { context.describe(echo_description()); }
 
-  [[nodiscard]] std::string address() const { return setting("HOST", "127.0.0.1") + ":" + std::to_string(server.port()); }
+  [[nodiscard]] std::string address() const {
+    return setting("HOST", "127.0.0.1") + ":" + std::to_string(server.port());
+  }
 
   template <typename Condition>
   void until(Condition condition) {
@@ -67,11 +70,13 @@ asio::awaitable<void> serve_by_reference(Server& server) {
   Request request = co_await server.async_receive(asio::use_awaitable);
   const auto header = reply_header(request.xid());
   const Bytes data = request.arguments().subspan(4);
-  const std::array<asio::const_buffer, 2> reply{asio::buffer(header), asio::buffer(data.data(), data.size())};
+  const std::array<asio::const_buffer, 2> reply{asio::buffer(header),
+                                                asio::buffer(data.data(), data.size())};
   co_await request.async_reply(reply, asio::use_awaitable);
 }
 
-asio::awaitable<Reply> fetch(Client& client, std::string address, const Buffer& call, CallOptions options) {
+asio::awaitable<Reply> fetch(Client& client, std::string address, const Buffer& call,
+                             CallOptions options) {
   co_await client.async_connect(address, "", asio::use_awaitable);
   co_return co_await client.async_call(asio::buffer(call), options, asio::use_awaitable);
 }
@@ -87,7 +92,8 @@ TEST_CASE("coroutines move announced memory without a copy", "[fabric]") {
   scene.context.register_memory(call);
   scene.context.register_memory(result);
   auto served = asio::co_spawn(scene.io, serve_by_reference(scene.server), asio::use_future);
-  const Reply reply = scene.get(asio::co_spawn(scene.io, fetch(scene.client, scene.address(), call, {.result = result}), asio::use_future));
+  const Reply reply = scene.get(asio::co_spawn(
+      scene.io, fetch(scene.client, scene.address(), call, {.result = result}), asio::use_future));
   scene.get(std::move(served));
 
   CHECK(reply.succeeded());
@@ -108,7 +114,8 @@ TEST_CASE("futures work from threads that do not run the executor", "[fabric]") 
   echo_forever(scene.server);
   std::atomic<int> right = 0;
   {
-    const std::array runners{std::jthread([&] { scene.io.run(); }), std::jthread([&] { scene.io.run(); })};
+    const std::array runners{std::jthread([&] { scene.io.run(); }),
+                             std::jthread([&] { scene.io.run(); })};
     CHECK_NOTHROW(scene.client.async_connect(scene.address(), "", asio::use_future).get());
     {
       std::vector<std::jthread> callers;
@@ -116,7 +123,11 @@ TEST_CASE("futures work from threads that do not run the executor", "[fabric]") 
         callers.emplace_back([&, thread] {
           for (std::uint32_t i = 0; i < 50; ++i) {
             const Buffer call = echo_call(thread * 100 + i, noise(200UL * i, thread));
-            right += flat(scene.client.async_call(asio::buffer(call), asio::use_future).get().message()) == echo_of(call) ? 1 : 0;
+            right += flat(scene.client.async_call(asio::buffer(call), asio::use_future)
+                              .get()
+                              .message()) == echo_of(call)
+                         ? 1
+                         : 0;
           }
         });
       }
@@ -133,7 +144,8 @@ TEST_CASE("a call can be cancelled, or time out", "[fabric]") {
   const Buffer call = null_call(1);
   asio::cancellation_signal signal;
   std::vector<std::error_code> outcomes;
-  auto note = asio::bind_cancellation_slot(signal.slot(), [&](std::error_code error, const auto&) { outcomes.push_back(error); });
+  auto note = asio::bind_cancellation_slot(
+      signal.slot(), [&](std::error_code error, const auto&) { outcomes.push_back(error); });
 
   scene.client.async_call(asio::buffer(call), note);
   Request request = scene.get(scene.server.async_receive(asio::use_future));
@@ -148,7 +160,8 @@ TEST_CASE("a call can be cancelled, or time out", "[fabric]") {
   scene.until([&] { return outcomes.size() == 2; });
   scene.client.async_call(asio::buffer(call), {.timeout = 20ms}, note);
   scene.until([&] { return outcomes.size() == 3; });
-  CHECK(outcomes == std::vector<std::error_code>{Errc::cancelled, Errc::cancelled, Errc::timed_out});
+  CHECK(outcomes ==
+        std::vector<std::error_code>{Errc::cancelled, Errc::cancelled, Errc::timed_out});
   CHECK(outcomes[2] == std::errc::timed_out);
 }
 
@@ -157,7 +170,8 @@ TEST_CASE("a request that is let go unanswered does not leave its caller waiting
   scene.connect();
   const Buffer call = null_call(1);
   std::optional<std::error_code> outcome;
-  scene.client.async_call(asio::buffer(call), [&](std::error_code error, const Reply&) { outcome = error; });
+  scene.client.async_call(asio::buffer(call),
+                          [&](std::error_code error, const Reply&) { outcome = error; });
   scene.get(scene.server.async_receive(asio::use_future));
   scene.until([&] { return outcome.has_value(); });
   CHECK(outcome == Errc::err_chunk);
@@ -177,12 +191,15 @@ TEST_CASE("a server calls back, and the client hears when it has to bind again",
   auto answered = scene.client.async_call(asio::buffer(forward), asio::use_future);
   const Request first = scene.get(scene.server.async_receive(asio::use_future));
   const Buffer callback = echo_call(1, noise(100), unbound_program);
-  CHECK(flat(scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future)).message()) == echo_of(callback));
+  CHECK(flat(scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future))
+                 .message()) == echo_of(callback));
   CHECK(lost.wait_for(0s) == std::future_status::timeout);
 
   first.connection().close();
   CHECK_THROWS_AS(scene.get(std::move(lost)), boost::system::system_error);
-  CHECK_THROWS_AS(scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future)), boost::system::system_error);
+  CHECK_THROWS_AS(
+      scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future)),
+      boost::system::system_error);
   Request resent = scene.get(scene.server.async_receive(asio::use_future));
   CHECK(resent.connection() != first.connection());
   resent.reply(asio::buffer(reply_header(1)));
@@ -193,12 +210,15 @@ TEST_CASE("a server calls back, and the client hears when it has to bind again",
 TEST_CASE("a failure to connect or listen comes with its cause") {
   Scene scene;
   std::optional<std::error_code> outcome;
-  scene.client.async_connect(scene.address(), "credtis=1", [&](std::error_code error) { outcome = error; });
+  scene.client.async_connect(scene.address(), "credtis=1",
+                             [&](std::error_code error) { outcome = error; });
   scene.until([&] { return outcome.has_value(); });
   CHECK(outcome == Errc::invalid_argument);
   CHECK_SAYS(scene.client.last_error(), "did you mean 'credits'");
   CHECK_NOTHROW(scene.connect());
-  CHECK_THROWS_WITH(Server(scene.context, scene.address()), "cannot listen on iwarp: cannot bind " + scene.address() + ": Address already in use");
+  CHECK_THROWS_WITH(
+      Server(scene.context, scene.address()),
+      "cannot listen on iwarp: cannot bind " + scene.address() + ": Address already in use");
 }
 
 TEST_CASE("a handler runs on its own executor, and one that throws loses nothing") {
@@ -208,8 +228,12 @@ TEST_CASE("a handler runs on its own executor, and one that throws loses nothing
   const std::array calls{null_call(1), null_call(2)};
   asio::io_context other;
   bool ran = false;
-  scene.client.async_call(asio::buffer(calls[0]), [](std::error_code, const Reply&) { throw std::domain_error(""); });
-  scene.client.async_call(asio::buffer(calls[1]), asio::bind_executor(other, [&ran](std::error_code, const Reply& reply) { ran = reply.succeeded(); }));
+  scene.client.async_call(asio::buffer(calls[0]),
+                          [](std::error_code, const Reply&) { throw std::domain_error(""); });
+  scene.client.async_call(asio::buffer(calls[1]),
+                          asio::bind_executor(other, [&ran](std::error_code, const Reply& reply) {
+                            ran = reply.succeeded();
+                          }));
   CHECK_THROWS_AS(scene.io.run(), std::domain_error);
   scene.until([&] { return other.poll() != 0; });
   CHECK(ran);
@@ -223,8 +247,10 @@ TEST_CASE("handlers that are pending go with their execution context") {
     const Context context(io.get_executor());
     const auto server = std::make_shared<Server>(context, "127.0.0.1:0");
     const auto client = std::make_shared<Client>(context);
-    client->async_connect("127.0.0.1:" + std::to_string(server->port()), "", [](std::error_code) {});
-    client->async_call(asio::buffer(call), [token, client, server](std::error_code, const Reply&) {});
+    client->async_connect("127.0.0.1:" + std::to_string(server->port()), "",
+                          [](std::error_code) {});
+    client->async_call(asio::buffer(call),
+                       [token, client, server](std::error_code, const Reply&) {});
     io.run_for(20ms);
     CHECK(token.use_count() == 2);
   }

@@ -40,10 +40,12 @@ struct Rig : Immovable {
   }
   ~Rig() { ops().loop_destroy(loop); }
 
-  void listen(const std::string& options = "", const std::string& host = setting("HOST", "127.0.0.1")) {
+  void listen(const std::string& options = "",
+              const std::string& host = setting("HOST", "127.0.0.1")) {
     const rpcrdma_handlers handlers{nullptr, nullptr, on_request, this};
     address = "[" + host + "]:";
-    const int result = ops().listen(loop, (address + std::to_string(port)).c_str(), options.c_str(), &handlers, &listener, &error);
+    const int result = ops().listen(loop, (address + std::to_string(port)).c_str(), options.c_str(),
+                                    &handlers, &listener, &error);
     INFO(std::data(error.text));
     REQUIRE(result == 0);
     port = Address(ops().listener_info(listener)->local).port();
@@ -53,7 +55,9 @@ struct Rig : Immovable {
   rpcrdma_connection* connect(const std::string& options = "") {
     const rpcrdma_handlers handlers{
         [](void* rig, rpcrdma_connection*) { ++static_cast<Rig*>(rig)->connects; },
-        [](void* rig, rpcrdma_connection*, const rpcrdma_error* why) { static_cast<Rig*>(rig)->error = *why; },
+        [](void* rig, rpcrdma_connection*, const rpcrdma_error* why) {
+          static_cast<Rig*>(rig)->error = *why;
+        },
         nullptr, this};
     rpcrdma_connection* connection = nullptr;
     ops().connect(loop, address.c_str(), options.c_str(), &handlers, &connection, &error);
@@ -63,7 +67,8 @@ struct Rig : Immovable {
   Result& call(rpcrdma_connection* connection, Buffer message, Duration timeout = {}) {
     Result& result = results.emplace_back(Result{std::move(message)});
     const iovec piece = to_iovec(result.message);
-    const rpcrdma_call call{{&piece, 1, nullptr}, {}, 0, static_cast<std::uint64_t>(timeout.count()), on_done, &result};
+    const rpcrdma_call call{
+        {&piece, 1, nullptr}, {}, 0, static_cast<std::uint64_t>(timeout.count()), on_done, &result};
     REQUIRE(ops().call(connection, &call, &result.handle, nullptr) == 0);
     return result;
   }

@@ -22,7 +22,7 @@ struct Faulted {
 
 void require(bool condition, Fault otherwise) {
   if (!condition) {
-    throw Faulted{otherwise};  // NOLINT(*-exception-baseclass)
+    throw Faulted{otherwise};
   }
 }
 
@@ -37,7 +37,7 @@ struct Grant {
 
 struct Registered {
   MutableBytes bytes;
-  Use use;
+  Use use{};
 };
 
 }  // namespace
@@ -56,13 +56,14 @@ struct Network::Side {
     close();
   }
 
-  void check_local(Bytes bytes, const fabric::Region* region, std::initializer_list<Use> uses) const {
+  void check_local(Bytes bytes, const fabric::Region* region,
+                   std::initializer_list<Use> uses) const {
     const auto found = regions.find(region);
     require(found != regions.end() && contains(found->second.bytes, bytes), Fault::bad_local_key);
     require(std::ranges::count(uses, found->second.use) != 0, Fault::no_access);
   }
 
-  MutableBytes reach(const Work& work, bool Grant::*right) const {
+  MutableBytes reach(const Work& work, bool Grant::* right) const {
     const auto grant = grants.find(work.handle);
     require(grant != grants.end(), Fault::dead_key);
     require(grant->second.*right, Fault::no_access);
@@ -75,7 +76,8 @@ struct Network::Side {
 
   void invalidate(Handle handle) {
     const auto grant = grants.find(handle);
-    require(grant != grants.end(), invalidated.contains(handle) ? Fault::second_invalidation : Fault::dead_key);
+    require(grant != grants.end(),
+            invalidated.contains(handle) ? Fault::second_invalidation : Fault::dead_key);
     require(grant->second.window != nullptr, Fault::not_invalidatable);
     grants.erase(grant);
     invalidated.insert(handle);
@@ -99,7 +101,9 @@ struct Network::Side {
   void bind(const Work& work) {
     require(windows.contains(work.window), Fault::dead_key);
     check_local(work.local, work.region, {Use::general});
-    require(std::ranges::none_of(grants, [&](const auto& each) { return each.second.window == work.window; }), Fault::second_bind);
+    require(std::ranges::none_of(
+                grants, [&](const auto& each) { return each.second.window == work.window; }),
+            Fault::second_bind);
     const bool readable = work.opcode == Opcode::bind_for_read;
     grants[work.handle] = {work.local, readable, !readable, work.window, work.region};
   }
@@ -116,7 +120,8 @@ struct Network::Side {
         copy(work.local, other.reach(work, &Grant::writable));
         break;
       case Opcode::read:
-        check_local(work.local, work.region, {properties.exposes_sinks ? Use::exposed_sink : Use::general});
+        check_local(work.local, work.region,
+                    {properties.exposes_sinks ? Use::exposed_sink : Use::general});
         copy(other.reach(work, &Grant::readable), work.local);
         break;
       case Opcode::bind_for_read:
@@ -173,7 +178,8 @@ class Network::SimRegion final : public fabric::Region {
   }
 
   ~SimRegion() override {
-    if (std::ranges::any_of(side_->grants, [this](const auto& each) { return each.second.region == this; })) {
+    if (std::ranges::any_of(side_->grants,
+                            [this](const auto& each) { return each.second.region == this; })) {
       side_->fail(Fault::region_in_use);
     }
     side_->regions.erase(this);
@@ -182,7 +188,9 @@ class Network::SimRegion final : public fabric::Region {
   }
 
   [[nodiscard]] LocalKey key() const override { return LocalKey{raw(handle_)}; }
-  [[nodiscard]] Segment segment() const override { return {handle_, to_length(bytes_.size()), address_of(bytes_)}; }
+  [[nodiscard]] Segment segment() const override {
+    return {handle_, to_length(bytes_.size()), address_of(bytes_)};
+  }
 
  private:
   std::shared_ptr<Side> side_;
@@ -192,7 +200,9 @@ class Network::SimRegion final : public fabric::Region {
 
 class Network::SimWindow final : public fabric::Window {
  public:
-  explicit SimWindow(std::shared_ptr<Side> side) : side_(std::move(side)) { side_->windows.insert(this); }
+  explicit SimWindow(std::shared_ptr<Side> side) : side_(std::move(side)) {
+    side_->windows.insert(this);
+  }
 
   ~SimWindow() override {
     std::erase_if(side_->grants, [this](const auto& each) { return each.second.window == this; });
@@ -280,7 +290,8 @@ class Network::SimEndpoint final : public fabric::Endpoint {
     std::size_t count = 0;
     for (; count < out.size() && !side.completions.empty(); side.completions.pop_front()) {
       out[count++] = side.completions.front();
-      side.polled = side.completions.front().event == Event::done ? side.completions.front().count : side.polled;
+      side.polled = side.completions.front().event == Event::done ? side.completions.front().count
+                                                                  : side.polled;
     }
     std::erase_if(side.reads, [&side](std::uint64_t read) { return read <= side.polled; });
     if (count == 0 && side.closed && !error_) {
@@ -300,7 +311,8 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   Error error_;
 };
 
-std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::Config& client, const fabric::Config& server) {
+std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::Config& client,
+                                                                  const fabric::Config& server) {
   const std::array sides{std::make_shared<Side>(), std::make_shared<Side>()};
   for (const Role role : {Role::client, Role::server}) {
     Side& side = *sides[raw(role)];
@@ -310,7 +322,8 @@ std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::
     fabric::Properties& properties = side.properties;
     properties.fabric = "sim";
     properties.send_depth = device.send_depth;
-    properties.receive_depth = std::min(device.max_receive_depth, (role == Role::client ? client : server).receive_depth);
+    properties.receive_depth =
+        std::min(device.max_receive_depth, (role == Role::client ? client : server).receive_depth);
     properties.max_reads = device.max_reads;
     properties.max_transfer = device.max_transfer;
     properties.windows = properties.sends_invalidate = device.windows;

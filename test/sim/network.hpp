@@ -44,7 +44,8 @@ class Network : public std::enable_shared_from_this<Network> {
   explicit Network(const Device& both) : device(both) {}
 
   /// A client's endpoint and a server's.
-  std::array<std::unique_ptr<fabric::Endpoint>, 2> connect(const fabric::Config& client, const fabric::Config& server);
+  std::array<std::unique_ptr<fabric::Endpoint>, 2> connect(const fabric::Config& client,
+                                                           const fabric::Config& server);
 
   /// How many bytes the peers can reach now.
   [[nodiscard]] std::size_t exposed() const;

@@ -28,7 +28,8 @@ xdrproc_t xdr_proc(Routine* routine) {
 inline std::map<std::string, std::uint64_t> counters_of(CLIENT* client) {
   std::array<rpcrdma_counter, 128> all{};
   std::map<std::string, std::uint64_t> counters;
-  for (const auto& [name, value] : std::span(all).first(rpcrdma_clnt_counters(client, all.data(), all.size()))) {
+  for (const auto& [name, value] :
+       std::span(all).first(rpcrdma_clnt_counters(client, all.data(), all.size()))) {
     counters[name] = value;
     counters["bounced"] += std::string_view(name).starts_with("bounced") ? value : 0;
   }

@@ -67,11 +67,13 @@ const rpcrdma_program& echo_description() {
       {echo_two, two_arguments.data(), two_results.data(), 0},
       {echo_plain, none.data(), &none[1], 0},
   });
-  static constexpr rpcrdma_program program{described_program, 1, procedures.data(), procedures.size()};
+  static constexpr rpcrdma_program program{described_program, 1, procedures.data(),
+                                           procedures.size()};
   return program;
 }
 
-Buffer rpc_call(std::uint32_t xid, std::uint32_t program, std::uint32_t version, std::uint32_t procedure, Bytes arguments) {
+Buffer rpc_call(std::uint32_t xid, std::uint32_t program, std::uint32_t version,
+                std::uint32_t procedure, Bytes arguments) {
   return join({words({xid, 0, 2, program, version, procedure, 0, 0, 0, 0}), arguments});
 }
 
@@ -84,11 +86,13 @@ Buffer null_call(std::uint32_t xid) {
 }
 
 Buffer echo_call(std::uint32_t xid, Bytes data, std::uint32_t program, std::uint32_t procedure) {
-  return rpc_call(xid, program, 1, procedure, join({words({static_cast<std::uint32_t>(data.size())}), opaque(data)}));
+  return rpc_call(xid, program, 1, procedure,
+                  join({words({static_cast<std::uint32_t>(data.size())}), opaque(data)}));
 }
 
 Buffer echo_of(Bytes call) {
-  return rpc_reply(load<std::uint32_t>(call), call.subspan(std::min(call.size(), call_header_size + 4)));
+  return rpc_reply(load<std::uint32_t>(call),
+                   call.subspan(std::min(call.size(), call_header_size + 4)));
 }
 
 std::string setting(std::string_view name, std::string_view otherwise) {

@@ -34,10 +34,12 @@ const rpcrdma_program& echo_description();
 inline constexpr std::size_t call_header_size = 40;
 inline constexpr std::size_t reply_header_size = 24;
 
-Buffer rpc_call(std::uint32_t xid, std::uint32_t program, std::uint32_t version, std::uint32_t procedure, Bytes arguments = {});
+Buffer rpc_call(std::uint32_t xid, std::uint32_t program, std::uint32_t version,
+                std::uint32_t procedure, Bytes arguments = {});
 Buffer rpc_reply(std::uint32_t xid, Bytes results = {});
 Buffer null_call(std::uint32_t xid);
-Buffer echo_call(std::uint32_t xid, Bytes data, std::uint32_t program = described_program, std::uint32_t procedure = echo_one);
+Buffer echo_call(std::uint32_t xid, Bytes data, std::uint32_t program = described_program,
+                 std::uint32_t procedure = echo_one);
 /// What the echo programs answer to `call`.
 Buffer echo_of(Bytes call);
 

@@ -33,7 +33,10 @@ void RawPeer::post(fabric::Work work) {
 
 void RawPeer::send(Bytes message, std::optional<Handle> invalidate) {
   const auto [bytes, region] = keep({message.begin(), message.end()}, Use::source);
-  post({.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send, .handle = invalidate.value_or(Handle{}), .local = bytes, .region = region});
+  post({.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send,
+        .handle = invalidate.value_or(Handle{}),
+        .local = bytes,
+        .region = region});
 }
 
 void RawPeer::send(const wire::Header& header, Bytes payload, std::optional<Handle> invalidate) {
@@ -44,12 +47,22 @@ void RawPeer::send(const wire::Header& header, Bytes payload, std::optional<Hand
 
 void RawPeer::write(const Segment& target, Bytes data) {
   const auto [bytes, region] = keep({data.begin(), data.end()}, Use::source);
-  post({.opcode = Opcode::write, .handle = target.handle, .offset = target.offset, .local = bytes, .region = region});
+  post({.opcode = Opcode::write,
+        .handle = target.handle,
+        .offset = target.offset,
+        .local = bytes,
+        .region = region});
 }
 
 Bytes RawPeer::read(const Segment& source) {
-  const auto [bytes, region] = keep(Buffer(to_size(source.length)), endpoint_->properties().exposes_sinks ? Use::exposed_sink : Use::general);
-  post({.opcode = Opcode::read, .handle = source.handle, .offset = source.offset, .local = bytes, .region = region});
+  const auto [bytes, region] =
+      keep(Buffer(to_size(source.length)),
+           endpoint_->properties().exposes_sinks ? Use::exposed_sink : Use::general);
+  post({.opcode = Opcode::read,
+        .handle = source.handle,
+        .offset = source.offset,
+        .local = bytes,
+        .region = region});
   return bytes;
 }
 
@@ -59,9 +72,14 @@ Segment RawPeer::expose(Buffer bytes, bool readable) {
   const bool windows = endpoint_->properties().windows;
   const Use remote = readable ? Use::remote_read : Use::remote_write;
   const auto [kept, region] = keep(std::move(bytes), windows ? Use::general : remote);
-  Segment segment = windows ? windows_.emplace_back(endpoint_->create_window())->prepare(kept) : region->segment();
+  Segment segment = windows ? windows_.emplace_back(endpoint_->create_window())->prepare(kept)
+                            : region->segment();
   if (windows) {
-    post({.opcode = readable ? Opcode::bind_for_read : Opcode::bind_for_write, .handle = segment.handle, .local = kept, .region = region, .window = last_window()});
+    post({.opcode = readable ? Opcode::bind_for_read : Opcode::bind_for_write,
+          .handle = segment.handle,
+          .local = kept,
+          .region = region,
+          .window = last_window()});
   }
   segment.length = to_length(size);
   offers_[segment.handle] = kept.first(size);
@@ -71,7 +89,8 @@ Segment RawPeer::expose(Buffer bytes, bool readable) {
 void RawPeer::on_received(const fabric::Completion& completion) {
   const fabric::Receive receive = posted_.front();
   const Bytes bytes = receive.buffer.first(completion.count);
-  Received& received = inbox.emplace_back(Received{{bytes.begin(), bytes.end()}, completion.invalidated});
+  Received& received =
+      inbox.emplace_back(Received{{bytes.begin(), bytes.end()}, completion.invalidated});
   const Bytes payload = decode(received.bytes, received.header).payload;
   received.payload.assign(payload.begin(), payload.end());
   posted_.pop_front();

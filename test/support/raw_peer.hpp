@@ -35,7 +35,9 @@ class RawPeer final : public Party {
   [[nodiscard]] fabric::Window* last_window() const { return windows_.back().get(); }
 
   [[nodiscard]] fabric::Config config() const override { return {64, true}; }
-  void attach(std::unique_ptr<fabric::Endpoint> endpoint) override { endpoint_ = std::move(endpoint); }
+  void attach(std::unique_ptr<fabric::Endpoint> endpoint) override {
+    endpoint_ = std::move(endpoint);
+  }
   fabric::Endpoint* endpoint() override { return endpoint_.get(); }
   [[nodiscard]] bool is_up() const override { return up_; }
   bool step() override;
@@ -61,7 +63,8 @@ class RawPeer final : public Party {
 
 /// Our protocol in `role`, connected to a raw peer.
 struct Bench {
-  explicit Bench(Role role, std::string_view options = "", Buffer private_data = hex("f6ab0e18 01 00 03 03"), Wiring on = {});
+  explicit Bench(Role role, std::string_view options = "",
+                 Buffer private_data = hex("f6ab0e18 01 00 03 03"), Wiring on = {});
 
   RawPeer::Received next();
 
@@ -70,6 +73,7 @@ struct Bench {
   RawPeer peer;
 };
 
-wire::Header header_for(std::uint32_t xid, wire::Procedure procedure = wire::Procedure::msg, std::uint32_t credit = 16);
+wire::Header header_for(std::uint32_t xid, wire::Procedure procedure = wire::Procedure::msg,
+                        std::uint32_t credit = 16);
 
 }  // namespace rpcrdma::test

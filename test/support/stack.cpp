@@ -3,7 +3,9 @@
 namespace rpcrdma::test {
 
 Stack::Stack(Role role, std::string_view options, std::size_t lock_limit)
-    : budget(lock_limit), environment{{}, {}, &budget}, connection(role, Options::parse(options), environment) {
+    : budget(lock_limit),
+      environment{{}, {}, &budget},
+      connection(role, Options::parse(options), environment) {
   environment.catalog.describe(echo_description());
   const Options& parsed = connection.channel().options;
   config_ = {protocol::Channel::receive_depth(parsed), parsed.crc};
@@ -34,10 +36,12 @@ Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) 
 
 Errc Stack::answer(protocol::Request& request) {
   if (copy_replies) {
-    return connection.responder().reply(request, Gather(echo_of(request.message)), nullptr, protocol::Lent::no);
+    return connection.responder().reply(request, Gather(echo_of(request.message)), nullptr,
+                                        protocol::Lent::no);
   }
   Gather reply(reply_headers_[&request] = rpc_reply(raw(request.rpc.xid)));
-  reply.append(request.message.subspan(std::min(request.message.size(), request.arguments_offset + 4)));
+  reply.append(
+      request.message.subspan(std::min(request.message.size(), request.arguments_offset + 4)));
   return connection.responder().reply(request, reply, nullptr, protocol::Lent::yes);
 }
 
@@ -83,7 +87,9 @@ std::size_t lock_limit(const Wiring& wiring) {
 }  // namespace
 
 Pair::Pair(std::string_view client_options, std::string_view server_options, Wiring on)
-    : wiring(std::move(on)), client(Role::client, client_options, lock_limit(wiring)), server(Role::server, server_options, lock_limit(wiring)) {
+    : wiring(std::move(on)),
+      client(Role::client, client_options, lock_limit(wiring)),
+      server(Role::server, server_options, lock_limit(wiring)) {
   wiring.connect(client, server);
 }
 

@@ -38,9 +38,13 @@ class Stack final : public Party {
   [[nodiscard]] Counters counters() const { return connection.counters(); }
 
   [[nodiscard]] fabric::Config config() const override { return config_; }
-  void attach(std::unique_ptr<fabric::Endpoint> endpoint) override { connection.attach(std::move(endpoint)); }
+  void attach(std::unique_ptr<fabric::Endpoint> endpoint) override {
+    connection.attach(std::move(endpoint));
+  }
   fabric::Endpoint* endpoint() override { return connection.channel().endpoint.get(); }
-  [[nodiscard]] bool is_up() const override { return connection.state() == protocol::Connection::State::established; }
+  [[nodiscard]] bool is_up() const override {
+    return connection.state() == protocol::Connection::State::established;
+  }
   bool step() override;
 
   memory::Budget budget;
@@ -64,7 +68,8 @@ class Stack final : public Party {
 
 /// Both ends ours, and connected.
 struct Pair {
-  explicit Pair(std::string_view client_options = "", std::string_view server_options = "", Wiring on = {});
+  explicit Pair(std::string_view client_options = "", std::string_view server_options = "",
+                Wiring on = {});
 
   Outcome& wait(Outcome& outcome);
   /// Makes the call, and says whether the right reply came.

@@ -15,7 +15,8 @@ Wiring::Wiring() : fabric_(setting("FABRIC", "sim")) {
   if (fabric_ == "sim") {
     network = std::make_shared<sim::Network>(sim::Device{});
   } else if (fabric_ == "sim-plain") {
-    network = std::make_shared<sim::Network>(sim::Device{.windows = false, .exposes_sinks = true, .max_reads = 1});
+    network = std::make_shared<sim::Network>(
+        sim::Device{.windows = false, .exposes_sinks = true, .max_reads = 1});
   } else if (fabric_ != "iwarp" && fabric_ != "verbs") {
     throw std::invalid_argument("RPCRDMA_TEST_FABRIC names no fabric");
   }
@@ -34,7 +35,8 @@ void Wiring::begin(Party& client, Party& server) {
   const bool verbs = fabric_ == "verbs";
   const Address any_port = resolve(setting("HOST", "127.0.0.1"), 0).front();
   listener_ = (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(any_port, server.config());
-  client.attach((verbs ? fabric::verbs::dial : fabric::iwarp::dial)(listener_->address(), std::nullopt, client.config()));
+  client.attach((verbs ? fabric::verbs::dial : fabric::iwarp::dial)(listener_->address(),
+                                                                    std::nullopt, client.config()));
 }
 
 void Wiring::connect(Party& client, Party& server) {
@@ -65,7 +67,8 @@ void Wiring::until(const std::function<bool()>& condition) {
     idle = step() ? 0 : idle + 1;
     if (network ? idle > 100 : Clock::now() > deadline) {
       const bool faulted = network && !network->faults.empty();
-      throw std::runtime_error(faulted ? "stuck after fault " + std::to_string(raw(network->faults.front())) : "stuck");
+      throw std::runtime_error(
+          faulted ? "stuck after fault " + std::to_string(raw(network->faults.front())) : "stuck");
     }
   }
 }

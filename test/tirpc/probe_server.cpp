@@ -31,7 +31,6 @@ ProbeState& probe_state() {
 
 using rpcrdma::test::probe_state;
 
-// NOLINTBEGIN(readability-non-const-parameter, readability-named-parameter): rpcgen declares them
 bool_t probe_echo_2_svc(blob* data, blob* result, svc_req*) {
   *result = *data;
   return TRUE;
@@ -50,7 +49,8 @@ bool_t probe_write_2_svc(blob* data, u_int* result, svc_req*) {
 }
 
 bool_t probe_who_2_svc(void*, caller* result, svc_req* request) {
-  const rpcrdma::Address peer(static_cast<const sockaddr*>(svc_getrpccaller(request->rq_xprt)->buf));
+  const rpcrdma::Address peer(
+      static_cast<const sockaddr*>(svc_getrpccaller(request->rq_xprt)->buf));
   const bool has_uid = request->rq_cred.oa_flavor == AUTH_SYS;
   *result = {has_uid ? static_cast<const authunix_parms*>(request->rq_clntcred)->aup_uid : 0,
              static_cast<u_int>(peer.family()), peer.port(), request->rq_xprt->xp_netid};
@@ -74,7 +74,8 @@ bool_t probe_noted_2_svc(void*, u_int* result, svc_req*) {
 }
 
 bool_t probe_recall_2_svc(recall* how, u_int* result, svc_req* request) {
-  auto call_back = [client = rpcrdma_svc_callback(request->rq_xprt, PROBE_CB, PROBE_CB_V1), how = *how]() mutable {
+  auto call_back = [client = rpcrdma_svc_callback(request->rq_xprt, PROBE_CB, PROBE_CB_V1),
+                    how = *how]() mutable {
     std::this_thread::sleep_for(std::chrono::milliseconds(how.delay_ms));
     u_int doubled = 0;
     const clnt_stat status = probe_cb_double_1(&how.value, &doubled, client);
@@ -85,7 +86,8 @@ bool_t probe_recall_2_svc(recall* how, u_int* result, svc_req* request) {
   if (how->delay_ms == 0) {
     *result = call_back();
   } else {
-    probe_state().recaller = std::jthread([later = call_back]() mutable { probe_state().recalled = later(); });
+    probe_state().recaller =
+        std::jthread([later = call_back]() mutable { probe_state().recalled = later(); });
   }
   return TRUE;
 }
@@ -112,4 +114,3 @@ int probe_2_freeresult(SVCXPRT*, xdrproc_t, caddr_t) {
 int probe_cb_1_freeresult(SVCXPRT*, xdrproc_t, caddr_t) {
   return TRUE;
 }
-// NOLINTEND(readability-non-const-parameter, readability-named-parameter)

@@ -7,7 +7,7 @@
 #include "support/messages.hpp"
 #include "tirpc/probe_server.hpp"
 
-// NOLINTBEGIN(*-union-access, concurrency-mt-unsafe)
+// NOLINTBEGIN(concurrency-mt-unsafe)
 namespace rpcrdma::test {
 namespace {
 
@@ -15,7 +15,8 @@ using namespace std::chrono_literals;
 
 class Probe : Immovable {
  public:
-  explicit Probe(const std::string& host = setting("HOST", "127.0.0.1"), const char* options = nullptr)
+  explicit Probe(const std::string& host = setting("HOST", "127.0.0.1"),
+                 const char* options = nullptr)
       : xprt_(rpcrdma_svc_create(("[" + host + "]:0").c_str(), options)) {
     INFO(rpcrdma_last_error());
     REQUIRE(xprt_ != nullptr);
@@ -54,14 +55,16 @@ blob blob_of(Bytes bytes) {
 bool echoes(CLIENT* client, const Buffer& data) {
   blob argument = blob_of(data);
   blob result{};
-  const bool right = probe_echo_2(&argument, &result, client) == RPC_SUCCESS &&
-                     std::ranges::equal(std::as_bytes(std::span(result.blob_val, result.blob_len)), data);
+  const bool right =
+      probe_echo_2(&argument, &result, client) == RPC_SUCCESS &&
+      std::ranges::equal(std::as_bytes(std::span(result.blob_val, result.blob_len)), data);
   clnt_freeres(client, xdr_proc(xdr_blob), &result);
   return right;
 }
 
 clnt_stat ping(CLIENT* client, rpcproc_t procedure = 0) {
-  return clnt_call(client, procedure, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_void), nullptr, (timeval{25, 0}));
+  return clnt_call(client, procedure, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_void), nullptr,
+                   (timeval{25, 0}));
 }
 
 rpc_err error_of(CLIENT* client) {
@@ -136,11 +139,14 @@ TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced 
     }
     const u_int end = xdr_getpos(xdr);
     size = end - start - 4;
-    return fine && xdr_setpos(xdr, start) != FALSE && xdr_u_int(xdr, &size) != FALSE ? xdr_setpos(xdr, end) : FALSE;
+    return fine && xdr_setpos(xdr, start) != FALSE && xdr_u_int(xdr, &size) != FALSE
+               ? xdr_setpos(xdr, end)
+               : FALSE;
   };
   Buffer back(58'000);
   blob result = blob_of(back);
-  REQUIRE(clnt_call(client.get(), PROBE_ECHO, xdr_proc(encode), nullptr, xdr_proc(xdr_blob), &result, (timeval{25, 0})) == RPC_SUCCESS);
+  REQUIRE(clnt_call(client.get(), PROBE_ECHO, xdr_proc(encode), nullptr, xdr_proc(xdr_blob),
+                    &result, (timeval{25, 0})) == RPC_SUCCESS);
   CHECK((back == join({noise(20'000, 0), announced, noise(20'000, 1), announced})));
 }
 
@@ -161,7 +167,8 @@ TEST_CASE("one handle carries the calls of many threads at once", "[fabric]") {
   CHECK(right == 16 * 40);
 
   u_int nap = 1000;
-  auto slow = std::async(std::launch::async, [&] { return probe_sleep_2(&nap, &nap, client.get()); });
+  auto slow =
+      std::async(std::launch::async, [&] { return probe_sleep_2(&nap, &nap, client.get()); });
   const auto sent_becomes = [&](std::uint64_t count) {
     while (counters_of(client.get()).at("calls_sent") < count) {
       std::this_thread::yield();
@@ -234,7 +241,8 @@ TEST_CASE("batched calls run in order, and destroying the handle flushes them", 
   const Probe probe;
   ClientHandle client = probe.connect("reply_size=0");
   for (u_int number = 0; number < 1000; ++number) {
-    REQUIRE(clnt_call(client.get(), PROBE_NOTE, xdr_proc(xdr_u_int), &number, nullptr, nullptr, timeval{}) == RPC_SUCCESS);
+    REQUIRE(clnt_call(client.get(), PROBE_NOTE, xdr_proc(xdr_u_int), &number, nullptr, nullptr,
+                      timeval{}) == RPC_SUCCESS);
   }
   client.reset();
   u_int noted = 0;
@@ -248,7 +256,8 @@ TEST_CASE("a batched call that is lost fails a later call", "[fabric]") {
   REQUIRE(ping(client.get()) == RPC_SUCCESS);
   u_int nap = 300;
   for (const rpcproc_t procedure : {PROBE_SLEEP, PROBE_HANG_UP, PROBE_NOTE}) {
-    REQUIRE(clnt_call(client.get(), procedure, xdr_proc(xdr_u_int), &nap, nullptr, nullptr, timeval{}) == RPC_SUCCESS);
+    REQUIRE(clnt_call(client.get(), procedure, xdr_proc(xdr_u_int), &nap, nullptr, nullptr,
+                      timeval{}) == RPC_SUCCESS);
   }
   CHECK(ping(client.get()) == RPC_CANTSEND);
   CHECK_SAYS(rpcrdma_last_error(), "an earlier call");
@@ -286,7 +295,8 @@ TEST_CASE("a client is told of a disconnect, and can call from there", "[fabric]
   std::promise<unsigned> rebound;
   const ClientHandle client = probe.connect();
   const auto lost = [](CLIENT* handle, void* promise) {
-    static_cast<std::promise<unsigned>*>(promise)->set_value(ping(handle) == RPC_SUCCESS ? rpcrdma_clnt_info(handle)->generation : 0);
+    static_cast<std::promise<unsigned>*>(promise)->set_value(
+        ping(handle) == RPC_SUCCESS ? rpcrdma_clnt_info(handle)->generation : 0);
   };
   REQUIRE(rpcrdma_clnt_on_disconnect(client.get(), lost, &rebound) == 0);
   probe_hang_up_2(nullptr, nullptr, client.get());
@@ -294,12 +304,13 @@ TEST_CASE("a client is told of a disconnect, and can call from there", "[fabric]
 }
 
 TEST_CASE("each failure to connect has its own words, through clnt_pcreateerror too") {
-  const auto [address, options, from_libtirpc, ours] = GENERATE(table<const char*, const char*, const char*, const char*>({
-      {"127.0.0.1:1", "", "Connection refused", "check that the server listens"},
-      {"no..such..host", "", "Unknown host", "unknown host 'no..such..host'"},
-      {"127.0.0.1", "fabric=verbs", "No such device", "fabric=iwarp"},
-      {"127.0.0.1", "fabrik=verbs", "Invalid argument", "did you mean 'fabric'"},
-  }));
+  const auto [address, options, from_libtirpc, ours] =
+      GENERATE(table<const char*, const char*, const char*, const char*>({
+          {"127.0.0.1:1", "", "Connection refused", "check that the server listens"},
+          {"no..such..host", "", "Unknown host", "unknown host 'no..such..host'"},
+          {"127.0.0.1", "fabric=verbs", "No such device", "fabric=iwarp"},
+          {"127.0.0.1", "fabrik=verbs", "Invalid argument", "did you mean 'fabric'"},
+      }));
   CHECK(rpcrdma_clnt_create(address, PROBE, PROBE_V2, options) == nullptr);
   CHECK_SAYS(clnt_spcreateerror("test"), from_libtirpc);
   CHECK_SAYS(rpcrdma_last_error(), ours);
@@ -314,4 +325,4 @@ TEST_CASE("a handle of another transport is left alone") {
 }
 
 }  // namespace rpcrdma::test
-// NOLINTEND(*-union-access, concurrency-mt-unsafe)
+// NOLINTEND(concurrency-mt-unsafe)

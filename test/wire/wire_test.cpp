@@ -16,8 +16,9 @@ TEST_CASE("a header is encoded as RFC 8166, section 4.7, lays it out") {
   header.write_list = {{{Handle{0xb}, Length{6}, 3}, {Handle{0xc}, Length{7}, 4}}, {}};
   header.has_reply_chunk = true;
   header.reply_chunk = {{Handle{0xd}, Length{8}, 5}};
-  const Buffer expected = join({words({0x11, 1, 32, 0}), words({1, 148, 0xa, 5, 1, 2, 0}),
-                                words({1, 2, 0xb, 6, 0, 3, 0xc, 7, 0, 4, 1, 0, 0}), words({1, 1, 0xd, 8, 0, 5})});
+  const Buffer expected =
+      join({words({0x11, 1, 32, 0}), words({1, 148, 0xa, 5, 1, 2, 0}),
+            words({1, 2, 0xb, 6, 0, 3, 0xc, 7, 0, 4, 1, 0, 0}), words({1, 1, 0xd, 8, 0, 5})});
   Buffer encoded(encoded_size(header));
   CHECK(encode(header, encoded).empty());
   CHECK(encoded == expected);
@@ -30,7 +31,8 @@ TEST_CASE("a header is encoded as RFC 8166, section 4.7, lays it out") {
   for (std::size_t size = 0; size < expected.size(); ++size) {
     CAPTURE(size);
     const Buffer cut(expected.begin(), expected.begin() + static_cast<std::ptrdiff_t>(size));
-    CHECK(decode(cut, decoded).verdict == (size < 28 ? wire::Verdict::discard : wire::Verdict::bad_header));
+    CHECK(decode(cut, decoded).verdict ==
+          (size < 28 ? wire::Verdict::discard : wire::Verdict::bad_header));
   }
 }
 
@@ -38,11 +40,13 @@ TEST_CASE("private data is as Linux sends it") {
   const PrivateData linux_client{true, 4096, 4096};
   CHECK(std::ranges::equal(linux_client.encode(), hex("f6ab0e18 01 01 03 03")));
   CHECK(PrivateData::decode(hex("f6ab0e18 01 01 03 03")) == linux_client);
-  CHECK(PrivateData::decode(hex("000000 f6ab0e18 01 fe 00 ff 0000")) == PrivateData{false, kib, 256 * kib});
+  CHECK(PrivateData::decode(hex("000000 f6ab0e18 01 fe 00 ff 0000")) ==
+        PrivateData{false, kib, 256 * kib});
 }
 
 TEST_CASE("unusable private data means 1 KiB and no invalidation") {
-  const std::string digits = GENERATE("", "f6ab0e18 01 01 03", "f6ab0e18 02 01 03 03", "f6ab0e19 01 01 03 03");
+  const std::string digits =
+      GENERATE("", "f6ab0e18 01 01 03", "f6ab0e18 02 01 03 03", "f6ab0e19 01 01 03 03");
   CHECK(PrivateData::decode(hex(digits)) == PrivateData{false, kib, kib});
 }
 

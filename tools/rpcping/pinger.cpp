@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 
 Duration cpu_time() {
   timespec time{};
-  ::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  static_cast<void>(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time));
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 

@@ -162,7 +162,8 @@ static void get(struct session* s, diropargs3 where, const char* path) {
   const bool in_place = replaces && !S_ISREG(existing.st_mode); /* a device, a pipe or a link */
   name_partial(path);
   const int fd = in_place ? open(path, O_WRONLY | O_TRUNC | O_CLOEXEC)
-                          : open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? existing.st_mode & 0777 : 0666);
+                          : open(partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                 replaces ? existing.st_mode & 0777 : 0666);
   if (fd < 0) {
     err(1, "%s", path);
   }

@@ -81,7 +81,7 @@ class HandlerOperation final : public State {
 
   /// `cancel` runs if the handler's slot gets one of `types`.
   template <typename Cancel>
-  void on_cancel(asio::cancellation_type types, Cancel cancel) {
+  void on_cancel(asio::cancellation_type types, const Cancel& cancel) {
     if (auto slot = asio::get_associated_cancellation_slot(handler_); slot.is_connected()) {
       slot.assign([types, cancel](asio::cancellation_type type) {
         if ((type & types) != asio::cancellation_type::none) {
@@ -97,7 +97,9 @@ class HandlerOperation final : public State {
     } else {
       // The slot is cleared on the handler's executor, which is where cancellation comes from.
       const auto executor = work_.get_executor();
-      asio::dispatch(executor, [self = std::unique_ptr<HandlerOperation, Discard>(this)]() mutable { self.release()->run(); });
+      asio::dispatch(executor, [self = std::unique_ptr<HandlerOperation, Discard>(this)]() mutable {
+        self.release()->run();
+      });
     }
   }
 
@@ -109,7 +111,8 @@ class HandlerOperation final : public State {
   };
 
   void run() {
-    auto arguments = std::tuple_cat(std::tuple(boost::system::error_code(to_error_code(this->result))), this->take());
+    auto arguments = std::tuple_cat(
+        std::tuple(boost::system::error_code(to_error_code(this->result))), this->take());
     std::apply(free(), std::move(arguments));
   }
 

@@ -80,7 +80,11 @@ class Inbox {
  public:
   static void on_request(void* context, rpcrdma_request* request) noexcept {
     Peer& peer = *static_cast<Peer*>(context);
-    peer.inbox->add({peer.shared_from_this(), request});
+    try {
+      peer.inbox->add({peer.shared_from_this(), request});
+    } catch (const std::exception&) {
+      peer.engine->ops.drop(request);
+    }
   }
 
   void receive(Engine& engine, Receiver& receiver) {
@@ -111,7 +115,7 @@ class Inbox {
  private:
   void add(Arrival arrival) {
     if (!receivers_.empty()) {
-      auto& receiver = static_cast<Receiver&>(receivers_.front());  // NOLINT(*-downcast)
+      auto& receiver = static_cast<Receiver&>(receivers_.front());
       receiver.arrival = std::move(arrival);
       receiver.arrival.peer->engine->finish(receiver, 0);
       return;

@@ -46,8 +46,8 @@ class Placer {
   };
 
   [[noreturn]] void refuse(Cause cause, Bytes request = {}) const;
-  MutableBytes room_for_write() const;
-  MutableBytes room_for_response() const;
+  [[nodiscard]] MutableBytes room_for_write() const;
+  [[nodiscard]] MutableBytes room_for_response() const;
   MutableBytes room_for_untagged();
   void end_response();
   void serve_read(Bytes request);

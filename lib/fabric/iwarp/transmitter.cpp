@@ -199,9 +199,9 @@ std::optional<std::uint64_t> Transmitter::oldest_work() const {
 }
 
 bool Transmitter::reads_from(Handle stag) const {
-  return read_responses_ != 0 &&
-         std::any_of(queue_.begin(), queue_.end(),
-                     [stag](const Entry& entry) { return entry.message.source == stag; });
+  return read_responses_ != 0 && std::ranges::any_of(queue_, [stag](const Entry& entry) {
+           return entry.message.source == stag;
+         });
 }
 
 }  // namespace rpcrdma::fabric::iwarp

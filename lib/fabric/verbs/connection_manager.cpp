@@ -67,7 +67,7 @@ class DeviceListener final : public Listener {
       }
       if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         auto private_data = private_data_of(*event);
-        const std::size_t reads = event->param.conn.initiator_depth;  // NOLINT(*-union-access)
+        const std::size_t reads = event->param.conn.initiator_depth;
         CmId id(event->id);
         event.reset();  // moving the id to its own channel waits for this
         return std::make_unique<DeviceEndpoint>(id, std::move(private_data), reads, config_);

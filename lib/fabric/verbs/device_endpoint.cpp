@@ -50,7 +50,7 @@ Error error_of(const rdma_cm_event& event) {
 }  // namespace
 
 std::vector<std::byte> private_data_of(const rdma_cm_event& event) {
-  const rdma_conn_param& parameters = event.param.conn;  // NOLINT(*-union-access)
+  const rdma_conn_param& parameters = event.param.conn;
   if (parameters.private_data == nullptr) {
     return {};
   }

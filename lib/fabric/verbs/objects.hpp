@@ -48,7 +48,7 @@ Owner own(typename Owner::pointer object, std::string_view action) {
 }
 
 inline void set_nonblocking(int fd) {
-  ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK);  // NOLINT(*-vararg)
+  ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
 
 /// Null if none is waiting.

@@ -94,7 +94,6 @@ int Queues::post(std::span<const Receive> receives) {
   return std::abs(::ibv_post_recv(qp_->qp, receives_.data(), &bad));  // some providers negate it
 }
 
-// NOLINTBEGIN(*-union-access, *-static-cast-downcast): the types of rdma-core and of this fabric
 void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
   wr.wr_id = ++posted_;
   if (work.opcode == Opcode::read) {
@@ -181,7 +180,6 @@ std::size_t Queues::poll(std::span<Completion> out) {
   }
   return count;
 }
-// NOLINTEND(*-union-access, *-static-cast-downcast)
 
 std::uint64_t Queues::done_with(std::uint64_t id) {
   // A completion should vouch for all before it, but siw lets Sends and Writes overtake Reads.
