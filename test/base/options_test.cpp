@@ -69,7 +69,7 @@ TEST_CASE("a bad option is named, with what would do") {
       {"bind=host:1", "a host"},
       {"log=\x1b[2J", "'log=\\x1b[2J'"},
   }));
-  CHECK_SAYS(refusal([&text = text] { Options::parse(text); }), part);
+  CHECK_SAYS(refusal([&typed = text] { Options::parse(typed); }), part);
 }
 
 TEST_CASE("the environment supplies defaults, and explicit options win") {

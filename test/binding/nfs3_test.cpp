@@ -7,7 +7,6 @@
 namespace rpcrdma::test {
 namespace {
 
-using binding::Item;
 using binding::Items;
 
 const binding::Procedure& nfs(std::uint32_t version, std::uint32_t procedure,

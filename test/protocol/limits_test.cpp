@@ -55,7 +55,7 @@ TEST_CASE("when abandoned calls hold the locked memory, the connection is given 
   Pair pair("", "", Wiring(sim::Device{.lock_limit = 2 * mib}));
   REQUIRE(pair.echoes(null_call(1)));
   pair.server.hold = true;
-  Outcome& abandoned = pair.client.call(echo_call(2, {}, unbound_program));
+  const Outcome& abandoned = pair.client.call(echo_call(2, {}, unbound_program));
   pair.wiring.settle();
   pair.client.connection.requester().cancel(*abandoned.call);
   pair.client.call(echo_call(3, {}, unbound_program));
