@@ -74,6 +74,12 @@ executable(
   override_options: test_options,
 )
 executable(
+  'front',
+  'interop/front.cpp',
+  dependencies: [base, rpcrdma, support],
+  override_options: test_options,
+)
+executable(
   'dissect',
   'interop/dissect.cpp',
   dependencies: [core, support, json],
