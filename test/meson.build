@@ -82,6 +82,7 @@ executable(
 executable(
   'dissect',
   'interop/dissect.cpp',
+  objects: nfs4_cases,
   dependencies: [core, support, json],
   override_options: test_options,
 )

@@ -1,11 +1,12 @@
 // Says what our decoders make of captured messages, to be compared with tshark.
 //
 // Each line of input is "header HEX" for a Send, or "nfs4 HEX" for a COMPOUND call or reply. Each
-// gets one line of JSON.
+// gets one line of JSON. "cases -" gets a call and a reply for each case of the unit tests.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "binding/nfs.hpp"
+#include "binding/nfs4_cases.hpp"
 #include "binding/walker.hpp"
 #include "support/fenced.hpp"
 #include "support/messages.hpp"
@@ -90,13 +91,30 @@ Json dissect_compound(Buffer message) {
   return out;
 }
 
+/// PUTROOTFH follows each, so that its end shows.
+Json built_cases() {
+  Json out = Json::array();
+  for (const Nfs4Case& each : nfs4_cases()) {
+    const auto xid = static_cast<std::uint32_t>(out.size());
+    const std::vector<Nfs4Case> operations{each, {24, {}, words({0})}};
+    out.push_back({{"operation", each.operation},
+                   {"call", rpc_call(xid, 100003, 4, 1, compound_arguments(2, operations))},
+                   {"reply", rpc_reply(xid, compound_results(operations))}});
+  }
+  return out;
+}
+
 }  // namespace
 }  // namespace rpcrdma::test
 
 int main() {                      // NOLINT(*-exception-escape)
   using namespace rpcrdma::test;  // NOLINT(google-build-using-namespace)
   for (std::string kind, digits; std::cin >> kind >> digits;) {
-    std::cout << (kind == "header" ? dissect_header(hex(digits)) : dissect_compound(hex(digits)))
-              << '\n';
+    if (kind == "cases") {
+      std::cout << built_cases() << '\n';
+    } else {
+      std::cout << (kind == "header" ? dissect_header(hex(digits)) : dissect_compound(hex(digits)))
+                << '\n';
+    }
   }
 }

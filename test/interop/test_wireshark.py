@@ -182,3 +182,23 @@ class Nfs4Walker(unittest.TestCase):
         with_items = {(key[2], number) for key, each in theirs.items() if each["items"] for number in each["numbers"]}
         self.assertLessEqual({(0, 6), (0, 38), (1, 25), (1, 27)}, with_items)
         self.assertGreaterEqual(len(seen), 40, sorted(seen))
+
+    def test_it_agrees_with_tshark_on_the_cases_built_from_the_rfcs(self):
+        cases = json.loads(run(BUILD / "test/dissect", input="cases -"))
+        messages = [bytes(case[kind]) for case in cases for kind in ("call", "reply")]
+        dump = "".join(
+            f"{'IO'[i % 2]} 0 {(struct.pack('>I', 0x80000000 + len(message)) + message).hex(' ')}\n"
+            for i, message in enumerate(messages)
+        )
+        run("text2pcap", "-D", "-T", "700,2049", "-", CAPTURES / "built.pcap", input=dump)
+        theirs = compounds("built.pcap")
+        differing = collections.Counter(
+            cases[i // 2]["operation"]
+            for i, walked in enumerate(ours("nfs4", messages))
+            if walked["operations"] != theirs[0, i // 2, i % 2]["operations"]
+        )
+        # Where tshark 4.0 departs from the RFCs: it lacks GET_DIR_DELEGATION, SET_SSV and
+        # WANT_DELEGATION, three of OPEN's arms and the bodies of two errors, and it misreads
+        # SP4_SSV's results and WRITE_SAME.
+        self.assertEqual(differing - collections.Counter({18: 3, 42: 1, 46: 4, 47: 1, 50: 1, 54: 2, 56: 6, 70: 1}), {})
+        self.assertGreater(len(messages), 190)
