@@ -64,6 +64,11 @@ inline MutableBytes copy(Bytes from, MutableBytes into) {
   return into.subspan(from.size());
 }
 
+/// std::ranges::equal goes byte by byte.
+inline bool same(Bytes a, Bytes b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
+
 inline std::uintptr_t address_of(Bytes bytes) {
   return reinterpret_cast<std::uintptr_t>(bytes.data());
 }

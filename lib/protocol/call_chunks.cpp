@@ -85,8 +85,9 @@ std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& off
     return 0;
   }
   const Segment& first = echoed.front();
-  const bool same = first.handle == offered.handle && first.offset == offered.offset;
-  if (echoed.size() > 1 || first.length > offered.length || (!same && first.length != Length{})) {
+  const bool unchanged = first.handle == offered.handle && first.offset == offered.offset;
+  if (echoed.size() > 1 || first.length > offered.length ||
+      (!unchanged && first.length != Length{})) {
     return std::nullopt;
   }
   return to_size(first.length);

@@ -189,6 +189,15 @@ int main() {  // NOLINT(*-exception-escape)
            Work{"the same read, `crc=off`", PROBE_READ, big, 1, true, "crc=off"},
            Work{"the same write, `crc=off`", PROBE_WRITE, big, 1, true, "crc=off"},
        }) {
-    rpcrdma::test::compare(work);
+    // Each row starts from the same heap: where malloc puts a buffer can halve TCP's rate.
+    static_cast<void>(std::fflush(stdout));
+    const pid_t row = ::fork();
+    if (row == 0) {
+      rpcrdma::test::compare(work);
+      return 0;
+    }
+    if (int status = 1; ::waitpid(row, &status, 0) != row || status != 0) {
+      return 1;
+    }
   }
 }

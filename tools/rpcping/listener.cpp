@@ -64,8 +64,7 @@ class Listener {
     const Bytes data = arguments.subspan(request_size, load<std::uint32_t>(arguments, 12));
 
     if (Op{request.procedure()} == Op::write) {
-      const bool sound =
-          !verify || std::ranges::equal(data, pattern(data.size()).of(seed, data.size()));
+      const bool sound = !verify || same(data, pattern(data.size()).of(seed, data.size()));
       const auto header = reply_header(request.xid());
       request.reply(std::array{buffer(header), buffer(xdr_words(sound))});
     } else if (Op{request.procedure()} == Op::echo) {

@@ -185,7 +185,7 @@ class Pinger {
     bool intact = true;
     if (reads()) {
       intact = reply.bulk().size() == settings_.size &&
-               (!settings_.verify || std::ranges::equal(reply.bulk(), data_for(slot)));
+               (!settings_.verify || same(reply.bulk(), data_for(slot)));
     } else if (writes()) {
       std::array<std::byte, word_size> verdict{};
       asio::buffer_copy(asio::buffer(verdict), reply.results());

@@ -14,7 +14,7 @@ constexpr int max_reads_per_pump = 32;
 
 void check(Crc32c crc, Bytes rest) {
   crc.add(rest.first(rest.size() - crc_size));
-  if (!std::ranges::equal(crc.field(), rest.last(crc_size))) {
+  if (!same(crc.field(), rest.last(crc_size))) {
     throw Violation(Cause::bad_crc);
   }
 }
