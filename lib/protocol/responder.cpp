@@ -119,15 +119,15 @@ void Responder::examine(Request& request) {
   request.leases.clear();
   wire::Reader in(request.message);
   const bool sound = wire::read_call(in, request.rpc);
-  if (request.message.size() < word_size || request.rpc.xid != request.header.xid) {
+  if (request.message.size() < word_size || request.message.size() > channel_.options.max_message ||
+      request.rpc.xid != request.header.xid) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
   }
   request.arguments_offset = in.position();
   request.binding =
       sound && request.header.has_chunks() ? channel_.catalog.find(request.rpc) : nullptr;
-  if (sound && request.message.size() <= channel_.options.max_message &&
-      (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
+  if (sound && (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
     ++channel_.counters.calls_received;
     ready_.push_back(request);
     return;

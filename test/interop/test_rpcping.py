@@ -68,6 +68,7 @@ class Ping(unittest.TestCase):
             (["-o", "credtis=4"], "did you mean 'credits'"),
             (["--op", "ping"], "null, read, write or echo"),
             (["--op", "read", "--size", "4KB"], "--size takes"),
+            (["--op", "read", "--size", "8M", "--depth", "4096"], "1G at most"),
             (["-c", "0"], "-c takes"),
             (["-W", "soon"], "-W takes"),
             (["--frobnicate"], "--frobnicate"),

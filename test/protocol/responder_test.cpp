@@ -273,6 +273,13 @@ TEST_CASE("a chunk that its binding does not allow is not executed", "[fabric]")
   CHECK(bench.ours.served.empty());
 }
 
+TEST_CASE("max_message holds for an inline call too", "[fabric]") {
+  Bench bench(Role::server, "max_message=1K");
+  bench.peer.send(header_for(7), echo_call(7, noise(kib)));
+  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.ours.served.empty());
+}
+
 TEST_CASE("a long call whose XIDs differ gets ERR_CHUNK", "[fabric]") {
   Bench bench(Role::server);
   wire::Header header = header_for(7, Procedure::nomsg);

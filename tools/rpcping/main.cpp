@@ -145,6 +145,9 @@ Settings settle(const Flags& flags) {
   }
   choose_call(flags, Options::with_environment(settings.options), settings);
   settings.depth = static_cast<unsigned>(number("--depth", flags.depth, 1, 4096));
+  if (settings.size > kib * mib / settings.depth) {
+    throw Failure(Errc::invalid_argument, "--size times --depth may be 1G at most");
+  }
   if (flags.count) {
     settings.count = number("-c", *flags.count, 1, INT64_MAX);
   }
