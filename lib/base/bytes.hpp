@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <array>
 #include <bit>
 #include <concepts>
 #include <cstddef>
@@ -27,6 +28,12 @@ inline constexpr std::size_t word_size = 4;
 
 constexpr std::size_t padded(std::size_t size) {
   return round_up(size, word_size);
+}
+
+/// The zeroes that follow an item of `size` bytes.
+inline Bytes padding_for(std::size_t size) {
+  static constexpr std::array<std::byte, word_size> zeroes{};
+  return Bytes(zeroes).first(padded(size) - size);
 }
 
 template <std::unsigned_integral T>

@@ -68,6 +68,11 @@ class Registrar : Immovable {
   }
   static constexpr auto try_later = static_cast<Errc>(EAGAIN);
 
+  /// Whether within_budget() failed over this very memory, so that a copy of it may do.
+  static bool is_unregistrable(Errc why) {
+    return why != Errc{} && why != Errc::locked_memory && why != try_later;
+  }
+
   /// Explains why `size` bytes could not be registered.
   [[nodiscard]] Error failure(Errc code, std::size_t size) const;
 

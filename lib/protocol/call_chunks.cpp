@@ -108,7 +108,7 @@ Error splice_item(Call& call, Bytes stream, const binding::Items& items) {
   call.first_item = call.sink.runs.front().bytes.first(item.size);
   call.reply.append(stream.first(item.position));
   call.reply.append(call.first_item);
-  call.reply.append(wire::padding_for(item.size));
+  call.reply.append(padding_for(item.size));
   call.reply.append(stream.subspan(item.position));
   return {};
 }
@@ -139,7 +139,7 @@ Errc prepare_chunks(Channel& channel, Call& call) {
   }
   const std::size_t size = call.plan->read.size + call.plan->offer_size;
   Errc why = expose(channel, call, size);
-  if (why != Errc{} && why != Errc::locked_memory && why != memory::Registrar::try_later) {
+  if (memory::Registrar::is_unregistrable(why)) {
     stage(channel, call, Registrable::no);
     why = expose(channel, call, size);
   }

@@ -115,7 +115,7 @@ Errc pull_call(Channel& channel, Request& request, std::size_t size) {
   for (const binding::Item& chunk : request.read_chunks) {
     stream.fill(whole.subspan(at, chunk.position - at));
     items.fill(whole.subspan(chunk.position, chunk.size));
-    copy(wire::padding_for(chunk.size), whole.subspan(chunk.position + chunk.size));
+    copy(padding_for(chunk.size), whole.subspan(chunk.position + chunk.size));
     at = chunk.end();
     in_stream -= padded(chunk.size);
     channel.counters.read_chunk_bytes += chunk.size;

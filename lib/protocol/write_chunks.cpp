@@ -135,7 +135,7 @@ Errc push_chunks(Channel& channel, Request& request) {
   const auto attempt = [&] { return lease_runs(channel, request); };
   Errc why =
       channel.registrar.within_budget(stage(channel, request, Registrable::presumably), attempt);
-  if (why != Errc{} && why != Errc::locked_memory && why != memory::Registrar::try_later) {
+  if (memory::Registrar::is_unregistrable(why)) {
     why = channel.registrar.within_budget(stage(channel, request, Registrable::no), attempt);
   }
   if (why != Errc{}) {

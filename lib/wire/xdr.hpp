@@ -107,10 +107,4 @@ class Writer {
   MutableBytes room_;
 };
 
-/// The zeroes that follow an item of `size` bytes.
-inline Bytes padding_for(std::size_t size) {
-  static constexpr std::array<std::byte, word_size> zeroes{};
-  return Bytes(zeroes).first(padded(size) - size);
-}
-
 }  // namespace rpcrdma::wire

@@ -79,7 +79,7 @@ class Listener {
   static void send(Request request, Bytes data) {
     auto head = std::make_unique<Head>();
     copy(xdr_words(data.size()), copy(reply_header(request.xid()), *head));
-    const std::array message{buffer(*head), buffer(data), buffer(padding(data.size()))};
+    const std::array message{buffer(*head), buffer(data), buffer(padding_for(data.size()))};
     request.async_reply(message, [head = std::move(head)](std::error_code /*peer's loss*/) {});
   }
 

@@ -145,7 +145,7 @@ class Pinger {
     copy(xdr_words(settings_.size, settings_.verify ? slot.number : 0, settings_.verify,
                    data.size()),
          arguments);
-    const Bytes pad = padding(data.size());
+    const Bytes pad = padding_for(data.size());
     const std::array<asio::const_buffer, 3> message{
         asio::buffer(slot.head, slot.head.size() - (settings_.op == Op::null ? request_size : 0)),
         asio::buffer(data.data(), data.size()), asio::buffer(pad.data(), pad.size())};

@@ -30,9 +30,4 @@ Pattern::Pattern(std::size_t capacity) : bytes_(capacity + seeds) {
   }
 }
 
-Bytes padding(std::size_t size) {
-  static constexpr std::array<std::byte, word_size> zeroes{};
-  return Bytes(zeroes).first(padded(size) - size);
-}
-
 }  // namespace rpcrdma::rpcping

@@ -37,7 +37,4 @@ class Pattern {
   std::vector<std::byte> bytes_;
 };
 
-/// The zeroes that follow an opaque of `size` bytes.
-Bytes padding(std::size_t size);
-
 }  // namespace rpcrdma::rpcping
