@@ -31,6 +31,7 @@ add_project_arguments(
 )
 
 boost = dependency('boost', version: '>= 1.81', include_type: 'system')
+cli11 = dependency('CLI11', include_type: 'system')
 fmt = dependency('fmt', version: '>= 9', include_type: 'system')
 ibverbs = dependency('libibverbs')
 isal = dependency('libisal')

@@ -63,6 +63,7 @@ core_library = static_library(
   'runtime/fabrics.cpp',
   'runtime/link.cpp',
   'runtime/loop.cpp',
+  'runtime/rota.cpp',
   'runtime/spinner.cpp',
   'runtime/transport.cpp',
   'wire/header.cpp',
@@ -94,3 +95,5 @@ pkgconfig.generate(
   description: 'RPC-over-RDMA for userspace',
   libraries: ['-L${libdir}', '-lrpcrdma'],
 )
+
+subdir('relay')

@@ -1,4 +1,6 @@
 test_options = ['optimization=1', 'debug=false']
+python = find_program('python3')
+sandbox = find_program('../tools/sandbox')
 catch = dependency('catch2', include_type: 'system')
 support = declare_dependency(
   link_with: static_library(
@@ -42,26 +44,13 @@ api_tests = executable(
   override_options: test_options,
 )
 
-probe_stubs = custom_target(input: 'tirpc/probe.x', kwargs: rpcgen)
-probe = declare_dependency(
-  sources: probe_stubs[0],
-  link_with: [
-    static_library('probe', probe_stubs, kwargs: generated_code),
-  ],
-  include_directories: '.',
-  dependencies: [base, rpcrdma_tirpc, threads],
-)
-tirpc_tests = executable(
-  'tirpc-tests',
-  'tirpc/probe_server.cpp',
-  'tirpc/tirpc_test.cpp',
-  dependencies: [probe, support],
-  override_options: test_options,
-)
+subdir('tirpc')
+subdir('relay')
+
 executable(
   'bench-tirpc',
   'bench/bench.cpp',
-  objects: tirpc_tests.extract_objects('tirpc/probe_server.cpp'),
+  objects: probe_server,
   dependencies: probe,
 )
 
@@ -98,10 +87,9 @@ foreach fabric : ['sim-plain', 'iwarp']
   )
 endforeach
 test('table and Asio', api_tests, timeout: 300)
-test('libtirpc', tirpc_tests, timeout: 300)
 test(
   'rdma_rpcping and examples',
-  find_program('python3'),
+  python,
   args: ['-B', '-m', 'unittest', '-v', 'test_rpcping'],
   env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
   workdir: meson.current_source_dir() / 'interop',

@@ -8,8 +8,11 @@ rdma_rpcping = executable(
   dependencies: [
     base,
     rpcrdma,
-    dependency('CLI11', include_type: 'system'),
+    cli11,
     json,
   ],
   install: true,
 )
+
+subdir('gateway')
+subdir('run')

@@ -155,7 +155,17 @@ struct rpcrdma_ops {
                 struct rpcrdma_error* error);
   /* Only `fabric`, which may be "all", and `local` mean anything. */
   const struct rpcrdma_info* (*listener_info)(struct rpcrdma_listener* listener);
-  /* Closes its connections too. */
+  /* For a server with a loop on each thread: a listener on `loop` that gets a fair share of the
+     peers of `listener`, which goes on accepting for all. Meanwhile another thread may be using
+     `listener`, as long as it does not close it. Each is drained and closed by itself. */
+  int (*listener_share)(struct rpcrdma_listener* listener, struct rpcrdma_loop* loop,
+                        const struct rpcrdma_handlers* handlers, struct rpcrdma_listener** share,
+                        struct rpcrdma_error* error);
+  /* Takes no more peers and hands out no more requests. Each connection ends when its replies
+     have left, or after `drain_timeout`. Then `done` runs, unless the listener has been closed. */
+  void (*listener_drain)(struct rpcrdma_listener* listener, void (*done)(void* context),
+                         void* context);
+  /* Closes its connections too, at once. */
   void (*listener_close)(struct rpcrdma_listener* listener);
 
   /* Its calls end with -ECANCELED, and no handler hears of it again. */
@@ -188,6 +198,12 @@ struct rpcrdma_ops {
   /* Ends the request without an RPC reply. The caller's credit has to go back, so it is sent
      RDMA_ERROR; for NFS and RPCSEC_GSS, which expect to resend, the connection is closed. */
   void (*drop)(struct rpcrdma_request* request);
+
+  /* For the whole process, from any thread: lines that are as urgent as `priority` (LOG_ERR,
+     LOG_INFO or LOG_DEBUG) go to `sink`, whatever the option `log` says. They are printable ASCII,
+     and rate-limited. `sink` gets one at a time, and must not call this library. NULL undoes it. */
+  void (*set_log)(int priority, void (*sink)(void* context, int priority, const char* line),
+                  void* context);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

@@ -193,6 +193,11 @@ std::optional<Network> Network::parse(std::string_view text) {
   return network;
 }
 
+bool admits(std::span<const Network> allowed, const Address& peer) {
+  return allowed.empty() ||
+         std::ranges::any_of(allowed, [&peer](const Network& each) { return each.contains(peer); });
+}
+
 bool Network::contains(const Address& address) const {
   const Octets other = address.octets();
   for (std::size_t bit = 0; bit < bits_; ++bit) {

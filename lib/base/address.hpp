@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -59,5 +60,8 @@ class Network {
   std::array<std::uint8_t, 16> octets_{};
   std::size_t bits_ = 0;
 };
+
+/// An empty list admits everyone.
+bool admits(std::span<const Network> allowed, const Address& peer);
 
 }  // namespace rpcrdma

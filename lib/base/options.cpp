@@ -57,6 +57,12 @@ Values size(std::size_t Options::* field, std::uint64_t low, std::uint64_t high)
                 within(parse_size, low, high));
 }
 
+Values time(Duration Options::* field, std::chrono::milliseconds low) {
+  return values(
+      fmt::format("{} to 3600s", low.count() == 0 ? "0" : fmt::format("{}ms", low.count())), field,
+      within(parse_duration, Duration(low), Duration(std::chrono::hours(1))));
+}
+
 Values on_or_off(bool Options::* field) {
   return values("on, off", field, parse_switch);
 }
@@ -81,20 +87,24 @@ std::optional<std::uint64_t> parse_threshold(std::string_view text) {
   return value && *value % kib == 0 ? value : std::nullopt;
 }
 
-std::optional<std::vector<Network>> parse_networks(std::string_view text) {
-  std::vector<Network> networks;
-  if (lowered(text) == "any") {
-    return networks;
-  }
-  for (const std::string_view part : split(text, '+')) {
-    const auto network = Network::parse(part);
-    if (!network) {
-      return std::nullopt;
+/// Items joined by `+`, or "any", which gives an empty list.
+template <typename Item>
+auto list_of(std::optional<Item> (*parse_item)(std::string_view)) {
+  return [parse_item](std::string_view text) -> std::optional<std::vector<Item>> {
+    std::vector<Item> items;
+    if (lowered(text) == "any") {
+      return items;
     }
-    networks.push_back(*network);
-  }
-  // An empty list admits everyone, which an empty value is unlikely to mean.
-  return networks.empty() ? std::nullopt : std::optional(networks);
+    for (const std::string_view part : split(text, '+')) {
+      const auto item = parse_item(part);
+      if (!item) {
+        return std::nullopt;
+      }
+      items.push_back(*item);
+    }
+    // An empty value is unlikely to mean "any".
+    return items.empty() ? std::nullopt : std::optional(items);
+  };
 }
 
 std::optional<std::string> parse_host(std::string_view text) {
@@ -116,11 +126,9 @@ const std::vector<Entry>& table() {
        "For an address that names none. A listener picks a free one with 0"},
       {"bind", "any", values("a host, or any", &O::bind, parse_host),
        "The local address of a client, or of a listener whose address names no host"},
-      {"allow", "any", values("networks joined by +, or any", &O::allow, parse_networks),
+      {"allow", "any", values("networks joined by +, or any", &O::allow, list_of(Network::parse)),
        "The peers that a listener admits, as in 192.0.2.0/24+::1"},
-      {"connect_timeout", "10s",
-       values("1ms to 3600s", &O::connect_timeout,
-              within(parse_duration, Duration(1ms), Duration(1h))),
+      {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
        "How long setting up a connection may take, at either end"},
       {"credits", "64", number(&O::credits, 1, 4096),
        "Calls in flight on a connection: what a client asks for, and the most a server grants"},
@@ -146,6 +154,42 @@ const std::vector<Entry>& table() {
        "Resend calls in flight after a reconnect. With auto, only those that may safely run twice"},
       {"log", "off", one_of(&O::log, {"off", "error", "info", "debug"}),
        "What to write to standard error"},
+      {"max_connections", "4096", number(&O::max_connections, 1, 1'000'000),
+       "How many connections a listener holds. Further peers are turned away"},
+      {"max_chunks", "16", number(&O::max_chunks, 2, 4096),
+       "How many chunks a server takes in one call"},
+      {"max_segments", "1024", number(&O::max_segments, 16, 16384),
+       "How many segments a server takes in one call, over all its chunks"},
+      {"connection_memory", "128M", size(&O::connection_memory, 64 * kib, mib * mib),
+       "The bulk memory of one connection, beyond which its calls wait their turn"},
+      {"process_memory", "2048M", size(&O::process_memory, 64 * kib, mib * mib),
+       "The same for all connections of the process together"},
+      {"stall_timeout", "30s", time(&O::stall_timeout, 1ms),
+       "How long a peer may leave a Read or a probe unanswered, or take nothing of what is sent"},
+      {"reconnect_timeout", "60s", time(&O::reconnect_timeout, 0ms),
+       "How long a client keeps trying to get a lost connection back for calls that wait"},
+      {"probe_interval", "15s", time(&O::probe_interval, 0ms),
+       "How long a client waits for any reply before it probes the server. With 0 it never does"},
+      {"drain_timeout", "10s", time(&O::drain_timeout, 0ms),
+       "How long a server that shuts down gives the calls in progress"},
+      {"programs", "any",
+       values("names or numbers joined by +, or any", &O::programs, list_of(parse_program)),
+       "The RPC programs that a libtirpc server offers on RDMA, and that rpcrdma-run moves there"},
+      {"fallback", "off", on_or_off(&O::fallback),
+       "Under rpcrdma-run, stay on TCP where RDMA fails, and say so"},
+      {"rpcbind", "off", on_or_off(&O::rpcbind),
+       "Register libtirpc servers with rpcbind under rdma and rdma6, and ask it for their ports"},
+      {"reply_timeout", "120s", time(&O::reply_timeout, 1ms),
+       "How long the gateway and the Ganesha module wait for a reply before they hang up"},
+      {"resvport", "off", on_or_off(&O::resvport),
+       "Have the server behind those two see source ports below 1024"},
+      {"insecure", "off", on_or_off(&O::insecure),
+       "Have a gateway that listens on TCP admit source ports of 1024 and above"},
+      {"proxy", "off", on_or_off(&O::proxy),
+       "Have the gateway tell a TCP server each peer's address, by version 2 of the PROXY "
+       "protocol"},
+      {"threads", "0", number(&O::threads, 0, 256),
+       "The gateway's threads. With 0, one for each processor, and 8 at most"},
   };
   return entries;
 }

@@ -33,6 +33,28 @@ struct Options {
   Policy retransmit{};
   LogLevel log{};
 
+  std::size_t max_connections{};
+  std::size_t max_chunks{};
+  std::size_t max_segments{};
+  std::size_t connection_memory{};
+  std::size_t process_memory{};
+  Duration stall_timeout{};
+  Duration reconnect_timeout{};
+  Duration probe_interval{};
+  Duration drain_timeout{};
+
+  // For libtirpc programs. An empty list means every program.
+  std::vector<std::uint32_t> programs;
+  bool fallback{};
+  bool rpcbind{};
+
+  // For the relay.
+  Duration reply_timeout{};
+  bool resvport{};
+  bool insecure{};
+  bool proxy{};
+  std::uint32_t threads{};
+
   /// The defaults, then `text`. Throws Failure.
   static Options parse(std::string_view text);
   /// The same, with RPCRDMA_OPTIONS between the two.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <netdb.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -116,6 +118,25 @@ std::optional<bool> parse_switch(std::string_view text) {
     return false;
   }
   return std::nullopt;
+}
+
+std::optional<std::uint32_t> parse_program(std::string_view text) {
+  const std::string word = lowered(trimmed(text));
+  const bool hexadecimal = word.starts_with("0x");
+  const std::string_view digits = std::string_view(word).substr(hexadecimal ? 2 : 0);
+  const char* const last = std::to_address(digits.end());
+  std::uint32_t number = 0;
+  const auto [end, error] =
+      std::from_chars(std::to_address(digits.begin()), last, number, hexadecimal ? 16 : 10);
+  if (error == std::errc{} && end == last) {
+    return number;
+  }
+  rpcent entry{};
+  rpcent* found = nullptr;
+  std::array<char, kib> room{};
+  ::getrpcbyname_r(word.c_str(), &entry, room.data(), room.size(), &found);
+  return found != nullptr ? std::optional(static_cast<std::uint32_t>(found->r_number))
+                          : std::nullopt;
 }
 
 std::string format_size(std::uint64_t size) {

@@ -22,6 +22,8 @@ std::optional<std::uint64_t> parse_size(std::string_view text);
 std::optional<Duration> parse_duration(std::string_view text);
 std::optional<bool> parse_switch(std::string_view text);
 
+/// An RPC program: "100003", "0x20000001", or a name from /etc/rpc such as "nfs".
+std::optional<std::uint32_t> parse_program(std::string_view text);
 /// The shortest exact form that parse_size() takes.
 std::string format_size(std::uint64_t size);
 

@@ -159,6 +159,8 @@ class Endpoint : Immovable {
   /// After a poll() that found nothing: true if the next event will cause an edge, false if there
   /// is something to poll for already.
   virtual bool arm() = 0;
+  /// Whether closing now would lose bytes of Work that is done.
+  [[nodiscard]] virtual bool has_unsent() const { return false; }
   /// Called a few times early in the life of a client that has heard nothing yet.
   virtual void nudge() {}
 };
@@ -171,7 +173,8 @@ class Listener : Immovable {
   /// Readable while there may be something to accept.
   [[nodiscard]] virtual int descriptor() const = 0;
   /// Null if nobody waits. Destroying the endpoint before start() turns the peer away.
-  /// Throws Failure; the listener may be tried again.
+  /// Throws Failure. After Errc::no_device the listener is of no more use; else it may be tried
+  /// again.
   virtual std::unique_ptr<Endpoint> accept() = 0;
 };
 

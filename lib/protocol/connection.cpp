@@ -170,6 +170,12 @@ bool Connection::in_use() const {
   return requester_.calls_held() + responder_.requests_held() + channel_.bulk.in_use() != 0;
 }
 
+bool Connection::is_drained() const {
+  return state() != State::established ||
+         (!responder_.owes_replies() && channel_.sends.is_flushed() &&
+          !channel_.endpoint->has_unsent());
+}
+
 Counters Connection::counters() const {
   Counters counters = channel_.counters;
   counters.receive_buffer_gets = channel_.receives.pool().gets();

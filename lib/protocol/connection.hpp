@@ -36,6 +36,8 @@ class Connection : Immovable {
   [[nodiscard]] bool keeps_idle_memory() const { return channel_.bulk.keeps_any(); }
   /// Whether its user still holds a call, a request or a buffer.
   [[nodiscard]] bool in_use() const;
+  /// Whether every request that was handed out has been answered, and the replies have left.
+  [[nodiscard]] bool is_drained() const;
   [[nodiscard]] Counters counters() const;
 
   Channel& channel() { return channel_; }

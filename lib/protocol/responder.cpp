@@ -33,6 +33,15 @@ bool lies_in(const memory::Block& block, const Gather& message) {
 
 }  // namespace
 
+Request* Responder::take_request() {
+  Request* request = serving_ ? take_front(ready_) : nullptr;
+  if (request != nullptr) {
+    request->handed_out = true;
+    ++handed_out_;
+  }
+  return request;
+}
+
 void Responder::on_prepared() {
   max_grant_ = channel_.max_grant();
   granted_ = 1;  // a new connection's first call needs no grant (RFC 8166, section 3.3.3)
@@ -309,6 +318,7 @@ void Responder::release(Request& request) {
   request.invalidate.reset();
   request.ticket = {};
   request.borrowed = false;
+  handed_out_ -= std::exchange(request.handed_out, false) ? 1 : 0;
   request.outcome = {};
   requests_.put(request);
 }

@@ -20,14 +20,19 @@ class Responder : Immovable {
  public:
   explicit Responder(Channel& channel) : channel_(channel) {}
 
-  Request* take_request() { return take_front(ready_); }
+  Request* take_request();
+  /// Requests that have not been taken by now never are.
+  void stop_serving() { serving_ = false; }
+  [[nodiscard]] bool owes_replies() const { return handed_out_ != 0; }
   /// Ends the request even if it fails. `staged`, if given, holds pieces of `message`.
   Errc reply(Request& request, const Gather& message, memory::Block staged, Lent lent);
   void drop(Request& request);
   /// A request whose lent bytes are free again; to be released.
   Request* take_answered() { return take_front(answered_); }
   void release(Request& request);
-  [[nodiscard]] bool has_news() const { return !ready_.empty() || !answered_.empty(); }
+  [[nodiscard]] bool has_news() const {
+    return (serving_ && !ready_.empty()) || !answered_.empty();
+  }
 
   void on_prepared();
   void on_call(Arrival arrival);
@@ -70,6 +75,8 @@ class Responder : Immovable {
   /// The highest grant so far. The peer may be using it still, whatever came after.
   std::uint32_t granted_ = 1;
   std::uint32_t generation_ = 0;
+  std::size_t handed_out_ = 0;
+  bool serving_ = true;
 };
 
 }  // namespace rpcrdma::protocol

@@ -9,8 +9,13 @@
 namespace rpcrdma::runtime {
 namespace {
 
+using namespace std::chrono_literals;
+
 /// After running out of descriptors, say. No new edge comes for the peers that still wait.
-constexpr std::chrono::milliseconds retry_interval(100);
+constexpr Duration retry_interval = 100ms;
+constexpr Duration listen_again_interval = 500ms;
+/// Also how long a device gets for the last Sends, whose completions nobody has asked for.
+constexpr Duration drain_interval = 20ms;
 /// So that a crowd of new peers leaves time for the old ones.
 constexpr int max_accepts_per_poll = 16;
 
@@ -21,39 +26,144 @@ Acceptor::Acceptor(Loop& loop, Options options, const rpcrdma_handlers& handlers
     : loop_(loop),
       options_(std::move(options)),
       handlers_(handlers),
-      listeners_(listen(address, options_)) {
-  const Address local = listeners_.all.front()->address();
+      listeners_(listen(address, options_)),
+      rota_(std::make_shared<Rota>(options_.max_connections)),
+      member_(rota_->join()) {
+  const Address local = listeners_.all.front().address;
   info_.fabric = listeners_.fabric_name;
   info_.device = "";
   info_.local = local.storage();
   name_ = fmt::format("{} on {}", local.to_string(), info_.fabric);
-  for (const auto& listener : listeners_.all) {
-    loop_.watch(*this, std::array{listener->descriptor()});
-  }
+  watch();
   log(options_, LogLevel::info, name_, "listening");
 }
 
-void Acceptor::close() {
+Acceptor::Acceptor(Loop& loop, const Acceptor& shared, const rpcrdma_handlers& handlers)
+    : loop_(loop),
+      options_(shared.options_),
+      handlers_(handlers),
+      info_(shared.info_),
+      name_(shared.name_),
+      rota_(shared.rota_),
+      member_(rota_->join()) {
+  try {
+    watch();
+  } catch (...) {
+    rota_->leave(member_);
+    throw;
+  }
+}
+
+void Acceptor::watch() {
+  loop_.watch(*this, std::array{member_.doorbell.get()});
+  for (const Binding& binding : listeners_.all) {
+    if (binding.listener) {
+      loop_.watch(*this, std::array{binding.listener->descriptor()});
+    }
+  }
+}
+
+void Acceptor::stop_accepting() {
   loop_.unwatch(*this);
   listeners_.all.clear();
+  rota_->leave(member_);
+}
+
+void Acceptor::drain(void (*done)(void*), void* context) {
+  stop_accepting();
+  for (Link& link : links_) {
+    link.drain();
+  }
+  drained_ = done;
+  drained_context_ = context;
+  try_at_ = {};
+  drain_by_ = std::chrono::steady_clock::now() + options_.drain_timeout;
+  loop_.touch(*this);
+}
+
+bool Acceptor::finish_draining(Time now) {
+  bool all_gone = true;
+  for (Link& link : links_) {
+    all_gone &= link.end_if_drained(now >= drain_by_);
+  }
+  if (!all_gone) {
+    try_at_ = now + drain_interval;
+    return true;
+  }
+  drain_by_ = never;
+  if (drained_ != nullptr) {
+    drained_(drained_context_);
+  }
+  return true;
+}
+
+void Acceptor::close() {
+  stop_accepting();
   while (Link* link = take_front(links_)) {
     link->close();
   }
+  closed_ = true;
+  drain_by_ = try_at_ = never;
   loop_.touch(*this);
 }
 
 void Acceptor::admit(std::unique_ptr<fabric::Endpoint> endpoint) {
-  const Address& peer = endpoint->properties().peer;
-  if (!options_.allow.empty() && std::ranges::none_of(options_.allow, [&peer](const Network& each) {
-        return each.contains(peer);
-      })) {
+  const Address peer = endpoint->properties().peer;
+  if (!admits(options_.allow, peer)) {
     log(options_, LogLevel::error, name_,
         fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
-    return;
+  } else if (!rota_->assign(std::move(endpoint))) {
+    log(options_, LogLevel::error, name_,
+        fmt::format("turned away {}: all {} of `max_connections` are in use", peer.to_string(),
+                    options_.max_connections));
   }
-  auto link = std::make_unique<Link>(loop_, options_, handlers_, std::move(endpoint));
-  links_.push_back(*link);
-  loop_.adopt(std::move(link));
+}
+
+void Acceptor::adopt_arrivals() {
+  for (Rota::Arrival& arrival : rota_->take(member_)) {
+    auto link = std::make_unique<Link>(loop_, options_, handlers_, std::move(arrival));
+    links_.push_back(*link);
+    loop_.adopt(std::move(link));
+  }
+}
+
+void Acceptor::accept(Time now) {
+  for (Binding& binding : listeners_.all) {
+    if (!binding.listener) {
+      continue;
+    }
+    try {
+      int accepted = 0;
+      while (auto endpoint =
+                 accepted++ < max_accepts_per_poll ? binding.listener->accept() : nullptr) {
+        admit(std::move(endpoint));
+      }
+      try_at_ = accepted > max_accepts_per_poll ? now : try_at_;
+    } catch (const std::exception&) {
+      const Error why = current_error();
+      log(options_, LogLevel::error, name_, why.text);
+      try_at_ = std::min(try_at_, now + retry_interval);
+      if (why.code == Errc::no_device) {
+        loop_.unwatch(*this);
+        binding.listener.reset();
+      }
+    }
+  }
+}
+
+void Acceptor::listen_again(Time now) {
+  for (Binding& binding : listeners_.all) {
+    if (binding.listener) {
+      continue;
+    }
+    try {
+      binding.open(options_);
+      log(options_, LogLevel::info, name_, "listening again");
+    } catch (const Failure&) {
+      try_at_ = std::min(try_at_, now + listen_again_interval);
+    }
+  }
+  watch();
 }
 
 bool Acceptor::poll(Time now) {
@@ -62,17 +172,18 @@ bool Acceptor::poll(Time now) {
     return false;
   }
   try_at_ = never;
-  for (const auto& listener : listeners_.all) {
-    try {
-      int accepted = 0;
-      while (auto endpoint = accepted++ < max_accepts_per_poll ? listener->accept() : nullptr) {
-        admit(std::move(endpoint));
-      }
-      try_at_ = accepted > max_accepts_per_poll ? now : try_at_;
-    } catch (const std::exception& failure) {
-      log(options_, LogLevel::error, name_, failure.what());
-      try_at_ = std::min(try_at_, now + retry_interval);
+  if (drain_by_ != never) {
+    return finish_draining(now);
+  }
+  try {
+    accept(now);
+    if (!listeners_.all.empty()) {
+      listen_again(now);
     }
+    adopt_arrivals();
+  } catch (const std::exception& failure) {
+    log(options_, LogLevel::error, name_, failure.what());
+    try_at_ = std::min(try_at_, now + retry_interval);
   }
   return true;
 }

@@ -36,10 +36,11 @@ void listen_on(bool verbs, const std::vector<Address>& addresses, const Options&
   Error last;
   for (const Address& address : addresses) {
     try {
-      const Address at =
-          out.all.empty() ? address : address.with_port(out.all.front()->address().port());
-      out.all.push_back(
-          (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(at, config_for(options)));
+      Binding binding{verbs,
+                      out.all.empty() ? address : address.with_port(out.all.front().address.port()),
+                      nullptr};
+      binding.open(options);
+      out.all.push_back(std::move(binding));
       if (!verbs && address.is_wildcard()) {
         break;  // a socket on that of IPv6 serves IPv4 too
       }
@@ -110,6 +111,11 @@ std::unique_ptr<fabric::Endpoint> Dialer::dial() {
 Error Dialer::explain(const Error& why) const {
   return {why.code, fmt::format("cannot connect to {} on {}: {}",
                                 servers_.at(next_ - 1).to_string(), fabric_name(), why.text)};
+}
+
+void Binding::open(const Options& options) {
+  listener = (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(address, config_for(options));
+  address = listener->address();
 }
 
 Listeners listen(std::string_view address, const Options& options) {

@@ -32,9 +32,19 @@ class Dialer {
   fabric::Config config_;
 };
 
+/// One address on one fabric. Its listener is gone while its device is.
+struct Binding {
+  /// Fixes the port if `address` has none. Throws Failure.
+  void open(const Options& options);
+
+  bool verbs = false;
+  Address address;
+  std::unique_ptr<fabric::Listener> listener;
+};
+
 struct Listeners {
   /// Never empty. All have the same port.
-  std::vector<std::unique_ptr<fabric::Listener>> all;
+  std::vector<Binding> all;
   const char* fabric_name = "";
 };
 

@@ -73,10 +73,13 @@ Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
 }
 
 Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
-           std::unique_ptr<fabric::Endpoint> accepted)
-    : loop_(loop), handlers_(handlers), connection_(Role::server, options, loop.environment()) {
-  info_.fabric = accepted->properties().fabric;
-  attach(std::move(accepted));
+           Rota::Arrival accepted)
+    : loop_(loop),
+      handlers_(handlers),
+      place_(std::move(accepted.place)),
+      connection_(Role::server, options, loop.environment()) {
+  info_.fabric = accepted.endpoint->properties().fabric;
+  attach(std::move(accepted.endpoint));
 }
 
 void Link::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
@@ -302,6 +305,20 @@ void Link::signalled(int descriptor) {
 
 bool Link::is_spent() const {
   return (closed_ || !dialer_) && connection_.state() == State::detached && !connection_.in_use();
+}
+
+bool Link::end_if_drained(bool overdue) {
+  if (connection_.state() == State::detached) {
+    return true;
+  }
+  const bool drained = connection_.is_drained();
+  if ((std::exchange(was_drained_, drained) && drained) || overdue) {
+    connection_.fail({Errc::connection_lost,
+                      drained ? "the server is shutting down"
+                              : "the server is shutting down, and `drain_timeout` is over"});
+    touch();
+  }
+  return false;
 }
 
 void Link::close() {

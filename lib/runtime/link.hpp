@@ -5,6 +5,7 @@
 #include "protocol/connection.hpp"
 #include "runtime/fabrics.hpp"
 #include "runtime/loop.hpp"
+#include "runtime/rota.hpp"
 
 struct rpcrdma_connection {};
 
@@ -16,7 +17,7 @@ class Link final : public rpcrdma_connection, public Source {
   Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
        std::string_view address);
   Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
-       std::unique_ptr<fabric::Endpoint> accepted);
+       Rota::Arrival accepted);
   ~Link() override { loop_.unwatch(*this); }
 
   // As in <rpcrdma/transport.h>.
@@ -31,6 +32,11 @@ class Link final : public rpcrdma_connection, public Source {
   Errc reply(protocol::Request& request, const rpcrdma_message& message, void (*done)(void*, int),
              void* context);
   void drop(protocol::Request& request);
+
+  /// From now on no request is handed out.
+  void drain() { connection_.responder().stop_serving(); }
+  /// Ends the connection once two calls in a row have found all replies gone. True when it has.
+  bool end_if_drained(bool overdue);
 
   protocol::Connection& connection() { return connection_; }
 
@@ -64,6 +70,7 @@ class Link final : public rpcrdma_connection, public Source {
 
   Loop& loop_;
   rpcrdma_handlers handlers_;
+  Rota::Place place_;
   std::optional<Dialer> dialer_;
   protocol::Connection connection_;
   rpcrdma_info info_{};
@@ -80,6 +87,7 @@ class Link final : public rpcrdma_connection, public Source {
   bool up_ = false;
   bool closed_ = false;
   bool dirty_ = false;
+  bool was_drained_ = false;
 };
 
 void fill(rpcrdma_error* out, const Error& error);

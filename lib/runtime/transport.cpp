@@ -1,6 +1,7 @@
 // The C table. No exception gets past it.
 #include <rpcrdma/transport.h>
 
+#include "base/log.hpp"
 #include "runtime/acceptor.hpp"
 
 namespace rpcrdma::runtime {
@@ -47,18 +48,32 @@ std::string_view text_of(const char* text) {
   return text != nullptr ? text : "";
 }
 
+rpcrdma_handlers or_none(const rpcrdma_handlers* handlers) {
+  return handlers != nullptr ? *handlers : rpcrdma_handlers{};
+}
+
+template <typename Object, typename Handle, typename... Arguments>
+int create(rpcrdma_loop* loop, Handle** out, Arguments&&... arguments) {
+  auto object = std::make_unique<Object>(self(loop), std::forward<Arguments>(arguments)...);
+  Handle* handle = object.get();
+  self(loop).adopt(std::move(object));
+  *out = handle;
+  return 0;
+}
+
 template <typename Object, typename Handle>
 int open(rpcrdma_loop* loop, const char* address, const char* options,
          const rpcrdma_handlers* handlers, Handle** out, rpcrdma_error* error) noexcept {
   return attempt(error, [&] {
-    auto object = std::make_unique<Object>(self(loop), Options::with_environment(text_of(options)),
-                                           handlers != nullptr ? *handlers : rpcrdma_handlers{},
-                                           text_of(address));
-    Handle* handle = object.get();
-    self(loop).adopt(std::move(object));
-    *out = handle;
-    return 0;
+    return create<Object>(loop, out, Options::with_environment(text_of(options)), or_none(handlers),
+                          text_of(address));
   });
+}
+
+int listener_share(rpcrdma_listener* listener, rpcrdma_loop* loop, const rpcrdma_handlers* handlers,
+                   rpcrdma_listener** out, rpcrdma_error* error) noexcept {
+  return attempt(error,
+                 [&] { return create<Acceptor>(loop, out, self(listener), or_none(handlers)); });
 }
 
 int loop_create(rpcrdma_loop** out, rpcrdma_error* error) noexcept {
@@ -149,6 +164,9 @@ constexpr rpcrdma_ops table{
     .connect = open<Link>,
     .listen = open<Acceptor>,
     .listener_info = [](rpcrdma_listener* listener) noexcept { return &self(listener).info(); },
+    .listener_share = listener_share,
+    .listener_drain = [](rpcrdma_listener* listener, void (*done)(void*),
+                         void* context) noexcept { self(listener).drain(done, context); },
     .listener_close = [](rpcrdma_listener* listener) noexcept { self(listener).close(); },
     .close = [](rpcrdma_connection* connection) noexcept { self(connection).close(); },
     .info = [](rpcrdma_connection* connection) noexcept { return &self(connection).info(); },
@@ -164,6 +182,7 @@ constexpr rpcrdma_ops table{
     .reply = reply,
     .drop =
         [](rpcrdma_request* request) noexcept { self(request->connection).drop(self(request)); },
+    .set_log = set_log_sink,
 };
 
 }  // namespace

@@ -12,10 +12,10 @@
 #include <mutex>
 
 #include "base/bytes.hpp"
+#include "base/doorbell.hpp"
 #include "base/list.hpp"
 #include "base/ranges.hpp"
 #include "base/types.hpp"
-#include "tirpc/doorbell.hpp"
 #include "tirpc/errors.hpp"
 
 namespace rpcrdma::tirpc {

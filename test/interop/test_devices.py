@@ -24,7 +24,7 @@ class Devices(unittest.TestCase):
         self.suite("api-tests")
 
     def test_libtirpc(self):
-        self.suite("tirpc-tests")
+        self.suite("tirpc/tirpc-tests")
 
     def test_rpcping_within_the_usual_memory_limit(self):
         limited = ["prlimit", "--memlock=8388608"]

@@ -1,8 +1,10 @@
 #include "fabric/iwarp/stream.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 
@@ -284,6 +286,12 @@ void Stream::post(std::span<const Work> chain) {
     queue(work);
   }
   guarded([this] { transmit(); });
+}
+
+bool Stream::has_unsent() const {
+  int unacknowledged = 0;
+  return reported_ != posted_ ||
+         (::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged != 0);
 }
 
 void Stream::nudge() {

@@ -23,6 +23,7 @@ class Stream final : public Endpoint {
   std::size_t poll(std::span<Completion> out) override;
   [[nodiscard]] std::vector<int> descriptors() const override { return {socket_.get()}; }
   bool arm() override { return true; }
+  [[nodiscard]] bool has_unsent() const override;
   void nudge() override;
 
  private:

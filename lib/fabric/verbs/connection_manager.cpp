@@ -65,6 +65,9 @@ class DeviceListener final : public Listener {
       if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         throw Failure(Errc::no_device, "the listener's RDMA device was removed");
       }
+      if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
+        throw Failure(Errc::no_device, "the listener's address moved to another RDMA device");
+      }
       if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         auto private_data = private_data_of(*event);
         const std::size_t reads = event->param.conn.initiator_depth;

@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace rpcrdma::tirpc {
+namespace rpcrdma {
 
 /// A descriptor that is readable from ring() until silence().
 class Doorbell {
@@ -38,4 +38,4 @@ class Doorbell {
   Descriptor descriptor_;
 };
 
-}  // namespace rpcrdma::tirpc
+}  // namespace rpcrdma

@@ -1,0 +1,32 @@
+tirpc_library = shared_library(
+  'rpcrdma-tirpc',
+  'api.cpp',
+  'attendant.cpp',
+  'client.cpp',
+  'client_call.cpp',
+  'decoder.cpp',
+  'encoder.cpp',
+  'errors.cpp',
+  'service.cpp',
+  'session.cpp',
+  'shared_loop.cpp',
+  include_directories: plugin_headers,
+  dependencies: [base, rpcrdma, tirpc],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'tirpc.map',
+  link_depends: 'tirpc.map',
+  version: '1.0.0',
+  install: true,
+)
+rpcrdma_tirpc = declare_dependency(
+  link_with: tirpc_library,
+  include_directories: public_headers,
+  dependencies: tirpc,
+)
+meson.override_dependency('rpcrdma-tirpc', rpcrdma_tirpc)
+pkgconfig.generate(
+  name: 'rpcrdma-tirpc',
+  description: 'RPC-over-RDMA for programs that use libtirpc',
+  requires: 'libtirpc',
+  libraries: ['-L${libdir}', '-lrpcrdma-tirpc'],
+)
