@@ -1,0 +1,14 @@
+relay = declare_dependency(
+  link_with: static_library(
+    'rpcrdma-relay',
+    'crew.cpp',
+    'rdma_front.cpp',
+    'record_reader.cpp',
+    'record_writer.cpp',
+    'relay.cpp',
+    'worker.cpp',
+    dependencies: [base, threads],
+    gnu_symbol_visibility: 'inlineshidden',
+  ),
+  dependencies: [base, rpcrdma],
+)

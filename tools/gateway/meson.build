@@ -1,0 +1,18 @@
+gateway = executable(
+  'rpcrdma-gateway',
+  'main.cpp',
+  'proxy_header.cpp',
+  'source_ports.cpp',
+  'tcp.cpp',
+  'tcp_front.cpp',
+  'upstream.cpp',
+  dependencies: [relay, cli11],
+  install: true,
+)
+
+configure_file(
+  input: 'rpcrdma-gateway.service.in',
+  output: '@BASENAME@',
+  configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+  install_dir: 'lib/systemd/system',
+)

@@ -1,0 +1,84 @@
+#include "relay/crew.hpp"
+
+#include <fmt/core.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+
+namespace rpcrdma::relay {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::size_t thread_count(const Options& options) {
+  constexpr int most_by_default = 8;
+  if (options.threads != 0) {
+    return options.threads;
+  }
+  cpu_set_t set{};
+  const int processors =
+      ::sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : most_by_default;
+  return static_cast<std::size_t>(std::min(processors, most_by_default));
+}
+
+}  // namespace
+
+Settings::Settings(std::string_view defaults, std::string_view given) {
+  Options::with_environment(given);  // only this can tell where a mistake came from
+  const char* environment = ::secure_getenv("RPCRDMA_OPTIONS");
+  // Only the client knows which calls may be resent, and that a session needs binding again.
+  text = fmt::format("{},{},{},retransmit=off,reconnect_timeout=0", defaults,
+                     environment != nullptr ? environment : "", given);
+  options = Options::parse(text);
+}
+
+Crew::Crew(Settings settings) : settings_(std::move(settings)) {
+  for (std::size_t count = thread_count(settings_.options); count != 0; --count) {
+    workers_.emplace_back(settings_.options);
+  }
+}
+
+Crew::~Crew() {
+  stop(0s);
+}
+
+void Crew::start() {
+  for (Worker& worker : workers_) {
+    threads_.emplace_back([&worker] {
+      ::pthread_setname_np(::pthread_self(), "rpcrdma-relay");
+      worker.run();
+    });
+  }
+}
+
+Tally Crew::tally() {
+  Tally sum;
+  for (Worker& worker : workers_) {
+    Worker::Job job([&] { sum.add(worker.tally()); });
+    std::future<void> done = job.get_future();
+    worker.post(std::move(job));
+    done.get();
+  }
+  return sum;
+}
+
+void Crew::drain() {
+  // The listeners keep that time themselves, and should be the first to act on it.
+  stop(settings_.options.drain_timeout + 100ms);
+}
+
+void Crew::stop(Duration grace) {
+  if (threads_.empty()) {
+    return;
+  }
+  const Time deadline = std::chrono::steady_clock::now() + grace;
+  for (Worker& worker : workers_) {
+    worker.post(Worker::Job([&worker, deadline] { worker.stop_by(deadline); }));
+  }
+  for (std::thread& thread : std::exchange(threads_, {})) {
+    thread.join();
+  }
+}
+
+}  // namespace rpcrdma::relay

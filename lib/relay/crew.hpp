@@ -1,0 +1,41 @@
+// The workers of a gateway or a module, each on a thread of its own.
+#pragma once
+
+#include <thread>
+
+#include "relay/worker.hpp"
+
+namespace rpcrdma::relay {
+
+/// Options, both parsed and as the table takes them.
+struct Settings {
+  /// `defaults`, then RPCRDMA_OPTIONS, then `given`. Throws Failure.
+  Settings(std::string_view defaults, std::string_view given);
+
+  std::string text;
+  Options options;
+};
+
+class Crew : Immovable {
+ public:
+  /// Throws Failure, as do the next three.
+  explicit Crew(Settings settings);
+  /// Until this, the workers may be used directly.
+  void start();
+  Tally tally();
+  /// Returns when the calls in progress have been answered, or soon after `drain_timeout`.
+  void drain();
+  ~Crew();
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  std::list<Worker>& workers() { return workers_; }
+
+ private:
+  void stop(Duration grace);
+
+  Settings settings_;
+  std::list<Worker> workers_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace rpcrdma::relay

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/address.hpp"
+#include "base/descriptor.hpp"
+
+namespace rpcrdma::gateway {
+
+/// A non-blocking socket for calls and replies, or to accept such sockets. Throws Failure.
+Descriptor open_tcp(int family);
+
+/// Closing it then resets the connection: what is unsent is discarded, and its port is free at
+/// once.
+void reset_on_close(const Descriptor& socket);
+
+}  // namespace rpcrdma::gateway

@@ -1,0 +1,174 @@
+#include "tcp_front.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "relay/relay.hpp"
+#include "tcp.hpp"
+
+namespace rpcrdma::gateway {
+namespace {
+
+using namespace std::chrono_literals;
+using relay::Worker;
+
+/// After running out of descriptors, say. No new edge comes for the peers that still wait.
+constexpr Duration retry_interval = 100ms;
+
+/// How many clients a worker has. They may outlive the listener.
+using Load = std::shared_ptr<std::atomic<std::size_t>>;
+
+class Client final : public relay::Stream {
+ public:
+  Client(Descriptor socket, Load load) : socket_(std::move(socket)), load_(std::move(load)) {
+    ++*load_;
+  }
+  ~Client() override { --*load_; }
+
+  [[nodiscard]] int socket() const override { return socket_.get(); }
+
+ private:
+  Descriptor socket_;
+  Load load_;
+};
+
+Descriptor listen_on(const Address& address) {
+  Descriptor socket = open_tcp(address.family());
+  if (::bind(socket.get(), address.get(), address.size()) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    const int error = errno;
+    throw Failure(system_error("cannot listen on " + address.to_string(), error));
+  }
+  return socket;
+}
+
+class TcpFront final : public relay::Task {
+ public:
+  TcpFront(relay::Crew& crew, std::string server)
+      : worker_(crew.workers().front()), settings_(crew.settings()), server_(std::move(server)) {
+    for (Worker& worker : crew.workers()) {
+      members_.push_back({&worker, std::make_shared<Load::element_type>()});
+    }
+  }
+
+  Address listen(const std::vector<Address>& addresses) {
+    Error unavailable;
+    for (const Address& address : addresses) {
+      try {
+        sockets_.push_back(
+            listen_on(sockets_.empty() ? address : address.with_port(local_.port())));
+      } catch (const Failure& failure) {
+        // A host's addresses, or the two wildcards, may include a family that is turned off here.
+        unavailable = failure.error();
+        if (raw(unavailable.code) == EAFNOSUPPORT || raw(unavailable.code) == EADDRNOTAVAIL) {
+          continue;
+        }
+        throw;
+      }
+      worker_.watch(*this, sockets_.back().get());
+      local_ = Address::of_socket(sockets_.front().get());
+      if (address.is_wildcard()) {
+        break;  // that of IPv6 serves IPv4 too
+      }
+    }
+    if (sockets_.empty()) {
+      throw Failure(unavailable);
+    }
+    return local_;
+  }
+
+  void run(std::uint32_t /*events*/) override {
+    try {
+      for (const Descriptor& socket : sockets_) {
+        accept(socket);
+      }
+    } catch (const std::exception& failure) {
+      complain(failure.what());
+      worker_.schedule(*this, worker_.now() + retry_interval);
+    }
+  }
+
+  void drain() override { end(); }
+  void end() override { sockets_.clear(); }
+  [[nodiscard]] bool is_spent() const override { return sockets_.empty(); }
+
+ private:
+  struct Member {
+    Worker* worker;
+    Load load;
+  };
+
+  void complain(std::string_view text) const {
+    log(settings_.options, LogLevel::error, local_.to_string(), text);
+  }
+
+  void accept(const Descriptor& listener) {
+    sockaddr_storage peer{};
+    socklen_t size = sizeof peer;
+    Descriptor socket(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size,
+                                SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket && errno == EAGAIN) {
+      return;
+    }
+    if (!socket && errno != ECONNABORTED) {
+      throw Failure(system_error("cannot accept a connection"));
+    }
+    worker_.touch(*this);
+    if (socket) {
+      admit(std::move(socket), Address(peer).unmapped());
+    }
+  }
+
+  /// Empty if there is none.
+  [[nodiscard]] std::string_view objection_to(const Address& peer) const {
+    const Options& options = settings_.options;
+    if (!admits(options.allow, peer)) {
+      return "which is outside `allow`";
+    }
+    // Linux's server takes every RDMA peer for privileged.
+    if (peer.port() >= IPPORT_RESERVED && !options.insecure) {
+      return "whose port is not below 1024; `insecure` admits it";
+    }
+    std::size_t clients = 0;
+    for (const Member& member : members_) {
+      clients += *member.load;
+    }
+    return clients >= options.max_connections ? "as all of `max_connections` are in use" : "";
+  }
+
+  void admit(Descriptor socket, const Address& peer) {
+    if (const std::string_view objection = objection_to(peer); !objection.empty()) {
+      complain(fmt::format("turned away {}, {}", peer.to_string(), objection));
+      return;
+    }
+    const Member& member = *std::ranges::min_element(
+        members_, {}, [](const Member& each) { return each.load->load(); });
+    member.worker->post(
+        Worker::Job([&worker = *member.worker,
+                     client = std::make_unique<Client>(std::move(socket), member.load), peer,
+                     server = server_, &options = settings_.text]() mutable {
+          relay::Relay::dial(worker, std::move(client), peer, server, options);
+        }));
+  }
+
+  Worker& worker_;
+  const relay::Settings& settings_;
+  std::string server_;
+  std::vector<Member> members_;
+  std::vector<Descriptor> sockets_;
+  Address local_;
+};
+
+}  // namespace
+
+Address open_tcp_front(relay::Crew& crew, const std::vector<Address>& addresses,
+                       const std::string& server) {
+  auto front = std::make_unique<TcpFront>(crew, server);
+  const Address local = front->listen(addresses);
+  crew.workers().front().adopt(std::move(front));
+  return local;
+}
+
+}  // namespace rpcrdma::gateway

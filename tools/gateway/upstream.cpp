@@ -1,0 +1,47 @@
+#include "upstream.hpp"
+
+#include "proxy_header.hpp"
+
+namespace rpcrdma::gateway {
+
+bool Upstream::open(const rpcrdma_request& first) {
+  for (;;) {
+    try {
+      return try_address(server_.addresses.at(address_), first);
+    } catch (const Failure&) {
+      lease_.reset();
+      if (++address_ == server_.addresses.size()) {
+        throw;
+      }
+    }
+  }
+}
+
+bool Upstream::try_address(const Address& address, const rpcrdma_request& first) {
+  if (!lease_) {
+    lease_.emplace(server_.ports, peer_, first, address);
+  }
+  int error = 0;
+  socklen_t size = sizeof error;
+  if (::getsockopt(socket(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error != 0) {
+    throw Failure(system_error("cannot connect to " + address.to_string(), error));
+  }
+  if (Address::of_peer(socket()).family() == AF_UNSPEC) {
+    return false;
+  }
+  if (server_.proxy) {
+    introduce_peer();
+  }
+  return true;
+}
+
+void Upstream::introduce_peer() const {
+  // The server judges privilege and finds its cache by this port, so it is ours, not the peer's.
+  const auto header = proxy_header(peer_.with_port(Address::of_socket(socket()).port()), local_);
+  // A new connection has room for it.
+  if (::send(socket(), header.data(), header.size(), MSG_NOSIGNAL) != std::ssize(header)) {
+    throw Failure(system_error("cannot send the PROXY header"));
+  }
+}
+
+}  // namespace rpcrdma::gateway
