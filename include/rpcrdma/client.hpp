@@ -93,7 +93,7 @@ class Client : public Connection {
     auto& peer = *static_cast<detail::Peer*>(context);
     peer.up = true;
     peer.remember_info();
-    peer.finish_all(peer.connecting, 0);
+    peer.engine->finish_all(peer.connecting, 0);
   }
 
   static void on_disconnected(void* context, rpcrdma_connection* /*connection*/,
@@ -101,9 +101,9 @@ class Client : public Connection {
     auto& peer = *static_cast<detail::Peer*>(context);
     peer.up = false;
     peer.last_error = std::data(why->text);
-    peer.finish_all(peer.watching, why->code);
+    peer.engine->finish_all(peer.watching, why->code);
     if (!peer.connecting.empty()) {
-      peer.finish_all(peer.connecting, why->code);
+      peer.engine->finish_all(peer.connecting, why->code);
       peer.close();
     }
   }

@@ -15,19 +15,24 @@ class Server {
   /// Throws std::system_error.
   Server(const Context& context, const std::string& address, const std::string& options = {})
       : state_(std::make_shared<State>(context.engine_)) {
-    detail::Engine& engine = *state_->engine;
-    const rpcrdma_handlers handlers{on_connected, on_disconnected, detail::Inbox::on_request,
-                                    state_.get()};
-    engine.use([&] {
-      rpcrdma_error error{};
-      if (engine.ops.listen(engine.loop(), address.c_str(), options.c_str(), &handlers,
-                            &state_->listener, &error) != 0) {
-        throw detail::Exception(error);
-      }
-      ++engine.open_servers;
-      state_->info = *engine.ops.listener_info(state_->listener);
+    open([&](const rpcrdma_ops& ops, auto... rest) {
+      return ops.listen(state_->engine->loop(), address.c_str(), options.c_str(), rest...);
     });
   }
+
+  /// For a context on each thread: takes a fair share of the peers of `first`, which has to be
+  /// open. Throws std::system_error.
+  Server(const Context& context, const Server& first)
+      : state_(std::make_shared<State>(context.engine_)) {
+    rpcrdma_listener* listener = first.state_->listener;
+    if (listener == nullptr) {
+      throw std::system_error(Errc::not_connected);
+    }
+    open([&](const rpcrdma_ops& ops, auto... rest) {
+      return ops.listener_share(listener, state_->engine->loop(), rest...);
+    });
+  }
+
   Server(const Server&) = delete;
   Server(Server&&) noexcept = default;
   Server& operator=(const Server&) = delete;
@@ -56,7 +61,27 @@ class Server {
     return ntohs(address.sin_port);
   }
 
-  /// Closes its connections too. Pending receives end with Errc::cancelled.
+  /// Takes no more peers or requests, and completes, as void(error_code), once those that it has
+  /// are answered and the replies have left, or after `drain_timeout`. Go on receiving until then.
+  template <typename Token>
+  auto async_drain(Token&& token) {
+    return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
+        [](auto handler, const std::shared_ptr<State>& state) {
+          detail::launch<detail::Plain>(*state->engine, std::move(handler), [&](auto& wait) {
+            if (state->listener == nullptr) {
+              state->engine->finish(wait, -ENOTCONN);
+              return;
+            }
+            state->draining.push_back(wait);
+            state->engine->ops.listener_drain(
+                state->listener, [](void* own) { static_cast<State*>(own)->end_draining(0); },
+                state.get());
+          });
+        },
+        token, state_);
+  }
+
+  /// Closes its connections too, at once. Pending receives end with Errc::cancelled.
   void close() {
     detail::Engine& engine = *state_->engine;
     engine.use([&] {
@@ -67,6 +92,7 @@ class Server {
         engine.ops.listener_close(std::exchange(state_->listener, nullptr));
         --engine.open_servers;
         state_->close(engine);
+        state_->end_draining(-ECANCELED);
       }
     });
   }
@@ -75,11 +101,29 @@ class Server {
   struct State : detail::Inbox {
     explicit State(std::shared_ptr<detail::Engine> owner) : engine(std::move(owner)) {}
 
+    void end_draining(int result) { engine->finish_all(draining, result); }
+
     std::shared_ptr<detail::Engine> engine;
+    detail::Operations<&detail::Operation::in_line> draining;
     rpcrdma_listener* listener = nullptr;
     rpcrdma_info info{};
     std::unordered_map<detail::Peer*, std::shared_ptr<detail::Peer>> peers;
   };
+
+  template <typename Listen>
+  void open(Listen listen) {
+    detail::Engine& engine = *state_->engine;
+    const rpcrdma_handlers handlers{on_connected, on_disconnected, detail::Inbox::on_request,
+                                    state_.get()};
+    engine.use([&] {
+      rpcrdma_error error{};
+      if (listen(engine.ops, &handlers, &state_->listener, &error) != 0) {
+        throw detail::Exception(error);
+      }
+      ++engine.open_servers;
+      state_->info = *engine.ops.listener_info(state_->listener);
+    });
+  }
 
   static void on_connected(void* context, rpcrdma_connection* connection) noexcept {
     auto& state = *static_cast<State*>(context);

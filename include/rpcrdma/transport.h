@@ -91,7 +91,8 @@ struct rpcrdma_handlers {
   /* A connection was accepted, or made, or made again. */
   void (*connected)(void* context, struct rpcrdma_connection* connection);
   /* It ended, or could not be made. One from connect() stays valid, and the next call makes it
-     again. An accepted one lasts only while you hold a request, reply or buffer of it. */
+     again, trying for `reconnect_timeout` if it has ever been made. An accepted one lasts only
+     while you hold a request, reply or buffer of it. */
   void (*disconnected)(void* context, struct rpcrdma_connection* connection,
                        const struct rpcrdma_error* why);
   /* Requests come in the order in which they arrived, and may be answered in any. On a connection
@@ -168,7 +169,8 @@ struct rpcrdma_ops {
   /* Closes its connections too, at once. */
   void (*listener_close)(struct rpcrdma_listener* listener);
 
-  /* Its calls end with -ECANCELED, and no handler hears of it again. */
+  /* Its calls end with -ECANCELED, and no handler hears of it again. On an accepted connection,
+     the replies that have been given still leave, within `drain_timeout`. */
   void (*close)(struct rpcrdma_connection* connection);
   const struct rpcrdma_info* (*info)(struct rpcrdma_connection* connection);
   /* Fills in up to `count` counters and returns how many there are. */

@@ -30,6 +30,8 @@ struct Counters {
   std::uint64_t remote_invalidations = 0;
   std::uint64_t receive_buffer_gets = 0;
   std::uint64_t receive_buffer_puts = 0;
+  std::uint64_t pool_bytes = 0;
+  std::uint64_t pool_busy_bytes = 0;
   std::uint64_t credit_waits = 0;
   std::uint64_t memory_waits = 0;
 
@@ -39,7 +41,10 @@ struct Counters {
   std::uint64_t dropped_unknown_xid = 0;
   std::uint64_t dropped_oversize = 0;
   std::uint64_t dropped_late = 0;
+  std::uint64_t dropped_over_limit = 0;
+  std::uint64_t dropped_unanswered = 0;
   std::uint64_t timeouts = 0;
+  std::uint64_t probes = 0;
   std::uint64_t reconnects = 0;
   std::uint64_t retransmits = 0;
 };
@@ -66,6 +71,8 @@ inline constexpr auto counter_names = std::to_array<std::pair<const char*, Count
     {"remote_invalidations", &Counters::remote_invalidations},
     {"receive_buffer_gets", &Counters::receive_buffer_gets},
     {"receive_buffer_puts", &Counters::receive_buffer_puts},
+    {"pool_bytes", &Counters::pool_bytes},
+    {"pool_busy_bytes", &Counters::pool_busy_bytes},
     {"credit_waits", &Counters::credit_waits},
     {"memory_waits", &Counters::memory_waits},
     {"errors_sent", &Counters::errors_sent},
@@ -74,7 +81,10 @@ inline constexpr auto counter_names = std::to_array<std::pair<const char*, Count
     {"dropped_unknown_xid", &Counters::dropped_unknown_xid},
     {"dropped_oversize", &Counters::dropped_oversize},
     {"dropped_late", &Counters::dropped_late},
+    {"dropped_over_limit", &Counters::dropped_over_limit},
+    {"dropped_unanswered", &Counters::dropped_unanswered},
     {"timeouts", &Counters::timeouts},
+    {"probes", &Counters::probes},
     {"reconnects", &Counters::reconnects},
     {"retransmits", &Counters::retransmits},
 });

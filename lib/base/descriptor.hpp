@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <string_view>
@@ -34,6 +35,10 @@ class Descriptor {
   }
 
   [[nodiscard]] int get() const { return fd_; }
+  /// For a socket, and an option that it can do without.
+  void set_option(int level, int name, int value) const {
+    ::setsockopt(fd_, level, name, &value, sizeof value);
+  }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

@@ -1,6 +1,7 @@
 #include "base/log.hpp"
 
 #include <fmt/core.h>
+#include <pthread.h>
 #include <syslog.h>
 
 #include <algorithm>
@@ -45,6 +46,9 @@ struct Log {
 
 Log& the_log() {
   static Log log;
+  // Or a child could inherit the lock from a thread that it does not have.
+  [[maybe_unused]] static const int guarded = ::pthread_atfork(
+      [] { log.mutex.lock(); }, [] { log.mutex.unlock(); }, [] { log.mutex.unlock(); });
   return log;
 }
 

@@ -131,7 +131,8 @@ const std::vector<Entry>& table() {
       {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
        "How long setting up a connection may take, at either end"},
       {"credits", "64", number(&O::credits, 1, 4096),
-       "Calls in flight on a connection: what a client asks for, and the most a server grants"},
+       "Calls in flight on a connection: the most that a client makes, beside its probe, and that "
+       "a server grants"},
       {"callback_credits", "16", number(&O::callback_credits, 1, 256),
        "The same for callbacks: what a server asks for, and the most a client grants"},
       {"inline", "4K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
@@ -156,7 +157,7 @@ const std::vector<Entry>& table() {
        "What to write to standard error"},
       {"max_connections", "4096", number(&O::max_connections, 1, 1'000'000),
        "How many connections a listener holds. Further peers are turned away"},
-      {"max_chunks", "16", number(&O::max_chunks, 2, 4096),
+      {"max_chunks", "16", number(&O::max_chunks, 4, 4096),
        "How many chunks a server takes in one call"},
       {"max_segments", "1024", number(&O::max_segments, 16, 16384),
        "How many segments a server takes in one call, over all its chunks"},

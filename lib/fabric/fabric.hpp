@@ -22,6 +22,10 @@ struct Config {
   /// A wish; Properties has what the device gave.
   std::size_t receive_depth = 0;
   bool crc = true;
+  /// A listener on the wildcard of IPv6 also takes IPv4. Not on devices.
+  bool dual_stack = false;
+  /// How long an idle peer may take to show that its host is still there. Zero for ever.
+  Duration keepalive{};
 };
 
 /// Valid from Event::prepared on; what depends on the peer, from Event::established on.
@@ -161,6 +165,8 @@ class Endpoint : Immovable {
   virtual bool arm() = 0;
   /// Whether closing now would lose bytes of Work that is done.
   [[nodiscard]] virtual bool has_unsent() const { return false; }
+  /// Whether the peer's host fails to acknowledge what was sent. A device gives up by itself.
+  [[nodiscard]] virtual bool is_unreachable() const { return false; }
   /// Called a few times early in the life of a client that has heard nothing yet.
   virtual void nudge() {}
 };

@@ -1,5 +1,6 @@
 #include "memory/budget.hpp"
 
+#include <pthread.h>
 #include <sys/resource.h>
 
 namespace rpcrdma::memory {
@@ -13,7 +14,13 @@ Area::~Area() {
 
 Budget& Budget::of_process() {
   // Never destroyed: other threads may go on calling while the process exits.
-  static Budget& budget = *std::make_unique<Budget>(SIZE_MAX).release();
+  static std::atomic<Budget*> current = [] {
+    // What a child inherits is its parent's to unregister, and may be locked for ever.
+    ::pthread_atfork(nullptr, nullptr,
+                     [] { current = std::make_unique<Budget>(SIZE_MAX).release(); });
+    return std::make_unique<Budget>(SIZE_MAX).release();
+  }();
+  Budget& budget = *current;
   // A program may raise its limit at any time.
   if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
     budget.limit = limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
@@ -34,9 +41,9 @@ void Budget::shed(const void* owner) {
   const std::lock_guard lock(mutex_);
   for (auto each = areas_.begin(); each != areas_.end();) {
     Area& area = *each++;
-    std::size_t idle = 0;
+    std::size_t unheld = 0;
     if ((owner == nullptr || area.owner_ == owner) &&
-        area.holds_.compare_exchange_strong(idle, Area::unregistered)) {
+        area.holds_.compare_exchange_strong(unheld, Area::unregistered)) {
       area.registration_ = {};
       area.hook_.unlink();
     }

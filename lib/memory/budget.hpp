@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <mutex>
 
@@ -97,6 +98,14 @@ class Budget : Immovable {
   std::atomic<std::size_t> lasting{0};
   /// Bytes locked for calls, or kept for the next ones.
   std::atomic<std::size_t> passing{0};
+
+  // Bulk memory, locked or not.
+  /// For calls in progress, by Quota::Side.
+  std::array<std::atomic<std::size_t>, 2> claimed{};
+  /// Kept free for the call that is next.
+  std::atomic<std::size_t> earmarked{0};
+  /// Kept in pools for later calls.
+  std::atomic<std::size_t> idle{0};
 
  private:
   friend class Area;

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "base/options.hpp"
 #include "memory/pages.hpp"
 #include "memory/registrar.hpp"
 
@@ -30,6 +31,7 @@ class BulkPool : Immovable {
     Pages pages_;
     Area area_;
     std::list<Memory>::iterator place_;
+    Charge idle_;
     bool used_lately_ = true;
   };
 
@@ -38,6 +40,8 @@ class BulkPool : Immovable {
   };
   using Block = std::unique_ptr<Memory, Return>;
 
+  BulkPool(Budget& budget, const Options& options) : budget_(budget), options_(options) {}
+
   /// At least `size` bytes. Throws std::bad_alloc.
   Block get(std::size_t size);
 
@@ -45,10 +49,18 @@ class BulkPool : Immovable {
   void trim();
   [[nodiscard]] bool keeps_any() const { return !idle_.empty(); }
   [[nodiscard]] std::size_t in_use() const { return busy_.size(); }
+  [[nodiscard]] std::size_t busy_bytes() const { return busy_bytes_; }
+  [[nodiscard]] std::size_t idle_bytes() const { return idle_bytes_; }
 
  private:
   void put(Memory& memory) noexcept;
 
+  void free_oldest();
+
+  Budget& budget_;
+  const Options& options_;
+  std::size_t busy_bytes_ = 0;
+  std::size_t idle_bytes_ = 0;
   std::list<Memory> busy_;
   /// The most recently used first.
   std::list<Memory> idle_;

@@ -30,6 +30,8 @@ class SendQueue {
   /// last(), for a caller who has just pushed and will wait for it.
   Ticket awaited();
   [[nodiscard]] Ticket last() const { return Ticket{pushed()}; }
+  /// The first that is not done.
+  [[nodiscard]] Ticket oldest() const { return Ticket{done_ + 1}; }
   [[nodiscard]] bool done(Ticket ticket) const { return raw(ticket) <= done_; }
   /// Whether the fabric could take `count` more entries now.
   [[nodiscard]] bool has_room(std::size_t count) const {

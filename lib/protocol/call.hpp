@@ -59,6 +59,7 @@ struct Call : CallHandle, Immovable {
 
   // How it travels on the present connection. Exposures go before the memory that they expose.
   std::optional<CallPlan> plan;
+  memory::Quota::Claim claim;
   memory::Payload source;
   memory::Payload sink;
   Counter sink_bounce = nullptr;

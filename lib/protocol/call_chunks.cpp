@@ -116,8 +116,7 @@ Error splice_item(Call& call, Bytes stream, const binding::Items& items) {
 }  // namespace
 
 Errc prepare_chunks(Channel& channel, Call& call) {
-  const bool first_try = !call.plan;
-  if (first_try) {
+  if (!call.plan) {
     // Callbacks use no chunks (RFC 8167, section 5.3).
     const bool reverse = channel.role == Role::server;
     const ReplyBound bound = reverse ? ReplyBound{} : bound_reply(channel.options, call);
@@ -134,10 +133,13 @@ Errc prepare_chunks(Channel& channel, Call& call) {
   if (call.plan->form == CallForm::whole && call.plan->offer == Offer::none) {
     return {};
   }
-  if (first_try) {
+  const std::size_t size = call.plan->read.size + call.plan->offer_size;
+  if (!channel.call_quota.claim(size, call.claim)) {
+    return memory::Registrar::try_later;
+  }
+  if (call.source.runs.empty() && call.sink.runs.empty()) {
     stage(channel, call, Registrable::presumably);
   }
-  const std::size_t size = call.plan->read.size + call.plan->offer_size;
   Errc why = expose(channel, call, size);
   if (memory::Registrar::is_unregistrable(why)) {
     stage(channel, call, Registrable::no);

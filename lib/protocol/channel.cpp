@@ -9,7 +9,9 @@ std::uint32_t credits_for(const Channel& channel, bool forward) {
   const std::size_t reverse =
       std::clamp<std::size_t>(depth / 4, 1, channel.options.callback_credits);
   const std::size_t credits =
-      forward ? std::min<std::size_t>(channel.options.credits, depth - reverse) : reverse;
+      forward ? std::min<std::size_t>(channel.options.credits + (channel.probes() ? 1 : 0),
+                                      depth - reverse)
+              : reverse;
   return static_cast<std::uint32_t>(credits);
 }
 
@@ -20,6 +22,9 @@ Channel::Channel(Role side, Options settings, const Environment& environment)
       options(std::move(settings)),
       catalog(environment.catalog),
       registrar(*environment.budget, environment.announced, counters),
+      call_quota(memory::Quota::Side::requester, *environment.budget, options),
+      request_quota(memory::Quota::Side::responder, *environment.budget, options),
+      bulk(*environment.budget, options),
       receives(registrar, options.inline_size),
       sends(registrar, options.inline_size),
       bouncer(options.bounce, bulk, registrar, counters),

@@ -2,6 +2,7 @@
 
 #include "binding/catalog.hpp"
 #include "memory/exposure.hpp"
+#include "memory/quota.hpp"
 #include "memory/receive_queue.hpp"
 #include "wire/header.hpp"
 #include "wire/private_data.hpp"
@@ -37,6 +38,10 @@ struct Channel : Immovable {
   /// The most calls that we keep in flight, and the most that we grant.
   [[nodiscard]] std::uint32_t max_wish() const;
   [[nodiscard]] std::uint32_t max_grant() const;
+  /// Whether a credit is kept back for probes (RFC 8267, section 6.7.2).
+  [[nodiscard]] bool probes() const {
+    return role == Role::client && options.probe_interval != Duration{};
+  }
   /// How many Receives the fabric should have room for.
   static std::size_t receive_depth(const Options& options);
 
@@ -66,6 +71,8 @@ struct Channel : Immovable {
   // Declared in the order of their dependence, so that they are destroyed safely.
   std::unique_ptr<fabric::Endpoint> endpoint;
   memory::Registrar registrar;
+  memory::Quota call_quota;
+  memory::Quota request_quota;
   memory::BulkPool bulk;
   memory::ReceiveQueue receives;
   memory::SendQueue sends;

@@ -5,9 +5,13 @@
 namespace rpcrdma::protocol {
 
 using fabric::Event;
+using namespace std::chrono_literals;
 
 Connection::Connection(Role role, Options options, const Environment& environment)
-    : channel_(role, std::move(options), environment), requester_(channel_), responder_(channel_) {}
+    : channel_(role, std::move(options), environment),
+      requester_(channel_),
+      responder_(channel_),
+      watchdog_(channel_, requester_, responder_) {}
 
 Connection::~Connection() {
   if (channel_.endpoint) {
@@ -33,6 +37,9 @@ Error Connection::detach() {
   channel_.sends.detach();
   channel_.receives.detach();
   channel_.registrar.detach();
+  channel_.call_quota.stop_waiting();
+  channel_.request_quota.stop_waiting();
+  watchdog_.reset();
   channel_.failure = {};
   state_ = State::detached;
   starved_ = false;
@@ -107,6 +114,7 @@ bool Connection::poll() {
         on_established();
         break;
       case Event::received:
+        watchdog_.hear();
         on_received(completion);
         break;
       case Event::done:
@@ -115,6 +123,7 @@ bool Connection::poll() {
         responder_.on_send_progress();
         break;
       case Event::progress:
+        watchdog_.hear();
         break;
       case Event::closed:
         fail(channel_.endpoint->error());
@@ -126,7 +135,10 @@ bool Connection::poll() {
 
 void Connection::on_received(const fabric::Completion& completion) {
   memory::BufferPool::Buffer buffer = channel_.receives.take();
-  const auto [verdict, payload] = wire::decode(buffer->bytes.first(completion.count), header_);
+  const auto [verdict, payload] =
+      wire::decode(buffer->bytes.first(completion.count), header_,
+                   {channel_.options.max_chunks, channel_.options.max_segments});
+  channel_.counters.dropped_over_limit += verdict == wire::Verdict::over_limit ? 1 : 0;
   // RFC 8797, section 4.1.
   if (completion.invalidated && !requester_.on_invalidation(header_.xid, *completion.invalidated)) {
     fail({Errc::protocol_violation, "the peer invalidated a handle that is not its reply's"});
@@ -158,12 +170,42 @@ void Connection::flush() {
   }
   const bool responder_starved = responder_.transmit();
   const bool requester_starved = !channel_.failure && requester_.transmit();
+  if (!requester_starved) {
+    channel_.call_quota.stop_waiting();  // the call may have timed out
+  }
   const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
   channel_.counters.memory_waits += starved_ && !was_starved ? 1 : 0;
   if (!channel_.failure) {
     channel_.top_up();  // replaces the Receives of messages that were discarded
     channel_.sends.flush();
   }
+}
+
+bool Connection::keep_time(Time now) {
+  if (trim_at_ <= now) {
+    channel_.bulk.trim();
+    trim_at_ = never;
+  }
+  const bool expired = requester_.next_deadline() <= now;
+  if (expired) {
+    requester_.expire(now);
+  }
+  return (state() == State::established && watchdog_.keep_time(now)) || expired;
+}
+
+Time Connection::next_due(Time now) {
+  // Idle bulk memory is kept for at least this long.
+  constexpr Duration trim_interval = 1s;
+  if (needs_timer()) {
+    trim_at_ = now + trim_interval;
+  }
+  Time retry = never;
+  if (starved_) {
+    // Its own memory comes back with an event, and that of other connections without.
+    const bool is_busy = channel_.awaited_replies != 0 || responder_.oldest_transfer();
+    retry = now + (is_busy ? 100ms : 2ms);
+  }
+  return std::min({requester_.next_deadline(), watchdog_.next_due(now), trim_at_, retry});
 }
 
 bool Connection::in_use() const {
@@ -180,6 +222,8 @@ Counters Connection::counters() const {
   Counters counters = channel_.counters;
   counters.receive_buffer_gets = channel_.receives.pool().gets();
   counters.receive_buffer_puts = channel_.receives.pool().puts();
+  counters.pool_busy_bytes = channel_.bulk.busy_bytes();
+  counters.pool_bytes = channel_.bulk.busy_bytes() + channel_.bulk.idle_bytes();
   return counters;
 }
 

@@ -6,6 +6,7 @@
 
 #include "protocol/requester.hpp"
 #include "protocol/responder.hpp"
+#include "protocol/watchdog.hpp"
 
 namespace rpcrdma::protocol {
 
@@ -25,15 +26,18 @@ class Connection : Immovable {
   bool poll();
   /// Posts all that can go, as one chain.
   void flush();
-  /// Frees memory that has been idle since the last call.
-  void trim() { channel_.bulk.trim(); }
+  /// Ends overdue calls, probes, and frees idle memory. True if a flush() is due.
+  bool keep_time(Time now);
+  /// When to poll, flush and keep time again at the latest.
+  Time next_due(Time now);
 
   [[nodiscard]] State state() const { return channel_.failure ? State::failed : state_; }
   /// Also if it has failed since.
   [[nodiscard]] bool was_established() const { return state_ == State::established; }
   /// Nothing will complete when that changes, so flush() has to be tried again after a while.
   [[nodiscard]] bool waits_for_memory() const { return starved_; }
-  [[nodiscard]] bool keeps_idle_memory() const { return channel_.bulk.keeps_any(); }
+  /// It has memory to free, but next_due() has not been asked since.
+  [[nodiscard]] bool needs_timer() const { return trim_at_ == never && channel_.bulk.keeps_any(); }
   /// Whether its user still holds a call, a request or a buffer.
   [[nodiscard]] bool in_use() const;
   /// Whether every request that was handed out has been answered, and the replies have left.
@@ -53,8 +57,10 @@ class Connection : Immovable {
   Channel channel_;
   Requester requester_;
   Responder responder_;
+  Watchdog watchdog_;
   State state_ = State::detached;
   bool starved_ = false;
+  Time trim_at_ = never;
   wire::Header header_;
   std::array<fabric::Completion, 32> completions_;
 };

@@ -25,6 +25,8 @@ struct Request : RequestHandle, Immovable {
   /// As it arrived, and later as it goes back: the reply echoes its chunks.
   wire::Header header;
   memory::BufferPool::Buffer received;
+  /// For `assembly`, and for as long a reply as the call has made room for.
+  memory::Quota::Claim claim;
   /// The whole call, if some of it came in Read chunks.
   memory::Block assembly;
   std::size_t whole_size = 0;

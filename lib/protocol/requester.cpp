@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/trace.hpp"
 #include "protocol/call_chunks.hpp"
 
 namespace rpcrdma::protocol {
@@ -73,25 +74,34 @@ Error Requester::submit(Call& call) {
 
 void Requester::on_established() {
   wish_ = channel_.max_wish();
+  obstacle_.clear();
   window_ = 1;  // until a reply says otherwise (RFC 8166, section 3.3.3)
 }
 
 bool Requester::transmit() {
   while (!waiting_.empty() && channel_.sends.has_room(max_work_per_call)) {
-    if (channel_.awaited_replies >= window_) {
+    Call& call = waiting_.front();
+    // A retransmission waits for the reply to its first try, or for a new connection.
+    const auto twin = in_flight_.find(call.rpc.xid);
+    const bool has_twin = twin != in_flight_.end();
+    if (channel_.awaited_replies >= window() ||
+        (has_twin && twin->finished && channel_.role == Role::client)) {
       channel_.counters.credit_waits += std::exchange(short_of_credit_, true) ? 0 : 1;
       break_deadlock();
       return false;
     }
     short_of_credit_ = false;
-    Call& call = waiting_.front();
-    const Errc why = prepare(call);
+    if (has_twin) {
+      call.failure = Error(Errc::duplicate_xid);
+    }
+    const Errc why = has_twin ? Errc::duplicate_xid : prepare(call);
     if (why == try_later) {
       break_deadlock();
       return true;
     }
     if (why == Errc{}) {
       send(call);
+      ++(call.transmissions++ == 0 ? channel_.counters.calls_sent : channel_.counters.retransmits);
     } else {
       finish(call);
       settle(call);
@@ -103,17 +113,15 @@ bool Requester::transmit() {
 /// A call waits for what abandoned calls hold. A server keeps the connection all the same, since
 /// its client's own calls may be doing well.
 void Requester::break_deadlock() {
-  if (abandoned_ != 0 && abandoned_ == channel_.awaited_replies && channel_.role == Role::client) {
+  const std::size_t callers = channel_.awaited_replies - (probe_ != nullptr ? 1 : 0);
+  if (abandoned_ != 0 && abandoned_ == callers && channel_.role == Role::client) {
     channel_.fail({Errc::connection_lost,
-                   "calls that were given up hold every credit, or the locked memory"});
+                   "calls that were given up hold the credits, the memory or the XID that the next "
+                   "one needs"});
   }
 }
 
 Errc Requester::prepare(Call& call) {
-  if (awaits(call.rpc.xid)) {
-    call.failure = Error(Errc::duplicate_xid);
-    return Errc::duplicate_xid;
-  }
   // Both kinds of buffer come back as other calls end, so a shortage of them passes.
   channel_.top_up(1);
   if (channel_.receives.posted() <= channel_.awaited_replies + channel_.open_grants ||
@@ -141,7 +149,37 @@ void Requester::send(Call& call) {
   sent_.push_back(call);
   in_flight_.insert(call);
   ++channel_.awaited_replies;
-  ++(call.transmissions++ == 0 ? channel_.counters.calls_sent : channel_.counters.retransmits);
+  RPCRDMA_TRACE(call_sent, &channel_, raw(call.rpc.xid), call.rpc.program, call.rpc.procedure,
+                call.message.size());
+}
+
+void Requester::probe() {
+  if (sent_.empty() || channel_.awaited_replies >= window_ || !channel_.sends.has_room(1)) {
+    return;
+  }
+  const wire::RpcCall& oldest = sent_.front().rpc;
+  // Far from the XIDs that the caller is counting through.
+  Xid xid{~raw(oldest.xid)};
+  while (awaits(xid)) {
+    xid = Xid{raw(xid) - 1};
+  }
+  const wire::NullCall message = wire::null_call(xid, oldest.program, oldest.version);
+  Call& call = draft();
+  call.message.append(message);
+  call.max_reply = wire::max_reply_header_size;
+  if (inspect(call) || prepare(call) != Errc{}) {
+    recycle(call);
+    return;
+  }
+  send(call);
+  call.finished = call.released = true;
+  probe_ = &call;
+  ++channel_.counters.probes;
+}
+
+bool Requester::has_patient_calls() const {
+  return std::ranges::any_of(
+      sent_, [](const Call& call) { return !call.finished && call.deadline != never; });
 }
 
 bool Requester::on_invalidation(Xid xid, Handle handle) {
@@ -158,10 +196,11 @@ void Requester::on_reply(Arrival arrival) {
   }
   Call& call = *found;
   window_ = std::clamp<std::uint32_t>(header.credit, 1, wish_);
+  const bool was_probe = &call == probe_;
   land(call);
 
   if (call.finished) {
-    ++channel_.counters.dropped_late;
+    channel_.counters.dropped_late += was_probe ? 0 : 1;
   } else if (header.procedure == wire::Procedure::error) {
     ++channel_.counters.errors_received;
     call.failure = error_from(header);
@@ -199,7 +238,11 @@ void Requester::land(Call& call) {
   call.by_xid.unlink();
   call.by_stage.unlink();
   --channel_.awaited_replies;
-  abandoned_ -= call.finished ? 1 : 0;
+  if (&call == probe_) {
+    probe_ = nullptr;
+  } else if (call.finished) {
+    --abandoned_;
+  }
 }
 
 void Requester::conclude(Call& call) {
@@ -236,6 +279,13 @@ void Requester::cancel(Call& call) {
   }
 }
 
+void Requester::cancel_all() {
+  fail_waiting(Error(Errc::cancelled));
+  for (Call& call : sent_) {
+    cancel(call);
+  }
+}
+
 void Requester::expire(Time now) {
   while (next_deadline() <= now) {
     Call& call = *deadlines_.begin();
@@ -259,6 +309,9 @@ Time Requester::next_deadline() const {
 
 void Requester::give_up(Call& call, Errc why) {
   call.failure = Error(why);
+  if (why == Errc::timed_out && !obstacle_.empty()) {
+    call.failure.text = "timed out while there was no connection: " + obstacle_;
+  }
   finish(call);
   if (call.stage == Stage::waiting) {
     settle(call);
@@ -327,6 +380,8 @@ void Requester::unplan(Call& call) {
   call.plan.reset();
   call.source.clear();
   call.sink.clear();
+  call.claim.shrink(0);
+  call.placed = 0;
 }
 
 void Requester::finish(Call& call) {
@@ -340,6 +395,7 @@ void Requester::finish(Call& call) {
     call.by_deadline.unlink();
   }
   finished_.push_back(call);
+  RPCRDMA_TRACE(call_done, &channel_, raw(call.rpc.xid), raw(call.failure.code), call.reply.size());
 }
 
 void Requester::settle(Call& call) {
@@ -347,6 +403,11 @@ void Requester::settle(Call& call) {
   call.by_stage.unlink();
   call.source.clear();
   call.staged.reset();
+  // What is left is the caller's to keep, for as long as it likes.
+  call.claim.shrink(0);
+  if (call.reply.size() == 0 || call.placed == 0) {
+    call.sink.clear();
+  }
   if (call.released) {
     recycle(call);
   }

@@ -25,6 +25,7 @@ class Requester : Immovable {
   /// Unless it is refused, the call comes out of take_finished() exactly once.
   Error submit(Call& call);
   void cancel(Call& call);
+  void cancel_all();
   Call* take_finished() { return take_front(finished_); }
   [[nodiscard]] bool has_finished() const { return !finished_.empty(); }
   void release(Call& call);
@@ -41,13 +42,24 @@ class Requester : Immovable {
   void on_disconnect(const Error& why);
   void fail_waiting(const Error& why);
 
+  /// Spends the reserved credit, if there is one, on a NULL call that nobody waits for.
+  void probe();
+  [[nodiscard]] bool is_probing() const { return probe_ != nullptr; }
+  /// Whether a call in flight has a deadline that is still ahead.
+  [[nodiscard]] bool has_patient_calls() const;
+
+  /// Why there is no connection, for the calls that time out meanwhile.
+  void set_obstacle(std::string text) { obstacle_ = std::move(text); }
   void expire(Time now);
   [[nodiscard]] Time next_deadline() const;
 
   [[nodiscard]] bool awaits(Xid xid) const { return in_flight_.find(xid) != in_flight_.end(); }
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
   [[nodiscard]] std::size_t calls_held() const { return calls_.in_use(); }
-  [[nodiscard]] std::uint32_t window() const { return window_; }
+  /// How many of our caller's calls may be in flight.
+  [[nodiscard]] std::uint32_t window() const {
+    return window_ - (window_ > 1 && channel_.probes() ? 1 : 0);
+  }
 
  private:
   struct XidOf {
@@ -99,6 +111,8 @@ class Requester : Immovable {
   std::uint32_t wish_ = 1;
   std::uint32_t window_ = 1;
   bool short_of_credit_ = false;
+  Call* probe_ = nullptr;
+  std::string obstacle_;
   wire::Header header_;
   Gather payload_;
 };

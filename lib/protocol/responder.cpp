@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/trace.hpp"
 #include "protocol/read_chunks.hpp"
 #include "protocol/write_chunks.hpp"
 
@@ -23,6 +24,25 @@ std::optional<Handle> handle_to_invalidate(const wire::Header& header) {
     return header.read_list.front().target.handle;
   }
   return std::nullopt;
+}
+
+std::size_t count_chunks(const Request& request) {
+  const wire::Header& header = request.header;
+  return (header.procedure == wire::Procedure::nomsg ? 1 : 0) + request.read_chunks.size() +
+         header.write_list.size() + (header.has_reply_chunk ? 1 : 0);
+}
+
+/// How much of a reply the call's chunks can take.
+std::size_t room_offered(const wire::Header& header) {
+  std::size_t room = wire::size_of(header.reply_chunk);
+  for (const wire::Chunk& chunk : header.write_list) {
+    room += wire::size_of(chunk);
+  }
+  return room;
+}
+
+std::size_t size_pulled(const Request& request) {
+  return request.assembly || !request.header.read_list.empty() ? request.whole_size : 0;
 }
 
 bool lies_in(const memory::Block& block, const Gather& message) {
@@ -94,21 +114,33 @@ void Responder::on_call(Arrival arrival) {
     const bool echo_fits =
         encoded_size(request->header) - read_list <= channel_.terms.send_threshold;
     const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
-    if (!size || *size < word_size || *size > channel_.options.max_message || !echo_fits ||
-        !can_pull) {
+    const bool over_limit = size && (*size > channel_.options.max_message ||
+                                     count_chunks(*request) > channel_.options.max_chunks);
+    if (!size || *size < word_size || over_limit || !echo_fits || !can_pull) {
+      channel_.counters.dropped_over_limit += over_limit ? 1 : 0;
       answer_with_error(*request, wire::ErrorCode::chunk);
       return;
     }
     request->whole_size = *size;
   }
-  if (request->header.read_list.empty() && arrived_.empty() && pulling_.empty()) {
+  if (request->header.read_list.empty() && arrived_.empty() && pulling_.empty() &&
+      (!request->header.has_chunks() || claim_memory(*request))) {
     examine(*request);
   } else {
     arrived_.push_back(*request);
   }
 }
 
+bool Responder::claim_memory(Request& request) {
+  const std::size_t reply = std::min(room_offered(request.header), channel_.options.max_message);
+  short_of_memory_ = !channel_.request_quota.claim(size_pulled(request) + reply, request.claim);
+  return !short_of_memory_;
+}
+
 Errc Responder::pull(Request& request) {
+  if (!claim_memory(request)) {
+    return try_later;
+  }
   const Errc why =
       request.header.read_list.empty() ? Errc{} : pull_call(channel_, request, request.whole_size);
   if (why == try_later) {
@@ -139,6 +171,8 @@ void Responder::examine(Request& request) {
   if (sound && (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
     ++channel_.counters.calls_received;
     ready_.push_back(request);
+    RPCRDMA_TRACE(call_received, &channel_, raw(request.rpc.xid), request.rpc.program,
+                  request.rpc.procedure, request.message.size());
     return;
   }
   const bool other_version =
@@ -157,10 +191,16 @@ void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
   request.stream.clear();
   request.contents.clear();
   request.received.reset();
+  request.leases.clear();
+  request.payloads.clear();
+  request.staged.reset();
+  request.assembly.reset();
+  request.claim.shrink(0);
   replying_.push_back(request);
 }
 
 void Responder::drop(Request& request) {
+  ++channel_.counters.dropped_unanswered;
   if (request.generation == generation_ && !binding::caller_resends(request.rpc)) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
@@ -198,6 +238,7 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
     return Errc::too_big;
   }
   request.borrowed = lent == Lent::yes;
+  request.claim.shrink(size_pulled(request) + message.size());
   if (grant != 0) {
     send(request, grant);
     return {};
@@ -220,7 +261,10 @@ std::uint32_t Responder::back_grant(const Request& request) {
   if (!channel_.sends.has_room(1) || channel_.sends.reserve() != Errc{}) {
     return 0;
   }
-  const std::size_t wanted = std::clamp<std::uint32_t>(request.header.credit, 1, max_grant_);
+  // Short of memory: as many as are being served, and one for a probe.
+  const std::size_t most =
+      short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
+  const std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
   const std::size_t owed = granted_ - std::min<std::size_t>(granted_, unanswered_ - 1);
   channel_.receives.fill(channel_.awaited_replies + std::max(wanted, owed));
   const std::size_t posted = channel_.receives.posted();
@@ -260,6 +304,8 @@ void Responder::send(Request& request, std::uint32_t grant) {
   const bool wrote = !request.contents.empty();
   request.header.credit = grant;
   channel_.send(request.header, request.stream, request.invalidate, wrote);
+  RPCRDMA_TRACE(reply_sent, &channel_, raw(request.header.xid), raw(request.header.procedure),
+                grant);
   granted_ = std::max(granted_, grant);
   --unanswered_;
   set_open_grants();
@@ -285,8 +331,19 @@ void Responder::on_send_progress() {
   }
 }
 
+std::optional<memory::SendQueue::Ticket> Responder::oldest_transfer() const {
+  std::optional<memory::SendQueue::Ticket> oldest;
+  for (const Requests* list : {&pulling_, &sending_}) {
+    if (!list->empty()) {
+      oldest = std::min(oldest.value_or(list->front().ticket), list->front().ticket);
+    }
+  }
+  return oldest || channel_.sends.has_room(1) ? oldest : channel_.sends.oldest();
+}
+
 void Responder::on_disconnect() {
   ++generation_;
+  short_of_memory_ = false;
   unanswered_ = 0;
   for (Requests* list : {&arrived_, &pulling_, &ready_, &replying_, &sending_}) {
     while (Request* request = take_front(*list)) {
@@ -312,6 +369,7 @@ void Responder::release(Request& request) {
   request.stream.clear();
   request.staged.reset();
   request.assembly.reset();
+  request.claim.shrink(0);
   request.received.reset();
   request.read_chunks.clear();
   request.header.clear_chunks();

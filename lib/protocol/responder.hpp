@@ -23,7 +23,14 @@ class Responder : Immovable {
   Request* take_request();
   /// Requests that have not been taken by now never are.
   void stop_serving() { serving_ = false; }
-  [[nodiscard]] bool owes_replies() const { return handed_out_ != 0; }
+  /// Those that have been taken get no reply any more, nor RDMA_ERROR.
+  void disown_requests() {
+    ++generation_;
+    disowned_ = true;
+  }
+  [[nodiscard]] bool owes_replies() const {
+    return (handed_out_ != 0 && !disowned_) || !replying_.empty() || !sending_.empty();
+  }
   /// Ends the request even if it fails. `staged`, if given, holds pieces of `message`.
   Errc reply(Request& request, const Gather& message, memory::Block staged, Lent lent);
   void drop(Request& request);
@@ -44,6 +51,8 @@ class Responder : Immovable {
   /// The fabric has stopped.
   void on_disconnect();
 
+  /// The first Work that something here is waiting for.
+  [[nodiscard]] std::optional<memory::SendQueue::Ticket> oldest_transfer() const;
   [[nodiscard]] std::size_t requests_held() const { return requests_.in_use(); }
 
  private:
@@ -51,6 +60,7 @@ class Responder : Immovable {
 
   Request* admit(const wire::Header& header);
   void set_open_grants();
+  bool claim_memory(Request& request);
   Errc pull(Request& request);
   void examine(Request& request);
   void answer_with_error(Request& request, wire::ErrorCode code);
@@ -77,6 +87,8 @@ class Responder : Immovable {
   std::uint32_t generation_ = 0;
   std::size_t handed_out_ = 0;
   bool serving_ = true;
+  bool disowned_ = false;
+  bool short_of_memory_ = false;
 };
 
 }  // namespace rpcrdma::protocol

@@ -52,6 +52,7 @@ Route route(Role role, wire::Verdict verdict, const wire::Header& header, Bytes 
     case wire::Verdict::bad_version:
       return role == Role::server ? Route::err_vers : Route::discard;
     case wire::Verdict::bad_header:
+    case wire::Verdict::over_limit:
       return role == Role::server ? Route::err_chunk : Route::discard;
     case wire::Verdict::discard:
       break;

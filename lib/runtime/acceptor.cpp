@@ -14,8 +14,7 @@ using namespace std::chrono_literals;
 /// After running out of descriptors, say. No new edge comes for the peers that still wait.
 constexpr Duration retry_interval = 100ms;
 constexpr Duration listen_again_interval = 500ms;
-/// Also how long a device gets for the last Sends, whose completions nobody has asked for.
-constexpr Duration drain_interval = 20ms;
+constexpr Duration drain_interval = 10ms;
 /// So that a crowd of new peers leaves time for the old ones.
 constexpr int max_accepts_per_poll = 16;
 
@@ -77,20 +76,16 @@ void Acceptor::drain(void (*done)(void*), void* context) {
   drained_ = done;
   drained_context_ = context;
   try_at_ = {};
-  drain_by_ = std::chrono::steady_clock::now() + options_.drain_timeout;
+  draining_ = true;
   loop_.touch(*this);
 }
 
 bool Acceptor::finish_draining(Time now) {
-  bool all_gone = true;
-  for (Link& link : links_) {
-    all_gone &= link.end_if_drained(now >= drain_by_);
-  }
-  if (!all_gone) {
+  if (!std::ranges::all_of(links_, &Link::has_ended)) {
     try_at_ = now + drain_interval;
     return true;
   }
-  drain_by_ = never;
+  draining_ = false;
   if (drained_ != nullptr) {
     drained_(drained_context_);
   }
@@ -100,10 +95,11 @@ bool Acceptor::finish_draining(Time now) {
 void Acceptor::close() {
   stop_accepting();
   while (Link* link = take_front(links_)) {
-    link->close();
+    link->abort();
   }
   closed_ = true;
-  drain_by_ = try_at_ = never;
+  draining_ = false;
+  try_at_ = never;
   loop_.touch(*this);
 }
 
@@ -172,7 +168,7 @@ bool Acceptor::poll(Time now) {
     return false;
   }
   try_at_ = never;
-  if (drain_by_ != never) {
+  if (draining_) {
     return finish_draining(now);
   }
   try {

@@ -45,7 +45,7 @@ class Acceptor final : public rpcrdma_listener, public Source {
   List<Link, &Link::sibling> links_;
   Time try_at_ = never;
 
-  Time drain_by_ = never;
+  bool draining_ = false;
   void (*drained_)(void*) = nullptr;
   void* drained_context_ = nullptr;
   bool closed_ = false;

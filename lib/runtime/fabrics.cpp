@@ -13,7 +13,11 @@ namespace rpcrdma::runtime {
 namespace {
 
 fabric::Config config_for(const Options& options) {
-  return {.receive_depth = protocol::Channel::receive_depth(options), .crc = options.crc};
+  return {.receive_depth = protocol::Channel::receive_depth(options),
+          .crc = options.crc,
+          .keepalive = options.probe_interval != Duration{}
+                           ? options.probe_interval + options.stall_timeout
+                           : Duration{}};
 }
 
 /// The local address that the routing table picks. Connecting a datagram socket sends nothing.
@@ -36,12 +40,13 @@ void listen_on(bool verbs, const std::vector<Address>& addresses, const Options&
   Error last;
   for (const Address& address : addresses) {
     try {
-      Binding binding{verbs,
+      const bool dual_stack = !verbs && address.is_wildcard() && addresses.size() > 1;
+      Binding binding{verbs, dual_stack,
                       out.all.empty() ? address : address.with_port(out.all.front().address.port()),
                       nullptr};
       binding.open(options);
       out.all.push_back(std::move(binding));
-      if (!verbs && address.is_wildcard()) {
+      if (dual_stack) {
         break;  // a socket on that of IPv6 serves IPv4 too
       }
     } catch (const Failure& failure) {
@@ -114,7 +119,9 @@ Error Dialer::explain(const Error& why) const {
 }
 
 void Binding::open(const Options& options) {
-  listener = (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(address, config_for(options));
+  fabric::Config config = config_for(options);
+  config.dual_stack = dual_stack;
+  listener = (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(address, config);
   address = listener->address();
 }
 

@@ -38,6 +38,7 @@ struct Binding {
   void open(const Options& options);
 
   bool verbs = false;
+  bool dual_stack = false;
   Address address;
   std::unique_ptr<fabric::Listener> listener;
 };

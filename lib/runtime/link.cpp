@@ -3,16 +3,16 @@
 #include <fmt/core.h>
 
 #include "base/log.hpp"
+#include "base/trace.hpp"
 
 namespace rpcrdma::runtime {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Idle bulk memory is kept for at least this long.
-constexpr Duration trim_interval = 1s;
-constexpr Duration memory_retry_interval = 2ms;
 constexpr Duration unwatched_after = 1ms;
+/// Also how long a device gets for the last Sends, whose completions nobody has asked for.
+constexpr Duration drain_interval = 20ms;
 constexpr Duration first_nudge = 50ms;
 constexpr Duration last_nudge = 4s;
 
@@ -90,13 +90,41 @@ void Link::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
   loop_.allow_spinning(std::chrono::microseconds(options.spin_us));
 }
 
-void Link::dial() {
+void Link::dial(Time now) {
   try {
     attach(dialer_->dial());
   } catch (const Failure& failure) {
-    connection_.requester().fail_waiting(failure.error());
-    report(failure.error());
+    on_dial_failed(failure.error(), now);
   }
+}
+
+/// A first connection gets one attempt, so that a wrong address shows at once.
+void Link::on_dial_failed(const Error& why, Time now) {
+  protocol::Requester& requester = connection_.requester();
+  if (requester.has_waiting() && info_.generation != 0 && now < give_up_at_) {
+    log(LogLevel::debug, why.text);
+    requester.set_obstacle(why.text);
+    redial_at_ = std::min(now + backoff_.next(), give_up_at_);
+    return;
+  }
+  give_up_at_ = never;
+  requester.fail_waiting(why);
+  report(why);
+}
+
+bool Link::redial(Time now) {
+  if (!connection_.requester().has_waiting()) {
+    give_up_at_ = redial_at_ = never;
+    return false;
+  }
+  if (redial_at_ != never && redial_at_ > now) {
+    return false;
+  }
+  redial_at_ = never;
+  give_up_at_ = std::min(give_up_at_, now + connection_.channel().options.reconnect_timeout);
+  dialer_.value().rewind();
+  dial(now);
+  return true;
 }
 
 void Link::log(LogLevel level, std::string_view text) {
@@ -129,7 +157,8 @@ void Link::on_established(Time now) {
   // Polling a device takes no system call, but arming it does.
   patience_ = fabric.registers ? 256 : 0;
   up_ = true;
-  connect_by_ = never;
+  connect_by_ = give_up_at_ = never;
+  RPCRDMA_TRACE(connected, &channel, info_.fabric, info_.generation);
   nudge_after_ = first_nudge;
   nudge_at_ = dialer_ ? now + nudge_after_ : never;
 
@@ -141,27 +170,30 @@ void Link::on_established(Time now) {
   }
 }
 
-void Link::on_failed() {
+void Link::on_failed(Time now) {
   loop_.unwatch(*this);
-  Error why = connection_.detach();
+  const Error why = connection_.detach();
   const bool was_up = std::exchange(up_, false);
-  connect_by_ = nudge_at_ = never;
-  if (dialer_ && !closed_ && !was_up && dialer_->has_more()) {
-    log(LogLevel::debug, why.text);
-    dial();
-    return;
-  }
-  if (dialer_ && !was_up && !closed_) {
-    why = dialer_->explain(why);
-  }
-  // After a connection that worked, a client's waiting calls are worth another.
-  if (!was_up || closed_) {
-    connection_.requester().fail_waiting(closed_ ? Error(Errc::cancelled) : why);
-  }
-  if (was_up || dialer_) {
+  connect_by_ = nudge_at_ = check_drain_at_ = never;
+  RPCRDMA_TRACE(disconnected, &connection_.channel(), raw(why.code), why.text.c_str());
+
+  if (closed_) {
+    connection_.requester().fail_waiting(Error(Errc::cancelled));
+  } else if (was_up) {
+    // A server that takes connections and answers nothing is no better than one that takes none.
+    const Counters& counters = connection_.channel().counters;
+    if (std::exchange(replies_before_, counters.replies_received) != counters.replies_received) {
+      backoff_.reset();
+    }
+    redial_at_ = dialer_ ? now + backoff_.next() : never;
     report(why);
-  } else {
+  } else if (!dialer_) {
     log(LogLevel::error, why.text);
+  } else if (dialer_->has_more()) {
+    log(LogLevel::debug, why.text);
+    dial(now);
+  } else {
+    on_dial_failed(dialer_->explain(why), now);
   }
 }
 
@@ -204,33 +236,20 @@ bool Link::deliver() {
 }
 
 void Link::keep_time(Time now) {
-  if (connection_.requester().next_deadline() <= now) {
-    connection_.requester().expire(now);
-    dirty_ = true;
-  }
+  dirty_ |= connection_.keep_time(now);
   if (connect_by_ <= now) {
     connection_.fail({Errc::timed_out,
                       "the peer stayed silent for all of `connect_timeout`; check "
                       "that it speaks RPC-over-RDMA on this port and fabric"});
+  }
+  if (check_drain_at_ <= now) {
+    end_if_drained(now);
   }
   if (nudge_at_ <= now) {
     connection_.channel().endpoint->nudge();
     nudge_after_ *= 4;
     nudge_at_ = nudge_after_ < last_nudge ? now + nudge_after_ : never;
   }
-  if (trim_at_ <= now) {
-    connection_.trim();
-    trim_at_ = never;
-  }
-}
-
-Time Link::next_due(Time now) {
-  if (trim_at_ == never && connection_.keeps_idle_memory()) {
-    trim_at_ = now + trim_interval;
-  }
-  const Time retry = connection_.waits_for_memory() ? now + memory_retry_interval : never;
-  return std::min(
-      {connection_.requester().next_deadline(), connect_by_, nudge_at_, trim_at_, retry});
 }
 
 /// Nobody polls a client that has nothing to do. If its server has left meanwhile, a call would go
@@ -280,17 +299,16 @@ bool Link::poll(Time now) {
       flush();
     }
     if (connection_.state() == State::failed) {
-      on_failed();
+      on_failed(now);
       worked = true;
-    } else if (connection_.state() == State::detached && connection_.requester().has_waiting()) {
-      dialer_.value().rewind();
-      dial();
-      worked = true;
+    } else if (connection_.state() == State::detached) {
+      worked |= redial(now);
     }
   } catch (const std::exception&) {
     connection_.fail(current_error());
   }
-  loop_.schedule(*this, next_due(now));
+  loop_.schedule(*this, std::min({connection_.next_due(now), connect_by_, nudge_at_, redial_at_,
+                                  check_drain_at_}));
   return worked || connection_.requester().has_finished() || connection_.responder().has_news();
 }
 
@@ -307,21 +325,37 @@ bool Link::is_spent() const {
   return (closed_ || !dialer_) && connection_.state() == State::detached && !connection_.in_use();
 }
 
-bool Link::end_if_drained(bool overdue) {
-  if (connection_.state() == State::detached) {
-    return true;
-  }
+void Link::drain() {
+  const Time now = std::chrono::steady_clock::now();
+  connection_.responder().stop_serving();
+  drain_by_ = std::min(drain_by_, now + connection_.channel().options.drain_timeout);
+  check_drain_at_ = std::min(check_drain_at_, now);
+  touch();
+}
+
+void Link::end_if_drained(Time now) {
   const bool drained = connection_.is_drained();
-  if ((std::exchange(was_drained_, drained) && drained) || overdue) {
+  check_drain_at_ = now + drain_interval;
+  if ((std::exchange(was_drained_, drained) && drained) || now >= drain_by_) {
+    check_drain_at_ = never;
     connection_.fail({Errc::connection_lost,
                       drained ? "the server is shutting down"
                               : "the server is shutting down, and `drain_timeout` is over"});
-    touch();
   }
-  return false;
 }
 
 void Link::close() {
+  if (dialer_ || !up_) {
+    abort();
+    return;
+  }
+  closed_ = true;
+  connection_.requester().cancel_all();
+  connection_.responder().disown_requests();
+  drain();
+}
+
+void Link::abort() {
   flush();
   closed_ = true;
   const Error why(Errc::cancelled, "the connection was closed at this end");
@@ -377,10 +411,9 @@ void Link::cancel(protocol::Call& call) {
 }
 
 void Link::release(protocol::Call& call) {
-  const bool frees_bulk = static_cast<bool>(call.sink.bounce);
   connection_.requester().release(call);
   // Only a poll frees this link, or starts the timer for idle memory.
-  if (!up_ || closed_ || (frees_bulk && trim_at_ == never)) {
+  if (!up_ || closed_ || connection_.needs_timer()) {
     touch();
   }
 }

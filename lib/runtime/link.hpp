@@ -3,6 +3,7 @@
 #pragma once
 
 #include "protocol/connection.hpp"
+#include "runtime/backoff.hpp"
 #include "runtime/fabrics.hpp"
 #include "runtime/loop.hpp"
 #include "runtime/rota.hpp"
@@ -33,10 +34,11 @@ class Link final : public rpcrdma_connection, public Source {
              void* context);
   void drop(protocol::Request& request);
 
-  /// From now on no request is handed out.
-  void drain() { connection_.responder().stop_serving(); }
-  /// Ends the connection once two calls in a row have found all replies gone. True when it has.
-  bool end_if_drained(bool overdue);
+  /// Hands out no more requests, and ends the connection when the replies have left.
+  void drain();
+  /// Like close(), but it waits for nothing.
+  void abort();
+  [[nodiscard]] bool has_ended() const { return connection_.state() == State::detached; }
 
   protocol::Connection& connection() { return connection_; }
 
@@ -58,14 +60,17 @@ class Link final : public rpcrdma_connection, public Source {
     loop_.touch(*this);
   }
   void attach(std::unique_ptr<fabric::Endpoint> endpoint);
-  void dial();
+  void dial(Time now);
+  void on_dial_failed(const Error& why, Time now);
+  /// For the calls that wait, once the pause is over.
+  bool redial(Time now);
   void on_established(Time now);
-  void on_failed();
+  void on_failed(Time now);
   void report(const Error& why);
   bool deliver();
   void notice_idle_loss();
   void keep_time(Time now);
-  [[nodiscard]] Time next_due(Time now);
+  void end_if_drained(Time now);
   void log(LogLevel level, std::string_view text);
 
   Loop& loop_;
@@ -81,7 +86,13 @@ class Link final : public rpcrdma_connection, public Source {
   Time connect_by_ = never;
   Time nudge_at_ = never;
   Duration nudge_after_{};
-  Time trim_at_ = never;
+  Backoff backoff_{
+      static_cast<std::uint32_t>(std::chrono::steady_clock::now().time_since_epoch().count())};
+  Time redial_at_ = never;
+  Time give_up_at_ = never;
+  std::uint64_t replies_before_ = 0;
+  Time drain_by_ = never;
+  Time check_drain_at_ = never;
   unsigned patience_ = 0;
   /// The user has heard that the present endpoint is connected.
   bool up_ = false;

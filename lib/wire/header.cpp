@@ -21,33 +21,46 @@ Segment decode_segment(Reader& in) {
   return {.handle = Handle{in.word()}, .length = Length{in.word()}, .offset = in.hyper()};
 }
 
-void decode_chunk(Reader& in, Chunk& chunk) {
+/// False if it has more segments than are left.
+bool decode_chunk(Reader& in, Chunk& chunk, std::size_t& segments_left) {
   const std::size_t count = in.word();
   if (count > in.left() / segment_size) {
     in.fail();
-    return;
+    return true;
   }
+  if (count > segments_left) {
+    return false;
+  }
+  segments_left -= count;
   for (std::size_t i = 0; i < count; ++i) {
     chunk.push_back(decode_segment(in));
   }
+  return true;
 }
 
-bool decode_lists(Reader& in, Header& header) {
+Verdict decode_lists(Reader& in, Header& header, Limits left) {
   while (present(in)) {
     const std::uint32_t position = in.word();
     if (position % word_size != 0) {
-      return false;
+      return Verdict::bad_header;
+    }
+    if (left.segments-- == 0) {
+      return Verdict::over_limit;
     }
     header.read_list.push_back({position, decode_segment(in)});
   }
   while (present(in)) {
-    decode_chunk(in, header.write_list.emplace_back());
+    if (left.write_chunks-- == 0 ||
+        !decode_chunk(in, header.write_list.emplace_back(), left.segments)) {
+      return Verdict::over_limit;
+    }
   }
   header.has_reply_chunk = present(in);
-  if (header.has_reply_chunk) {
-    decode_chunk(in, header.reply_chunk);
+  if (header.has_reply_chunk && !decode_chunk(in, header.reply_chunk, left.segments)) {
+    return Verdict::over_limit;
   }
-  return in.ok();
+  const bool has_message = header.procedure == Procedure::msg || header.has_chunks();
+  return in.ok() && has_message ? Verdict::valid : Verdict::bad_header;
 }
 
 bool decode_error(Reader& in, Header& header) {
@@ -60,7 +73,7 @@ bool decode_error(Reader& in, Header& header) {
   return header.error == ErrorCode::chunk && header.version == version_one;
 }
 
-Verdict decode_body(Reader& in, Header& header) {
+Verdict decode_body(Reader& in, Header& header, Limits limits) {
   // ERR_CHUNK is only 20 bytes long, so it is exempt from the rule about short messages.
   if (header.procedure == Procedure::error) {
     return decode_error(in, header) ? Verdict::valid : Verdict::discard;
@@ -73,9 +86,8 @@ Verdict decode_body(Reader& in, Header& header) {
   }
   switch (header.procedure) {
     case Procedure::msg:
-      return decode_lists(in, header) ? Verdict::valid : Verdict::bad_header;
     case Procedure::nomsg:
-      return decode_lists(in, header) && header.has_chunks() ? Verdict::valid : Verdict::bad_header;
+      return decode_lists(in, header, limits);
     case Procedure::done:
       return Verdict::discard;
     default:
@@ -106,14 +118,14 @@ std::size_t size_of(const Chunk& chunk) {
   return size;
 }
 
-Decoded decode(Bytes message, Header& header) {
+Decoded decode(Bytes message, Header& header, Limits limits) {
   header.clear_chunks();
   Reader in(message);
   header.xid = Xid{in.word()};
   header.version = in.word();
   header.credit = in.word();
   header.procedure = Procedure{in.word()};
-  const Verdict verdict = decode_body(in, header);
+  const Verdict verdict = decode_body(in, header, limits);
   const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
   return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
 }

@@ -67,9 +67,16 @@ enum class Verdict : std::uint8_t {
   valid,
   /// Too short to trust, RDMA_DONE, or an RDMA_ERROR that does not decode: never answered.
   discard,
-  /// A responder answers these two with RDMA_ERROR; the four fixed fields are decoded.
+  /// A responder answers these three with RDMA_ERROR; the four fixed fields are decoded.
   bad_version,
   bad_header,
+  over_limit,
+};
+
+/// Decoding stops at these, before it has made room for more.
+struct Limits {
+  std::size_t write_chunks = SIZE_MAX;
+  std::size_t segments = SIZE_MAX;
 };
 
 struct Decoded {
@@ -79,7 +86,7 @@ struct Decoded {
 };
 
 /// Time and memory are linear in the size of `message`, whatever counts it claims.
-Decoded decode(Bytes message, Header& header);
+Decoded decode(Bytes message, Header& header, Limits limits = {});
 
 std::size_t encoded_size(const Header& header);
 /// `room` holds at least encoded_size(); returns what is left of it.

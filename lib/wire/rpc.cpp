@@ -85,6 +85,16 @@ bool read_success(Reader& in) {
   return in.word() == success && in.ok();
 }
 
+NullCall null_call(Xid xid, std::uint32_t program, std::uint32_t version) {
+  NullCall call{};
+  Writer out(call);
+  for (const std::uint32_t word :
+       {raw(xid), raw(MessageType::call), rpc_version, program, version}) {
+    out.word(word);
+  }
+  return call;
+}
+
 ShortReply garbage_args_reply(Xid xid) {
   return short_reply(xid, {msg_accepted, auth_none, 0, garbage_args});
 }

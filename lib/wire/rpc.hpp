@@ -43,6 +43,10 @@ bool read_call(Reader& in, RpcCall& call);
 /// Leaves `in` at the results. False unless the call was accepted and succeeded.
 bool read_success(Reader& in);
 
+/// A call of procedure 0, without credentials.
+using NullCall = std::array<std::byte, 10 * word_size>;
+NullCall null_call(Xid xid, std::uint32_t program, std::uint32_t version);
+
 /// The replies that a transport gives by itself.
 using ShortReply = std::array<std::byte, 6 * word_size>;
 ShortReply garbage_args_reply(Xid xid);

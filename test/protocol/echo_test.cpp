@@ -101,7 +101,7 @@ TEST_CASE("far more calls than credits or queue slots all complete", "[fabric]")
   for (Outcome& outcome : pair.client.outcomes) {
     REQUIRE(pair.wait(outcome).reply == echo_of(outcome.message));
   }
-  CHECK(pair.client.connection.requester().window() == 150);
+  CHECK(pair.client.connection.requester().window() == 149);
   CHECK(pair.is_sound());
 }
 

@@ -92,7 +92,7 @@ TEST_CASE("credits and transfers shrink to fit a small device") {
   for (Outcome& outcome : pair.client.outcomes) {
     REQUIRE((pair.wait(outcome).reply == echo_of(outcome.message)));
   }
-  CHECK(pair.client.connection.requester().window() == 48);
+  CHECK(pair.client.connection.requester().window() == 47);
   CHECK(pair.is_sound());
 }
 
@@ -130,10 +130,12 @@ TEST_CASE("idle bulk memory is given back") {
   REQUIRE(pair.echoes(echo_call(1, noise(mib))));
   pair.wiring.settle();
   REQUIRE(pair.wiring.network->locked[1] > mib);
-  pair.server.connection.trim();
-  CHECK(pair.server.connection.keeps_idle_memory());
-  pair.server.connection.trim();
-  CHECK_FALSE(pair.server.connection.keeps_idle_memory());
+  protocol::Connection& server = pair.server.connection;
+  server.keep_time(server.next_due({}));
+  CHECK(server.counters().pool_bytes > mib);
+  server.keep_time(server.next_due({}));
+  CHECK(server.counters().pool_bytes == 0);
+  CHECK(server.next_due({}) == never);
   CHECK(pair.wiring.network->locked[1] <= 512 * kib);
 }
 

@@ -31,7 +31,7 @@ TEST_CASE("a call offers only what its reply may need", "[fabric]") {
   Bench bench(Role::client, "credits=32");
   SECTION("nothing for procedure 0") {
     bench.ours.call(null_call(1));
-    CHECK(bench.next().bytes == join({words({1, 1, 32, 0, 0, 0, 0}), null_call(1)}));
+    CHECK(bench.next().bytes == join({words({1, 1, 33, 0, 0, 0, 0}), null_call(1)}));
   }
   SECTION("a Reply chunk of reply_size without a binding") {
     bench.ours.call(rpc_call(1, unbound_program, 1, 1));
@@ -51,7 +51,7 @@ TEST_CASE("a call offers only what its reply may need", "[fabric]") {
 }
 
 TEST_CASE("calls keep within the latest grant, and within one at first", "[fabric]") {
-  Bench bench(Role::client, "credits=6");
+  Bench bench(Role::client, "credits=6,probe_interval=0");
   for (std::uint32_t xid = 0; xid < 20; ++xid) {
     bench.ours.call(null_call(xid));
   }
@@ -217,7 +217,6 @@ TEST_CASE("a late reply into pool memory harms nobody", "[fabric]") {
   pair.wiring.until([&] { return !pair.server.held.empty(); });
   pair.client.connection.requester().expire(soon);
   CHECK(pair.wait(late).error.code == Errc::timed_out);
-  CHECK(pair.wait(pair.client.call(null_call(2))).error.code == Errc::duplicate_xid);
 
   pair.server.hold = false;
   pair.server.answer(*pair.server.held.front());

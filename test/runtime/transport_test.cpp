@@ -200,7 +200,7 @@ TEST_CASE("a call ends once: by its timeout, by cancel or by close", "[fabric]")
 TEST_CASE("a lost connection is made again for later calls", "[fabric]") {
   Rig rig;
   rig.listen();
-  rpcrdma_connection* connection = rig.connect();
+  rpcrdma_connection* connection = rig.connect("reconnect_timeout=0");
   rig.hold = true;
   Result& unsafe = rig.call(connection, echo_call(1, noise(9), unbound_program));
   rig.until([&] { return !rig.held.empty(); });

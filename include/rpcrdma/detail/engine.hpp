@@ -74,6 +74,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
     }
   }
 
+  void finish_all(Operations<&Operation::in_line>& line, int result) {
+    while (!line.empty()) {
+      finish(line.front(), result);
+    }
+  }
+
   const rpcrdma_ops& ops = *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
   const asio::any_io_executor executor;
   /// Like a pending operation, each keeps the executor busy.

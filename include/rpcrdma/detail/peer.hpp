@@ -27,19 +27,13 @@ struct Peer : std::enable_shared_from_this<Peer> {
     info.device = device.c_str();
   }
 
-  void finish_all(Operations<&Operation::in_line>& line, int result) const {
-    while (!line.empty()) {
-      engine->finish(line.front(), result);
-    }
-  }
-
   /// The table's handle is no longer ours to use.
   void forget(int why) {
     remember_info();
     connection = nullptr;
     up = false;
-    finish_all(connecting, why);
-    finish_all(watching, why);
+    engine->finish_all(connecting, why);
+    engine->finish_all(watching, why);
     if (on_forget) {
       on_forget();
     }
@@ -107,9 +101,7 @@ class Inbox {
     for (; !arrivals_.empty(); arrivals_.pop_front()) {
       engine.ops.drop(arrivals_.front().request);
     }
-    while (!receivers_.empty()) {
-      engine.finish(receivers_.front(), -ECANCELED);
-    }
+    engine.finish_all(receivers_, -ECANCELED);
   }
 
  private:

@@ -11,10 +11,6 @@ Descriptor open_socket(const Address& address) {
           "cannot open a socket"};
 }
 
-void set_option(const Descriptor& socket, int level, int name, int value) {
-  ::setsockopt(socket.get(), level, name, &value, sizeof value);
-}
-
 void bind_to(const Descriptor& socket, const Address& address) {
   if (::bind(socket.get(), address.get(), address.size()) != 0) {
     const int error = errno;
@@ -26,9 +22,9 @@ class SocketListener final : public Listener {
  public:
   SocketListener(const Address& address, const Config& config)
       : socket_(open_socket(address)), config_(config) {
-    set_option(socket_, SOL_SOCKET, SO_REUSEADDR, 1);
+    socket_.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
     if (address.family() == AF_INET6) {
-      set_option(socket_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+      socket_.set_option(IPPROTO_IPV6, IPV6_V6ONLY, config.dual_stack ? 0 : 1);
     }
     bind_to(socket_, address);
     if (::listen(socket_.get(), SOMAXCONN) != 0) {

@@ -40,8 +40,16 @@ Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& 
     : socket_(std::move(socket)),
       role_(role),
       state_(role == Role::client ? State::connecting : State::awaiting_request) {
-  const int on = 1;
-  ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  socket_.set_option(IPPROTO_TCP, TCP_NODELAY, 1);
+  if (config.keepalive != Duration{}) {
+    constexpr int tries = 4;
+    const auto pause = static_cast<int>(
+        std::chrono::ceil<std::chrono::seconds>(config.keepalive / (tries + 1)).count());
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPIDLE, pause);
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, pause);
+    socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, tries);
+    socket_.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
+  }
   properties_.fabric = "iwarp";
   properties_.local = Address::of_socket(socket_.get()).unmapped();
   properties_.peer = peer.unmapped();
@@ -292,6 +300,13 @@ bool Stream::has_unsent() const {
   int unacknowledged = 0;
   return reported_ != posted_ ||
          (::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged != 0);
+}
+
+bool Stream::is_unreachable() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return ::getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+         info.tcpi_retransmits > 1;
 }
 
 void Stream::nudge() {

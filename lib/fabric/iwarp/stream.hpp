@@ -24,6 +24,7 @@ class Stream final : public Endpoint {
   [[nodiscard]] std::vector<int> descriptors() const override { return {socket_.get()}; }
   bool arm() override { return true; }
   [[nodiscard]] bool has_unsent() const override;
+  [[nodiscard]] bool is_unreachable() const override;
   void nudge() override;
 
  private:

@@ -1,0 +1,39 @@
+// Finds a peer that has died or stalled.
+//
+// It counts ticks in which nothing moved, and does not compare times. So the fast path reads no
+// clock for it, and a spell in which nobody polled this end is not held against the peer.
+#pragma once
+
+#include "protocol/requester.hpp"
+#include "protocol/responder.hpp"
+
+namespace rpcrdma::protocol {
+
+class Watchdog {
+ public:
+  Watchdog(Channel& channel, Requester& requester, const Responder& responder);
+
+  /// Something came from the peer.
+  void hear() { heard_ = true; }
+  /// Sets the next tick, if the peer owes us anything.
+  Time next_due(Time now);
+  /// True if it was time for a tick, which may have queued a probe or failed the channel.
+  bool keep_time(Time now);
+  void reset();
+
+ private:
+  void watch_transfers();
+  void watch_replies();
+
+  Channel& channel_;
+  Requester& requester_;
+  const Responder& responder_;
+  Duration interval_;
+  Time due_ = never;
+  bool heard_ = false;
+  Duration silent_for_{};
+  std::optional<memory::SendQueue::Ticket> oldest_;
+  Duration stalled_for_{};
+};
+
+}  // namespace rpcrdma::protocol
