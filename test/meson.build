@@ -2,17 +2,48 @@ test_options = ['optimization=1', 'debug=false']
 python = find_program('python3')
 sandbox = find_program('../tools/sandbox')
 catch = dependency('catch2', include_type: 'system')
+messages = declare_dependency(
+  link_with: static_library(
+    'messages',
+    'support/messages.cpp',
+    dependencies: base,
+    override_options: test_options,
+  ),
+  include_directories: '.',
+)
 support = declare_dependency(
   link_with: static_library(
     'support',
     'support/main.cpp',
-    'support/messages.cpp',
-    dependencies: [base, catch],
+    dependencies: catch,
+    override_options: ['optimization=0', 'debug=false'],
+  ),
+  dependencies: [catch, messages],
+)
+
+# Both ends of the protocol, and fabrics to join them by.
+harness = declare_dependency(
+  link_with: static_library(
+    'harness',
+    'sim/network.cpp',
+    'support/raw_peer.cpp',
+    'support/stack.cpp',
+    'support/wiring.cpp',
+    dependencies: [core, messages],
     override_options: test_options,
   ),
-  include_directories: '.',
-  dependencies: catch,
+  dependencies: [core, messages],
 )
+
+simulate = executable(
+  'simulate',
+  'sim/end.cpp',
+  'sim/main.cpp',
+  'sim/simulation.cpp',
+  dependencies: harness,
+  override_options: ['debug=false'],
+)
+test('simulation', simulate, args: '4000', timeout: 300)
 
 core_tests = executable(
   'core-tests',
@@ -27,13 +58,9 @@ core_tests = executable(
   'protocol/nfs4_chunks_test.cpp',
   'protocol/requester_test.cpp',
   'protocol/responder_test.cpp',
-  'sim/network.cpp',
   'sim/strictness_test.cpp',
-  'support/raw_peer.cpp',
-  'support/stack.cpp',
-  'support/wiring.cpp',
   'wire/wire_test.cpp',
-  dependencies: [core, support],
+  dependencies: [harness, support],
   override_options: test_options,
 )
 api_tests = executable(

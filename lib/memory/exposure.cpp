@@ -62,7 +62,7 @@ SendQueue::Ticket Exposer::open(Exposures& exposures) {
 
 bool Exposer::invalidated(Exposures& exposures, Handle handle) {
   for (Exposure& each : exposures) {
-    if (each.bound && each.segment.handle == handle) {
+    if ((each.bound || each.withdrawn) && each.segment.handle == handle) {
       each.bound = false;
       ++counters_.remote_invalidations;
       return true;
@@ -101,7 +101,7 @@ bool Exposer::withdraw(Exposures& exposures, SendQueue::Ticket binds) {
     // A local invalidation could cross the peer's, so the window itself goes.
     each.window.reset();
     each.lease = {};
-    each.bound = false;
+    each.withdrawn = std::exchange(each.bound, false);
   }
   return true;
 }

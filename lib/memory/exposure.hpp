@@ -18,6 +18,8 @@ struct Exposure {
   std::unique_ptr<fabric::Window> window;
   /// The window is bound, and nobody has invalidated it yet.
   bool bound = false;
+  /// We destroyed it while it was bound. A reply that invalidated it just before may yet be polled.
+  bool withdrawn = false;
 };
 
 using Exposures = std::vector<Exposure>;

@@ -274,15 +274,30 @@ TEST_CASE("a reply may not invalidate another call's handle") {
 
 TEST_CASE("giving up a call whose bind may not have run closes the connection") {
   Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
-  bench.wiring.network->paused = true;
+  bench.wiring.network->pace = 0;
   Buffer result(100'000);
   const Outcome& outcome = bench.ours.call(read_call(1, 100'000), {.result = result});
   bench.wiring.settle();
   bench.ours.connection.requester().cancel(*outcome.call);
-  bench.wiring.network->paused = false;
+  bench.wiring.network->pace = SIZE_MAX;
   CHECK(wait(bench, outcome).error.code == Errc::cancelled);
   CHECK(bench.ours.ended.code == Errc::connection_lost);
   CHECK(bench.wiring.network->faults.empty());
+}
+
+TEST_CASE("giving up a call whose reply has landed, but not been polled, keeps the connection") {
+  Pair pair("", "", Wiring(sim::Device{}));
+  pair.server.hold = true;
+  Buffer result(100'000);
+  Outcome& outcome = pair.client.call(read_call(1, 100'000), {.result = result});
+  pair.wiring.settle();
+  pair.server.answer(*pair.server.held.front());
+  while (pair.server.step() || pair.server.step()) {
+  }
+  pair.client.connection.requester().cancel(*outcome.call);
+  pair.wiring.settle();
+  CHECK(pair.client.counters().remote_invalidations == 1);
+  CHECK(pair.is_sound());
 }
 
 TEST_CASE("giving up a call whose binds have run keeps the connection") {
@@ -301,7 +316,7 @@ TEST_CASE("a reply that comes at its deadline has time to revoke, but not for ev
   bench.next();
   bench.peer.send(header_for(1), rpc_reply(1, words({0})));
   bench.peer.step();
-  bench.wiring.network->paused = true;
+  bench.wiring.network->pace = 0;
   bench.wiring.settle();
   bench.ours.connection.requester().expire(soon);
   bench.wiring.settle();
@@ -309,7 +324,7 @@ TEST_CASE("a reply that comes at its deadline has time to revoke, but not for ev
   CHECK(outcome.times_finished == 0);
 
   const bool stuck = GENERATE(false, true);
-  bench.wiring.network->paused = stuck;
+  bench.wiring.network->pace = stuck ? 0 : SIZE_MAX;
   bench.wiring.settle();
   bench.ours.connection.requester().expire(soon + std::chrono::seconds(10));
   CHECK(wait(bench, outcome).reply == rpc_reply(1, words({0})));

@@ -1,4 +1,5 @@
 #include "sim/network.hpp"
+#include "wire/header.hpp"
 
 #include <algorithm>
 #include <set>
@@ -34,6 +35,20 @@ struct Grant {
   const fabric::Window* window = nullptr;
   const fabric::Region* region = nullptr;
 };
+
+/// Whether an RPC-over-RDMA message from that end is a reply.
+bool is_reply(Bytes message, Role sender) {
+  wire::Header header;
+  const Bytes payload = wire::decode(message, header).payload;
+  if (header.procedure == wire::Procedure::nomsg) {
+    return sender == Role::server;
+  }
+  return header.procedure == wire::Procedure::error || load<std::uint32_t>(payload, word_size) == 1;
+}
+
+bool overlap(Bytes a, Bytes b) {
+  return address_of(a) < address_of(b) + b.size() && address_of(b) < address_of(a) + a.size();
+}
 
 struct Registered {
   MutableBytes bytes;
@@ -96,6 +111,23 @@ struct Network::Side {
     copy(work.local, buffer);
     receives.pop_front();
     completions.push_back(completion);
+    if (network->audits_grants) {
+      is_reply(work.local, peer.lock()->role) ? --calls_out : ++calls_in;
+    }
+  }
+
+  /// RFC 8166, section 3.3.1: all that a Send lets the peer send has to find a Receive.
+  void audit(Bytes message) {
+    std::size_t allowed = 0;
+    if (is_reply(message, role)) {
+      allowed = load<std::uint32_t>(message, 2 * word_size);
+      allowed -= std::min(allowed, --calls_in);
+    } else {
+      ++calls_out;
+    }
+    if (!closed && receives.size() < calls_out + allowed) {
+      fail(Fault::unbacked_grant);
+    }
   }
 
   void bind(const Work& work) {
@@ -137,7 +169,8 @@ struct Network::Side {
   void run() {
     const auto other = peer.lock();
     try {
-      for (; !closed && !network->paused && !queued.empty(); queued.pop_front()) {
+      for (std::size_t left = network->pace; !closed && left-- != 0 && !queued.empty();
+           queued.pop_front()) {
         execute(queued.front(), *other);
         if (++executed % signal_interval == 0 || queued.front().notify) {
           completions.push_back({Event::done, executed});
@@ -163,6 +196,9 @@ struct Network::Side {
   std::uint64_t posted = 0;
   std::uint64_t executed = 0;
   std::uint64_t polled = 0;
+  /// Calls that have come and have no reply yet, and calls that wait for one.
+  std::size_t calls_in = 0;
+  std::size_t calls_out = 0;
   bool closed = false;
 };
 
@@ -246,8 +282,11 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   void stop() override { side_->close(); }
 
   std::unique_ptr<fabric::Region> register_memory(MutableBytes bytes, Use use, Errc& why) override {
-    const Network& network = *side_->network;
-    if (!network.device.unregistrable.empty() && contains(network.device.unregistrable, bytes)) {
+    Network& network = *side_->network;
+    if (network.fails()) {
+      why = network.last_key_ % 2 == 0 ? static_cast<Errc>(EIO) : Errc::locked_memory;
+    } else if (!network.device.unregistrable.empty() &&
+               contains(network.device.unregistrable, bytes)) {
       why = static_cast<Errc>(EFAULT);
     } else if (bytes.size() > network.device.lock_limit - network.locked[raw(side_->role)]) {
       why = Errc::locked_memory;
@@ -258,10 +297,15 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   }
 
   std::unique_ptr<fabric::Window> create_window() override {
-    return side_->properties.windows ? std::make_unique<SimWindow>(side_) : nullptr;
+    return side_->properties.windows && !side_->network->fails()
+               ? std::make_unique<SimWindow>(side_)
+               : nullptr;
   }
 
   void post(std::span<const fabric::Receive> receives) override {
+    if (side_->network->fails()) {
+      side_->close();
+    }
     side_->receives.insert(side_->receives.end(), receives.begin(), receives.end());
     if (side_->receives.size() > side_->properties.receive_depth) {
       side_->fail(Fault::queue_full);
@@ -270,7 +314,13 @@ class Network::SimEndpoint final : public fabric::Endpoint {
 
   void post(std::span<const Work> chain) override {
     Side& side = *side_;
+    if (side.network->fails()) {
+      side.close();
+    }
     for (const Work& work : chain) {
+      if (side.network->audits_grants && work.opcode <= Opcode::send_with_invalidate) {
+        side.audit(work.local);
+      }
       side.queued.push_back(work);
       ++side.posted;
       if (work.opcode == Opcode::read) {
@@ -288,13 +338,14 @@ class Network::SimEndpoint final : public fabric::Endpoint {
     Side& side = *side_;
     side.run();
     std::size_t count = 0;
-    for (; count < out.size() && !side.completions.empty(); side.completions.pop_front()) {
+    for (; count < std::min(out.size(), side.network->pace) && !side.completions.empty();
+         side.completions.pop_front()) {
       out[count++] = side.completions.front();
       side.polled = side.completions.front().event == Event::done ? side.completions.front().count
                                                                   : side.polled;
     }
     std::erase_if(side.reads, [&side](std::uint64_t read) { return read <= side.polled; });
-    if (count == 0 && side.closed && !error_) {
+    if (count == 0 && side.completions.empty() && side.closed && !error_) {
       error_ = Error(Errc::connection_lost);
       out[count++] = {Event::closed};
     }
@@ -344,6 +395,18 @@ std::size_t Network::exposed() const {
     }
   }
   return size;
+}
+
+bool Network::reaches(Bytes bytes) const {
+  return !bytes.empty() && std::ranges::any_of(sides_, [bytes](const auto& weak) {
+    const auto side = weak.lock();
+    return side && !side->closed &&
+           (std::ranges::any_of(
+                side->grants,
+                [bytes](const auto& each) { return overlap(each.second.bytes, bytes); }) ||
+            std::ranges::any_of(side->queued,
+                                [bytes](const Work& work) { return overlap(work.local, bytes); }));
+  });
 }
 
 std::size_t Network::receives_posted(Role role) const {

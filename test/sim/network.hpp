@@ -24,6 +24,8 @@ enum class Fault : std::uint8_t {
   second_bind,
   not_invalidatable,
   region_in_use,
+  /// Only with `audits_grants`.
+  unbacked_grant,
 };
 
 struct Device {
@@ -49,13 +51,19 @@ class Network : public std::enable_shared_from_this<Network> {
 
   /// How many bytes the peers can reach now.
   [[nodiscard]] std::size_t exposed() const;
+  /// Whether a peer can reach any of `bytes`, or will once posted work has run.
+  [[nodiscard]] bool reaches(Bytes bytes) const;
   /// By the newest connection's end.
   [[nodiscard]] std::size_t receives_posted(Role role) const;
 
   Device device;
   std::vector<Fault> faults;
-  /// Posted work waits.
-  bool paused = false;
+  /// How much posted work runs, and how many completions come, in one poll.
+  std::size_t pace = SIZE_MAX;
+  /// Counts down with each call that can fail, and that one does which takes it to 0.
+  std::size_t calls_until_failure = 0;
+  /// Reads the Sends of both ends, and checks each grant against the Receives that are posted.
+  bool audits_grants = false;
   std::array<std::size_t, 2> locked{};
 
  private:
@@ -63,6 +71,8 @@ class Network : public std::enable_shared_from_this<Network> {
   class SimRegion;
   class SimWindow;
   struct Side;
+
+  bool fails() { return calls_until_failure != 0 && --calls_until_failure == 0; }
 
   std::vector<std::weak_ptr<Side>> sides_;
   std::uint32_t last_key_ = 0;
