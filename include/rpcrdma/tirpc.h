@@ -25,8 +25,17 @@ CLIENT* rpcrdma_clnt_create(const char* address, rpcprog_t program, rpcvers_t ve
 /* Follow it with svc_reg(xprt, ..., NULL) and svc_run(). NULL on failure, with errno set. */
 SVCXPRT* rpcrdma_svc_create(const char* address, const char* options);
 
+/* In place of that svc_reg(), for a server that may be given the option `rpcbind`: it then also
+   makes the entry there, which goes with svc_destroy() or exit(). */
+int rpcrdma_svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version,
+                    void (*dispatch)(struct svc_req*, SVCXPRT*));
+
 /* The cause and the remedy of this thread's last failure in this library. */
 const char* rpcrdma_last_error(void);
+
+/* As set_log() in <rpcrdma/transport.h>, but with this library's own lines too. */
+void rpcrdma_set_log(int priority, void (*sink)(void* context, int priority, const char* line),
+                     void* context);
 
 /* See <rpcrdma/binding.h>. The description is copied. */
 int rpcrdma_clnt_describe(CLIENT* client, const struct rpcrdma_program* program);

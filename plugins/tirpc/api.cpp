@@ -12,10 +12,7 @@ CLIENT* create(Make make) noexcept {
   try {
     return make().release()->handle();
   } catch (const std::exception&) {
-    const int error = remember_exception();
-    rpc_createerr.cf_stat = error == raw(Errc::unknown_host) ? RPC_UNKNOWNHOST : RPC_SYSTEMERROR;
-    rpc_createerr.cf_error.re_status = rpc_createerr.cf_stat;
-    rpc_createerr.cf_error.re_errno = error;
+    remember_create_failure();
     return nullptr;
   }
 }
@@ -23,7 +20,7 @@ CLIENT* create(Make make) noexcept {
 template <typename Action>
 int with(CLIENT* handle, Action action) noexcept {
   Client* client = Client::from(handle);
-  return client != nullptr ? shielded([&] { return action(*client); }) : -ENOTSUP;
+  return client != nullptr ? shielded([&] { return action(client->in_this_process()); }) : -ENOTSUP;
 }
 
 template <typename Action>
@@ -42,7 +39,7 @@ int with_attendant(CLIENT* handle, Action action) noexcept {
 
 CLIENT* rpcrdma_clnt_create(const char* address, rpcprog_t program, rpcvers_t version,
                             const char* options) {
-  return create([&] { return std::make_unique<Client>(address, program, version, options); });
+  return create([&] { return Client::connect(address, program, version, options); });
 }
 
 CLIENT* rpcrdma_svc_callback(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version) {
@@ -62,6 +59,22 @@ SVCXPRT* rpcrdma_svc_create(const char* address, const char* options) {
     return 0;
   });
   return xprt;
+}
+
+int rpcrdma_svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version,
+                    void (*dispatch)(svc_req*, SVCXPRT*)) {
+  Service* service = Service::from(xprt);
+  if (service == nullptr) {
+    return -ENOTSUP;
+  }
+  return shielded([&] {
+    if (::svc_reg(xprt, program, version, dispatch, nullptr) == FALSE) {
+      throw Failure(static_cast<Errc>(EEXIST),
+                    "that program and version have another dispatch routine");
+    }
+    service->listener().advertise({program, version});
+    return 0;
+  });
 }
 
 int rpcrdma_clnt_describe(CLIENT* client, const rpcrdma_program* program) {

@@ -1,9 +1,9 @@
-// A CLIENT's life and its controls. Its calls are in client_call.cpp.
+// A CLIENT's life and its controls. Its calls are in client_call.cpp and client_unattended.cpp.
 #include "tirpc/client.hpp"
 
 #include <random>
 
-#include "base/address.hpp"
+#include "tirpc/rpcbind.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -59,28 +59,38 @@ const rpcrdma_handlers Client::handlers{
 };
 
 Client::Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version)
-    : peer_(std::move(peer)),
-      owns_connection_(false),
-      program_(program),
-      version_(version),
-      last_xid_(first_xid()) {
-  handle_.cl_auth = ::authnone_create();
-  handle_.cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
-  handle_.cl_private = this;
-  handle_.cl_netid = netid_.data();
+    : peer_(std::move(peer)), program_(program), version_(version), last_xid_(first_xid()) {
+  handle_->cl_auth = ::authnone_create();
+  handle_->cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
+  handle_->cl_private = this;
+  handle_->cl_netid = netid_.data();
+  handle_->cl_tp = no_device_.data();
   learn_address();
 }
 
-Client::Client(const char* address, rpcprog_t program, rpcvers_t version, const char* options)
-    : Client(std::make_shared<Peer>(Peer{std::make_shared<SharedLoop>()}), program, version) {
+std::unique_ptr<Client> Client::connect(const char* address, rpcprog_t program, rpcvers_t version,
+                                        const char* options) {
+  const auto loop = std::make_shared<SharedLoop>(options);
+  std::string server = address != nullptr ? address : "";
+  if (const HostPort target = HostPort::parse(server);
+      loop->options().rpcbind && !target.host.empty() && !target.port) {
+    server = look_up(target.host, program, version).to_string();
+  }
+  auto client = std::make_unique<Client>(std::make_shared<Peer>(Peer{loop}), program, version);
+  client->dial(server.c_str());
+  return client;
+}
+
+void Client::dial(const char* address) {
+  const Uncancellable uncancellable;
   owns_connection_ = true;
   SharedLoop& loop = *peer_->loop;
   SharedLoop::Lock lock(loop);
   rpcrdma_handlers own = handlers;
   own.context = this;
-  check(
-      transport().connect(loop.get(), address, options, &own, &peer_->connection, &connect_error_),
-      connect_error_);
+  check(transport().connect(loop.get(), address, loop.option_text(), &own, &peer_->connection,
+                            &connect_error_),
+        connect_error_);
   Waiter waiter;
   connecting_ = &waiter;
   loop.wait(lock, waiter);
@@ -89,7 +99,43 @@ Client::Client(const char* address, rpcprog_t program, rpcvers_t version, const 
   learn_address();
 }
 
+Client& Client::in_this_process() {
+  if (!peer_->loop->is_inherited()) {
+    return *this;
+  }
+  if (!owns_connection_) {
+    throw Failure(Errc::not_connected,
+                  "a forked child cannot call back: the RDMA connection stays with its parent");
+  }
+  auto heir =
+      connect(Address(server_).to_string().c_str(), program_, version_, peer_->loop->option_text());
+  heir->handle_ = handle_;
+  heir->timeout_ = timeout_.load();
+  heir->timeout_is_set_ = timeout_is_set_.load();
+  if (secured_generation_) {
+    heir->secured_generation_ = 0;
+  }
+  heir->socket_ = socket_.load();
+  heir->closes_socket_ = closes_socket_.load();
+  // This one is never freed, so the handle stays where it is. Another thread may have been first.
+  abandon(this);
+  void* present = this;
+  return std::atomic_ref(handle_->cl_private).compare_exchange_strong(present, heir.get())
+             ? *heir.release()
+             : *static_cast<Client*>(present);
+}
+
+void Client::destroy() {
+  const Descriptor closed(closes_socket_ ? socket_.load() : -1);
+  if (peer_->loop->is_inherited()) {
+    abandon(this);
+  } else {
+    std::default_delete<Client>()(this);
+  }
+}
+
 Client::~Client() {
+  const Uncancellable uncancellable;
   // As on TCP, calls that other threads are making end first.
   while (callers_ != 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -102,19 +148,19 @@ Client::~Client() {
   }
   lock.unlock();
   attendant.reset();
+  forget_unattended();
 }
 
 void Client::learn_address() {
   if (const rpcrdma_info* info = peer_->info()) {
     server_ = info->peer;
-    std::string_view(server_.ss_family == AF_INET6 ? "rdma6" : "rdma")
-        .copy(netid_.data(), netid_.size());
+    std::string_view(netid_of(server_.ss_family)).copy(netid_.data(), netid_.size());
   }
 }
 
 Client* Client::from(CLIENT* handle) {
   return handle != nullptr && handle->cl_ops == &operations
-             ? static_cast<Client*>(handle->cl_private)
+             ? static_cast<Client*>(std::atomic_ref(handle->cl_private).load())
              : nullptr;
 }
 
@@ -125,9 +171,26 @@ Attendant& Client::attendant() {
   return *attendant_;
 }
 
+void Client::stand_in_for(int socket) {
+  socket_ = socket;
+  closes_socket_ = false;
+}
+
+/// Programs set options on it, and close it, so it cannot be one that we need.
+int Client::socket() {
+  if (int none = -1; socket_ == none) {
+    const int made = ::socket(server_.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (!socket_.compare_exchange_strong(none, made)) {
+      ::close(made);
+    }
+  }
+  return socket_;
+}
+
 bool Client::control(u_int request, void* value) {
   if (request == CLSET_FD_CLOSE || request == CLSET_FD_NCLOSE) {
-    return true;  // the descriptors are ours either way
+    closes_socket_ = request == CLSET_FD_CLOSE;
+    return true;
   }
   if (value == nullptr) {
     return false;
@@ -151,7 +214,7 @@ bool Client::control(u_int request, void* value) {
     case CLGET_SVC_ADDR:
       return store_into(value, netbuf{sizeof server_, Address(server_).size(), &server_});
     case CLGET_FD:
-      return store_into(value, transport().descriptor(peer_->loop->get()));
+      return socket() >= 0 && store_into(value, socket());
     case CLGET_XID:
       return store_into(value, last_xid_.load());
     case CLSET_XID:

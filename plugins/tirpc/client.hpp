@@ -10,15 +10,24 @@ std::optional<Duration> to_duration(timeval time);
 /// A CLIENT: that of a client, which owns its connection, or a server's for callbacks.
 class Client : Immovable {
  public:
-  /// Connects; throws Failure. clnt_destroy() deletes either kind.
-  Client(const char* address, rpcprog_t program, rpcvers_t version, const char* options);
+  /// Throws Failure. clnt_destroy() deletes it.
+  static std::unique_ptr<Client> connect(const char* address, rpcprog_t program, rpcvers_t version,
+                                         const char* options);
+  /// On the connection that `peer` has, or for dial() if it has none.
   Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version);
   ~Client();
 
   /// Null for a CLIENT of another transport.
   static Client* from(CLIENT* handle);
 
-  CLIENT* handle() { return &handle_; }
+  /// Itself or, after fork(), a new one with a connection of its own that takes over the handle.
+  /// Throws Failure.
+  Client& in_this_process();
+
+  /// The program's TCP socket. It carries nothing, but is closed as libtirpc would close it.
+  void stand_in_for(int socket);
+
+  CLIENT* handle() { return handle_; }
   [[nodiscard]] Peer& peer() const { return *peer_; }
   [[nodiscard]] bool owns_connection() const { return owns_connection_; }
 
@@ -42,23 +51,35 @@ class Client : Immovable {
   static const CLIENT::clnt_ops operations;
   static const rpcrdma_handlers handlers;
 
+  void dial(const char* address);
   void learn_address();
+  void destroy();
   clnt_stat call(Invocation invocation, timeval timeout) noexcept;
   /// One exchange. True if the credentials have been refreshed, so that another is worth it.
   bool attempt(const Invocation& invocation, rpc_err& error);
   bool encode(const Invocation& invocation, AUTH* auth, XDR* xdr);
   bool decode(const Invocation& invocation, AUTH* auth, const rpcrdma_reply& reply, rpc_err& error);
+  [[nodiscard]] std::uint32_t generation() const;
+  [[nodiscard]] std::string name() const;
+  void explain_refusal(const AUTH* auth, const rpc_err& error);
+  void fail(rpc_err& error, clnt_stat status, int code, std::string_view text) const;
   int send_unattended(rpcrdma_call call, rpcrdma_error& error);
   void on_unattended(int result);
+  void forget_unattended() const;
   bool report_unattended(rpc_err& error);
   void wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most);
+  int socket();
   bool control(u_int request, void* value);
 
-  CLIENT handle_{};
+  CLIENT first_handle_{};
+  CLIENT* handle_ = &first_handle_;
   std::shared_ptr<Peer> peer_;
-  bool owns_connection_;
+  bool owns_connection_ = false;
   sockaddr_storage server_{};
   std::array<char, 8> netid_{};
+  std::array<char, 1> no_device_{};
+  std::atomic<int> socket_{-1};
+  std::atomic<bool> closes_socket_{true};
   std::atomic<unsigned> callers_{0};
   std::atomic<rpcprog_t> program_;
   std::atomic<rpcvers_t> version_;
@@ -70,6 +91,8 @@ class Client : Immovable {
   std::atomic<bool> has_failed_{false};
   /// AUTH objects have no lock of their own, and one of RPCSEC_GSS may call us from inside a call.
   std::recursive_mutex auth_mutex_;
+  /// The connection on which RPCSEC_GSS last worked. Guarded by `auth_mutex_`.
+  std::optional<std::uint32_t> secured_generation_;
 
   // Guarded by the loop's lock.
   rpc_err last_error_{};

@@ -1,12 +1,13 @@
 // clnt_call(), with the habits that programs know from TCP.
+#include <fmt/core.h>
+
+#include "base/log.hpp"
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
 
-/// A call that nobody waits for still has to end some time.
-constexpr std::chrono::seconds unattended_timeout(25);
 /// Beyond this many, a batching caller waits, as it would for a full socket.
 constexpr std::size_t max_unattended = 256;
 
@@ -28,10 +29,8 @@ bool is_stateless(const AUTH* auth) {
   return auth->ah_cred.oa_flavor <= AUTH_SHORT;
 }
 
-void set_error(rpc_err& error, clnt_stat status, int code, std::string_view text) {
-  error.re_status = code == -ETIMEDOUT ? RPC_TIMEDOUT : status;
-  error.re_errno = -code;
-  set_last_error(text);
+bool is_gss(const AUTH* auth) {
+  return auth->ah_cred.oa_flavor == RPCSEC_GSS;
 }
 
 struct Awaited {
@@ -58,15 +57,28 @@ const CLIENT::clnt_ops Client::operations{
     .cl_call =
         [](CLIENT* handle, rpcproc_t procedure, xdrproc_t encode, void* arguments, xdrproc_t decode,
            void* results, timeval timeout) {
-          return from(handle)->call({procedure, encode, arguments, decode, results, {}, {}},
-                                    timeout);
+          Client* client = from(handle);
+          if (const int result = shielded([&] { return client = &client->in_this_process(), 0; });
+              result != 0) {
+            this_thread().last_called = client;
+            client->fail(this_thread().error, RPC_CANTSEND, result,
+                         std::string(rpcrdma_last_error()));
+            return this_thread().error.re_status;
+          }
+          return client->call({procedure, encode, arguments, decode, results, {}, {}}, timeout);
         },
     .cl_abort = [](CLIENT*) {},
     .cl_geterr =
         [](CLIENT* handle, rpc_err* error) {
           Client* client = from(handle);
-          const SharedLoop::Lock lock(*client->peer_->loop);
-          *error = this_thread().last_called == client ? this_thread().error : client->last_error_;
+          if (this_thread().last_called == client) {
+            *error = this_thread().error;
+          } else if (client->peer_->loop->is_inherited()) {
+            *error = {};
+          } else {
+            const SharedLoop::Lock lock(*client->peer_->loop);
+            *error = client->last_error_;
+          }
         },
     .cl_freeres = [](CLIENT*, xdrproc_t routine,
                      void* value) { return free_decoded(routine, value); },
@@ -76,7 +88,7 @@ const CLIENT::clnt_ops Client::operations{
               state.announced_for == from(handle) || state.last_called == from(handle)) {
             state = {};
           }
-          std::default_delete<Client>()(from(handle));
+          from(handle)->destroy();
         },
     .cl_control = [](CLIENT* handle, u_int request, void* value) -> bool_t {
       return from(handle)->control(request, value) ? TRUE : FALSE;
@@ -88,7 +100,27 @@ void Client::announce(MutableBytes buffer) {
   this_thread().announced = buffer;
 }
 
+std::string Client::name() const {
+  return fmt::format("a call of program {} at {}", program_.load(), Address(server_).to_string());
+}
+
+/// A `code` says that the transport is at fault, which an unmodified program has only the log for.
+void Client::fail(rpc_err& error, clnt_stat status, int code, std::string_view text) const {
+  error = {};
+  set_last_error(text);
+  if (code == -ETIMEDOUT && status == RPC_CANTRECV) {
+    error.re_status = RPC_TIMEDOUT;
+    return;
+  }
+  error.re_status = status;
+  error.re_errno = -code;
+  if (code != 0) {
+    shielded([&] { return log(peer_->loop->options(), LogLevel::error, name(), text), 0; });
+  }
+}
+
 clnt_stat Client::call(Invocation invocation, timeval timeout) noexcept {
+  const Uncancellable uncancellable;
   ++callers_;
   ThreadState& state = this_thread();
   if (state.announced_for == this) {
@@ -144,6 +176,24 @@ bool Client::encode(const Invocation& invocation, AUTH* auth, XDR* xdr) {
                    static_cast<caddr_t>(invocation.arguments)) != FALSE;
 }
 
+std::uint32_t Client::generation() const {
+  const SharedLoop::Lock lock(*peer_->loop);
+  return peer_->connection != nullptr ? transport().info(peer_->connection)->generation : 0;
+}
+
+void Client::explain_refusal(const AUTH* auth, const rpc_err& error) {
+  set_last_error(::clnt_sperrno(error.re_status));
+  // Some servers keep a context across connections, so it is for the server to say.
+  if (error.re_status == RPC_AUTHERROR && is_gss(auth) && secured_generation_ &&
+      secured_generation_ != generation() &&
+      (error.re_why == RPCSEC_GSS_CREDPROBLEM || error.re_why == RPCSEC_GSS_CTXPROBLEM)) {
+    set_last_error(
+        "the RPCSEC_GSS context ended with the connection that it was made on; destroy the AUTH, "
+        "and create another");
+    log(peer_->loop->options(), LogLevel::error, name(), rpcrdma_last_error());
+  }
+}
+
 bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_reply& reply,
                     rpc_err& error) {
   Decoder decoder({reply.pieces, reply.count}, invocation.announced);
@@ -152,15 +202,16 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
   header.acpted_rply.ar_verf.oa_base = verifier.data();
   header.acpted_rply.ar_results.proc = nothing;
   if (::xdr_replymsg(decoder.xdr(), &header) == FALSE) {
-    set_error(error, RPC_CANTDECODERES, 0, "the reply's RPC header is malformed");
+    fail(error, RPC_CANTDECODERES, 0, "the reply's RPC header is malformed");
     return false;
   }
   ::_seterr_reply(&header, &error);
   std::unique_lock auth_lock(auth_mutex_);
   if (error.re_status != RPC_SUCCESS) {
-    set_last_error(::clnt_sperrno(error.re_status));
-    // Only a call that was refused for its credentials is sure not to have run.
-    return error.re_status == RPC_AUTHERROR && is_stateless(auth) &&
+    explain_refusal(auth, error);
+    // Only a call that was refused for its credentials is sure not to have run. RPCSEC_GSS would
+    // say that it has refreshed them, and do nothing.
+    return error.re_status == RPC_AUTHERROR && !is_gss(auth) &&
            AUTH_REFRESH(auth, &header) != FALSE;
   }
   if (AUTH_VALIDATE(auth, &header.acpted_rply.ar_verf) == FALSE) {
@@ -169,31 +220,33 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
     set_last_error("the reply's verifier is not valid");
     return false;
   }
+  if (is_gss(auth)) {
+    secured_generation_ = generation();
+  }
   auth_lock.unlock();
   if (AUTH_UNWRAP(auth, decoder.xdr(), invocation.decode != nullptr ? invocation.decode : nothing,
                   static_cast<caddr_t>(invocation.results)) == FALSE) {
-    set_error(error, RPC_CANTDECODERES, 0,
-              "the results cannot be decoded, or outgrow their buffer");
+    fail(error, RPC_CANTDECODERES, 0, "the results cannot be decoded, or outgrow their buffer");
   }
   return false;
 }
 
 bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   error = {};
-  AUTH* auth = handle_.cl_auth;
   // RPCSEC_GSS checks a reply against its newest call, so it can have only one in flight.
-  std::unique_lock auth_lock(auth_mutex_, std::defer_lock);
-  if (!is_stateless(auth)) {
-    auth_lock.lock();
+  std::unique_lock auth_lock(auth_mutex_);
+  AUTH* auth = handle_->cl_auth;
+  if (is_stateless(auth)) {
+    auth_lock.unlock();
   }
   const bool waits = invocation.timeout != Duration{};
-  Encoder encoder(*peer_, waits && is_stateless(auth) ? Borrow::registered : Borrow::never);
+  Encoder encoder(*peer_, waits && !auth_lock ? Borrow::registered : Borrow::never);
   if (!encode(invocation, auth, encoder.xdr()) || (!waits && !encoder.move_to_pool())) {
     if (encoder.overflowed()) {
-      set_error(error, RPC_CANTSEND, -EMSGSIZE,
-                "the call is over `max_message`, or its connection is gone");
+      fail(error, RPC_CANTSEND, -EMSGSIZE,
+           "the call is over `max_message`, or its connection is gone");
     } else {
-      set_error(error, RPC_CANTENCODEARGS, 0, "the arguments cannot be encoded");
+      fail(error, RPC_CANTENCODEARGS, 0, "the arguments cannot be encoded");
     }
     return false;
   }
@@ -204,7 +257,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     wait_for_unattended(lock, max_unattended - 1);
   }
   if (peer_->connection == nullptr) {
-    set_error(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
+    fail(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
     return false;
   }
   if (report_unattended(error)) {
@@ -221,7 +274,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
                           .context = &awaited};
   if ((waits ? transport().call(peer_->connection, &call, &reply, &refusal)
              : send_unattended(call, refusal)) != 0) {
-    set_error(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
+    fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return false;
   }
   if (!waits) {
@@ -235,7 +288,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   loop.wait(lock, awaited.waiter);
   bool again = false;
   if (reply->error != 0) {
-    set_error(error, RPC_CANTRECV, reply->error, reply->error_text);
+    fail(error, RPC_CANTRECV, reply->error, reply->error_text);
   } else if (!report_unattended(error)) {
     lock.unlock();
     again = decode(invocation, auth, *reply, error);
@@ -243,61 +296,6 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   }
   transport().release(reply);
   return again;
-}
-
-int Client::send_unattended(rpcrdma_call call, rpcrdma_error& error) {
-  call.result = {};
-  // Each of those before it may take as long.
-  call.timeout_ns = (unattended_ + 1) * Duration(unattended_timeout).count();
-  call.context = this;
-  call.done = [](void* client, rpcrdma_reply* reply) {
-    static_cast<Client*>(client)->on_unattended(reply->error);
-    transport().release(reply);
-  };
-  if (!owns_connection_) {
-    // A server must not have to wait for a client when it destroys this handle.
-    call.done = [](void*, rpcrdma_reply* reply) { transport().release(reply); };
-  }
-  const int result = transport().call(peer_->connection, &call, nullptr, &error);
-  if (!owns_connection_) {
-    transport().wake(peer_->loop->get());
-  } else if (result == 0) {
-    ++unattended_;
-    attendant().set_calls_outstanding(true);
-  }
-  return result;
-}
-
-void Client::on_unattended(int result) {
-  // ERR_CHUNK is how our server ends a call whose procedure sends no reply.
-  if (unattended_error_ == 0 && result != -raw(Errc::err_chunk)) {
-    unattended_error_ = result;
-  }
-  if (--unattended_ == 0 && attendant_) {
-    attendant_->set_calls_outstanding(false);
-  }
-  for (; !awaiting_unattended_.empty(); awaiting_unattended_.pop_back()) {
-    peer_->loop->finish(*awaiting_unattended_.back());
-  }
-}
-
-bool Client::report_unattended(rpc_err& error) {
-  if (unattended_error_ == 0) {
-    return false;
-  }
-  error.re_status = RPC_CANTSEND;
-  error.re_errno = -std::exchange(unattended_error_, 0);
-  set_last_error("an earlier call with a zero timeout failed: " +
-                 explain(static_cast<Errc>(error.re_errno)));
-  return true;
-}
-
-void Client::wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most) {
-  while (unattended_ > at_most && unattended_error_ == 0) {
-    Waiter waiter;
-    awaiting_unattended_.push_back(&waiter);
-    peer_->loop->wait(lock, waiter);
-  }
 }
 
 }  // namespace rpcrdma::tirpc

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/types.hpp"
+
 namespace rpcrdma::tirpc {
 namespace {
 
@@ -27,6 +29,20 @@ int remember_exception() noexcept {
   const Error error = current_error();
   set_last_error(error.text);
   return errno = static_cast<int>(error.code);
+}
+
+void remember_create_failure() noexcept {
+  const int code = remember_exception();
+  clnt_stat status = code == raw(Errc::unknown_host) ? RPC_UNKNOWNHOST : RPC_SYSTEMERROR;
+  rpc_createerr.cf_error.re_status = status;
+  try {
+    throw;
+  } catch (const CreateFailure& failure) {
+    status = failure.status;
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): the code has said all
+  }
+  rpc_createerr.cf_stat = status;
+  rpc_createerr.cf_error.re_errno = code;
 }
 
 }  // namespace rpcrdma::tirpc

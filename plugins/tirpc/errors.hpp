@@ -23,6 +23,17 @@ void check(int result, const rpcrdma_error& error);
 /// In a catch block: keeps the text, and sets errno. Returns that value.
 int remember_exception() noexcept;
 
+/// A failure to create a CLIENT that libtirpc has a status of its own for.
+struct CreateFailure : Failure {
+  CreateFailure(clnt_stat what, Errc code, std::string text)
+      : Failure(code, std::move(text)), status(what) {}
+
+  clnt_stat status;
+};
+
+/// In a catch block: remember_exception(), and sets rpc_createerr.
+void remember_create_failure() noexcept;
+
 /// For an entry point that returns 0 or a negative errno value.
 template <typename Action>
 int shielded(Action action) noexcept {

@@ -1,18 +1,30 @@
-tirpc_library = shared_library(
-  'rpcrdma-tirpc',
+# preload.so holds all of this too.
+tirpc_objects = static_library(
+  'rpcrdma-tirpc-objects',
   'api.cpp',
   'attendant.cpp',
   'client.cpp',
   'client_call.cpp',
+  'client_unattended.cpp',
   'decoder.cpp',
   'encoder.cpp',
   'errors.cpp',
+  'fork.cpp',
+  'listener.cpp',
+  'log_sink.cpp',
+  'rpcbind.cpp',
   'service.cpp',
   'session.cpp',
   'shared_loop.cpp',
+  'xprt.cpp',
   include_directories: plugin_headers,
   dependencies: [base, rpcrdma, tirpc],
   gnu_symbol_visibility: 'inlineshidden',
+)
+tirpc_library = shared_library(
+  'rpcrdma-tirpc',
+  link_whole: tirpc_objects,
+  dependencies: [base, rpcrdma, tirpc],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'tirpc.map',
   link_depends: 'tirpc.map',
   version: '1.0.0',

@@ -1,11 +1,12 @@
 #include "tirpc/service.hpp"
 
+#include <rpc/rpc_com.h>
 #include <sys/epoll.h>
 
 namespace rpcrdma::tirpc {
 namespace {
 
-/// After this long, libtirpc's other transports get a turn.
+/// After this long, libtirpc's other transports get a turn, and so do new requests.
 constexpr std::chrono::microseconds turn(500);
 
 /// svc_exit() frees the poll array, and registering anything would undo that.
@@ -17,94 +18,116 @@ bool is_exiting() {
 
 const struct SVCXPRT::xp_ops Service::operations{
     .xp_recv = [](SVCXPRT* xprt, rpc_msg*) -> bool_t {
-      Service* service = from(xprt);
-      shielded([service] { return service->run(), 0; });
-      if (service->doomed_ && !service->running_) {
-        std::default_delete<Service>()(service);
-      }
+      shielded([xprt] { return from(xprt)->on_readable(), 0; });
       return FALSE;
     },
     .xp_stat = [](SVCXPRT*) { return XPRT_IDLE; },
     .xp_getargs = [](SVCXPRT*, xdrproc_t, void*) -> bool_t { return FALSE; },
     .xp_reply = [](SVCXPRT*, rpc_msg*) -> bool_t { return FALSE; },
     .xp_freeargs = [](SVCXPRT*, xdrproc_t, void*) -> bool_t { return FALSE; },
-    .xp_destroy =
-        [](SVCXPRT* xprt) {
-          Service* service = from(xprt);
-          service->doomed_ = true;
-          if (!service->running_) {
-            std::default_delete<Service>()(service);
-          }
-        },
+    .xp_destroy = [](SVCXPRT* xprt) { from(xprt)->destroy(); },
 };
 
-const rpcrdma_handlers Service::handlers{
-    .connected =
-        [](void* context, rpcrdma_connection* connection) {
-          auto& service = *static_cast<Service*>(context);
-          if (shielded([&] {
-                service.sessions_[connection] = std::make_shared<Session>(
-                    std::make_shared<Peer>(Peer{service.loop_, connection}));
-                return 0;
-              }) != 0) {
-            transport().close(connection);
-          }
-        },
-    .disconnected =
-        [](void* context, rpcrdma_connection* connection, const rpcrdma_error*) {
-          static_cast<Service*>(context)->forget(connection);
-        },
-    .request =
-        [](void* context, rpcrdma_request* request) {
-          auto& service = *static_cast<Service*>(context);
-          if (shielded([&] {
-                return service.arrivals_.push_back(
-                           {service.sessions_.at(request->connection), request}),
-                       0;
-              }) != 0) {
-            transport().drop(request);
-          }
-          if (!service.running_) {
-            service.ring();
-          }
-        },
-    .context = nullptr,
+const struct SVCXPRT::xp_ops2 Service::controls{
+    .xp_control = [](SVCXPRT* xprt, u_int request, void* value) -> bool_t {
+      if (request == SVCGET_CONNMAXREC) {
+        *static_cast<int*>(value) = from(xprt)->max_record_;
+      } else if (request == SVCSET_CONNMAXREC) {
+        from(xprt)->max_record_ = *static_cast<int*>(value);
+      } else {
+        return FALSE;
+      }
+      return TRUE;
+    },
 };
+
+rpcrdma_handlers Service::handlers() {
+  return {
+      .connected =
+          [](void* context, rpcrdma_connection* connection) {
+            auto& service = *static_cast<Service*>(context);
+            if (shielded([&] {
+                  service.callers_.emplace(connection,
+                                           std::make_shared<Caller>(service, connection));
+                  return 0;
+                }) != 0) {
+              transport().close(connection);
+            }
+          },
+      .disconnected =
+          [](void* context, rpcrdma_connection* connection, const rpcrdma_error*) {
+            static_cast<Service*>(context)->forget(connection);
+          },
+      .request =
+          [](void* context, rpcrdma_request* request) {
+            auto& service = *static_cast<Service*>(context);
+            if (shielded([&] { return service.on_request(*request), 0; }) != 0) {
+              transport().drop(request);
+            }
+          },
+      .context = this,
+  };
+}
+
+Service::Caller::Caller(Service& service, rpcrdma_connection* connection)
+    : session(std::make_shared<Peer>(Peer{service.loop_, connection}), [&service, this] {
+        const SharedLoop::Lock lock(*service.loop_);
+        service.hang_up(*this);
+        transport().wake(service.loop_->get());
+      }) {}
 
 Service::Service(const char* address, const char* options)
-    : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance") {
+    : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
+      loop_(std::make_shared<SharedLoop>(options)),
+      listener_(*loop_, address, handlers()),
+      xprt_(operations, this, listener_.info()) {
   if (std::max(ready_.get(), seat_.get()) >= FD_SETSIZE) {
     throw Failure(static_cast<Errc>(EMFILE),
                   "libtirpc serves only descriptors below 1024, and none is free; create the "
                   "transport earlier");
   }
-  for (const int descriptor : {transport().descriptor(loop_->get()), doorbell_.get()}) {
+  for (const int descriptor :
+       {transport().descriptor(loop_->get()), doorbell_.get(), listener_.token()}) {
     epoll_event event{.events = EPOLLIN, .data = {}};
     if (::epoll_ctl(ready_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
       throw Failure(system_error("cannot watch a descriptor"));
     }
   }
-  rpcrdma_handlers own = handlers;
-  own.context = this;
-  rpcrdma_error error{};
-  check(transport().listen(loop_->get(), address, options, &own, &listener_, &error), error);
   loop_->set_driven(true);
-  xprt_.emplace(operations, this, *transport().listener_info(listener_));
+  ::rpc_control(RPC_SVC_CONNMAXREC_GET, &max_record_);
   xprt()->xp_fd = ready_.get();
+  xprt()->xp_ops2 = &controls;
   ::xprt_register(xprt());
 }
 
 Service::~Service() {
+  const Uncancellable uncancellable;
+  SharedLoop::Lock lock(*loop_);
+  loop_->set_driven(false);
+  for (; !turns_.empty(); turns_.pop_front()) {
+    hang_up(*turns_.front());
+  }
+  listener_.drain(lock);
+  while (!callers_.empty()) {
+    forget(callers_.begin()->first);
+  }
+}
+
+void Service::unregister() {
   seat(nullptr);
   ::xprt_unregister(xprt());
-  const SharedLoop::Lock lock(*loop_);
-  loop_->set_driven(false);
-  transport().listener_close(listener_);
-  for (; !arrivals_.empty(); arrivals_.pop_front()) {
-    transport().drop(arrivals_.front().request);
+}
+
+void Service::destroy() {
+  doomed_ = true;
+  if (running_) {
+    return;
   }
-  while (!sessions_.empty()) {
-    forget(sessions_.begin()->first);
+  unregister();
+  if (listener_.settle()) {
+    std::default_delete<Service>()(this);
+  } else {
+    abandon(this);
   }
 }
 
@@ -114,9 +137,33 @@ Service* Service::from(SVCXPRT* xprt) {
 }
 
 void Service::forget(rpcrdma_connection* connection) {
-  if (const auto found = sessions_.find(connection); found != sessions_.end()) {
-    found->second->peer()->connection = nullptr;
-    sessions_.erase(found);
+  if (const auto found = callers_.find(connection); found != callers_.end()) {
+    found->second->session.peer()->connection = nullptr;
+    callers_.erase(found);
+  }
+}
+
+/// Its requests are dropped only once it is closed. An RDMA_ERROR would tell a caller that batches
+/// that they have run.
+void Service::hang_up(Caller& caller) {
+  rpcrdma_connection* connection = caller.session.peer()->connection;
+  if (connection != nullptr) {
+    transport().close(connection);
+  }
+  for (; !caller.requests.empty(); caller.requests.pop_front()) {
+    transport().drop(caller.requests.front());
+  }
+  forget(connection);
+}
+
+void Service::on_request(rpcrdma_request& request) {
+  const std::shared_ptr<Caller>& caller = callers_.at(request.connection);
+  if (caller->requests.empty()) {
+    turns_.push_back(caller);
+  }
+  caller->requests.push_back(&request);
+  if (!running_) {
+    ring();
   }
 }
 
@@ -126,30 +173,57 @@ void Service::ring() {
   }
 }
 
-void Service::seat(std::shared_ptr<Session> session) {
+void Service::seat(std::shared_ptr<Caller> caller) {
   if (seated_) {
-    ::xprt_unregister(seated_->xprt());
+    ::xprt_unregister(seated_->session.xprt());
   }
-  seated_ = std::move(session);
+  seated_ = std::move(caller);
   if (seated_) {
-    seated_->xprt()->xp_fd = seat_.get();
-    ::xprt_register(seated_->xprt());
+    seated_->session.xprt()->xp_fd = seat_.get();
+    ::xprt_register(seated_->session.xprt());
   }
 }
 
-void Service::dispatch(SharedLoop::Lock& lock, const Arrival& arrival) {
+void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& caller) {
+  rpcrdma_request& request = *caller->requests.front();
+  if (max_record_ > 0 && request.size > static_cast<std::size_t>(max_record_)) {
+    hang_up(*caller);
+    return;
+  }
+  caller->requests.pop_front();
+  if (!caller->requests.empty()) {
+    turns_.push_back(caller);
+  }
   loop_->alert_leader();
   lock.unlock();
-  if (arrival.session != seated_) {
-    seat(arrival.session);
+  if (caller != seated_) {
+    seat(caller);
   }
-  arrival.session->begin(*arrival.request);
-  ::svc_getreq_common(seat_.get());
+  caller->session.begin(request);
+  if (is_selected(loop_->options(), request.program)) {
+    ::svc_getreq_common(seat_.get());
+  } else {
+    ::svcerr_noprog(caller->session.xprt());
+  }
+  if (loop_->is_inherited()) {
+    return;  // the routine has forked, and this is the child
+  }
   lock.lock();
-  if (rpcrdma_connection* connection = arrival.session->peer()->connection;
-      !arrival.session->end() && connection != nullptr) {
-    forget(connection);
-    transport().close(connection);
+  if (caller->session.is_doomed()) {
+    hang_up(*caller);
+  }
+  caller->session.end();
+}
+
+void Service::on_readable() {
+  const Uncancellable uncancellable;
+  if (!listener_.claim()) {
+    unregister();
+    return;
+  }
+  run();
+  if (doomed_) {
+    destroy();
   }
 }
 
@@ -163,18 +237,21 @@ void Service::run() {
     doorbell_.silence();
   }
   const Time end = std::chrono::steady_clock::now() + turn;
-  bool more = true;
-  while (more && !doomed_ && !is_exiting() && std::chrono::steady_clock::now() < end) {
-    if (arrivals_.empty()) {
-      more = loop_->poll(lock) || !arrivals_.empty();
+  bool more = loop_->poll(lock) || !turns_.empty();
+  for (bool is_time = true; more && is_time && lock && !doomed_ && !is_exiting();) {
+    if (turns_.empty()) {
+      more = loop_->poll(lock) || !turns_.empty();
     } else {
-      const Arrival next = std::move(arrivals_.front());
-      arrivals_.pop_front();
-      dispatch(lock, next);
+      const std::shared_ptr<Caller> next = std::move(turns_.front());
+      turns_.pop_front();
+      if (!next->requests.empty()) {
+        dispatch(lock, next);
+      }
     }
+    is_time = std::chrono::steady_clock::now() < end;
   }
   running_ = false;
-  if (more) {
+  if (more && lock) {
     ring();
     loop_->alert_leader();
   }

@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "base/ring.hpp"
+#include "tirpc/listener.hpp"
 #include "tirpc/session.hpp"
 
 namespace rpcrdma::tirpc {
@@ -22,39 +23,52 @@ class Service : Immovable {
   /// Null for an SVCXPRT of another kind.
   static Service* from(SVCXPRT* xprt);
 
-  SVCXPRT* xprt() { return xprt_->get(); }
+  SVCXPRT* xprt() { return xprt_.get(); }
   [[nodiscard]] SharedLoop& loop() const { return *loop_; }
+  Listener& listener() { return listener_; }
 
  private:
-  struct Arrival {
-    std::shared_ptr<Session> session;
-    rpcrdma_request* request;
+  /// A connection, and its requests that have yet to be dispatched.
+  struct Caller {
+    Caller(Service& service, rpcrdma_connection* connection);
+
+    Session session;
+    Ring<rpcrdma_request*> requests;
   };
 
   static const struct SVCXPRT::xp_ops operations;
-  static const rpcrdma_handlers handlers;
+  static const struct SVCXPRT::xp_ops2 controls;
 
+  rpcrdma_handlers handlers();
+  void on_request(rpcrdma_request& request);
+  void on_readable();
   void run();
-  void dispatch(SharedLoop::Lock& lock, const Arrival& arrival);
-  void seat(std::shared_ptr<Session> session);
+  void dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& caller);
+  void seat(std::shared_ptr<Caller> caller);
+  void hang_up(Caller& caller);
   void forget(rpcrdma_connection* connection);
   void ring();
+  void unregister();
+  void destroy();
 
-  std::shared_ptr<SharedLoop> loop_ = std::make_shared<SharedLoop>();
   /// Readable when the loop is, or when the doorbell says that requests have been left waiting.
   Descriptor ready_;
-  Doorbell doorbell_;
   Doorbell seat_;
-  rpcrdma_listener* listener_ = nullptr;
-  std::optional<Xprt> xprt_;
+  Doorbell doorbell_;
+  std::shared_ptr<SharedLoop> loop_;
+  Listener listener_;
+  Xprt xprt_;
+  /// As SVCSET_CONNMAXREC has it: the largest call, or 0.
+  int max_record_ = 0;
 
   // Guarded by the loop's lock: a thread that makes a callback polls too.
-  std::unordered_map<rpcrdma_connection*, std::shared_ptr<Session>> sessions_;
-  Ring<Arrival> arrivals_;
+  std::unordered_map<rpcrdma_connection*, std::shared_ptr<Caller>> callers_;
+  /// Those with requests. Each has one dispatched, and goes to the back.
+  Ring<std::shared_ptr<Caller>> turns_;
   bool rung_ = false;
   bool running_ = false;
 
-  std::shared_ptr<Session> seated_;
+  std::shared_ptr<Caller> seated_;
   bool doomed_ = false;
 };
 

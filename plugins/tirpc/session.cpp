@@ -1,8 +1,6 @@
 #include "tirpc/session.hpp"
 
-#include <cstdlib>
-
-#include "base/address.hpp"
+#include "base/log.hpp"
 #include "tirpc/encoder.hpp"
 
 namespace rpcrdma::tirpc {
@@ -12,8 +10,11 @@ Session& self(SVCXPRT* xprt) {
   return *static_cast<Session*>(xprt->xp_p1);
 }
 
-netbuf to_netbuf(sockaddr_storage& address) {
-  return {sizeof address, Address(address).size(), &address};
+/// Its clients take an error for final, but resend a call whose connection is lost.
+bool is_nfs(std::uint32_t program) {
+  constexpr std::uint32_t nfs = 100003;
+  constexpr std::uint32_t nfsacl = 100227;
+  return program == nfs || program == nfsacl;
 }
 
 }  // namespace
@@ -28,36 +29,15 @@ bool_t free_decoded(xdrproc_t routine, void* value) {
   return routine(&xdr, value);
 }
 
-Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_info& info)
-    : local_(info.local), peer_(info.peer) {
-  static const struct SVCXPRT::xp_ops2 no_control{
-      [](SVCXPRT*, u_int, void*) -> bool_t { return FALSE; }};
-  // No RDMA peer needs privilege for a low port, so it must not be trusted for having one.
-  if (Address(peer_).port() < IPPORT_RESERVED) {
-    peer_ = Address(peer_).with_port(UINT16_MAX).storage();
-  }
-  xprt_.xp_fd = -1;
-  xprt_.xp_port = Address(local_).port();
-  xprt_.xp_ops = &operations;
-  xprt_.xp_ops2 = &no_control;
-  xprt_.xp_netid = ::strdup(local_.ss_family == AF_INET6 ? "rdma6" : "rdma");
-  xprt_.xp_ltaddr = to_netbuf(local_);
-  xprt_.xp_rtaddr = to_netbuf(peer_);
-  xprt_.xp_addrlen = static_cast<int>(xprt_.xp_rtaddr.len);
-  std::memcpy(&xprt_.xp_raddr, &peer_, sizeof xprt_.xp_raddr);
-  xprt_.xp_p1 = owner;
-  xprt_.xp_p3 = &extension_;
-}
-
-Xprt::~Xprt() {
-  std::free(xprt_.xp_netid);  // NOLINT(*-no-malloc): libtirpc may replace it
-}
-
 const struct SVCXPRT::xp_ops Session::operations{
     .xp_recv = [](SVCXPRT* xprt, rpc_msg* message) -> bool_t {
       return self(xprt).receive(*message) ? TRUE : FALSE;
     },
-    .xp_stat = [](SVCXPRT*) { return XPRT_IDLE; },
+    .xp_stat =
+        [](SVCXPRT* xprt) {
+          shielded([xprt] { return self(xprt).conclude(), 0; });
+          return XPRT_IDLE;
+        },
     .xp_getargs = [](SVCXPRT* xprt, xdrproc_t decode, void* arguments) -> bool_t {
       return self(xprt).get_arguments(decode, arguments) ? TRUE : FALSE;
     },
@@ -66,11 +46,26 @@ const struct SVCXPRT::xp_ops Session::operations{
     },
     .xp_freeargs = [](SVCXPRT*, xdrproc_t routine,
                       void* value) { return free_decoded(routine, value); },
-    .xp_destroy = [](SVCXPRT* xprt) { self(xprt).doomed_ = true; },
+    .xp_destroy = [](SVCXPRT* xprt) { shielded([xprt] { return self(xprt).destroy(), 0; }); },
 };
 
-Session::Session(std::shared_ptr<Peer> peer)
-    : peer_(std::move(peer)), xprt_(operations, this, *transport().info(peer_->connection)) {}
+Session::Session(std::shared_ptr<Peer> peer, std::function<void()> hang_up)
+    : peer_(std::move(peer)),
+      hang_up_(std::move(hang_up)),
+      xprt_(std::make_unique<Xprt>(operations, this, *transport().info(peer_->connection))) {}
+
+Session::~Session() {
+  if (ever_secured_) {
+    retire(std::move(xprt_));
+  }
+}
+
+void Session::destroy() {
+  doomed_ = true;
+  if (!busy_ && hang_up_ && !peer_->loop->is_inherited()) {
+    std::exchange(hang_up_, nullptr)();  // which may free this
+  }
+}
 
 Session* Session::from(SVCXPRT* xprt) {
   return xprt != nullptr && xprt->xp_ops == &operations ? &self(xprt) : nullptr;
@@ -80,18 +75,42 @@ void Session::begin(rpcrdma_request& request) {
   request_ = &request;
   whole_ = to_iovec({static_cast<const std::byte*>(request.data), request.size});
   decoder_.reset();
+  xprt()->xp_verf = {};
+  busy_ = true;
 }
 
-bool Session::end() {
+void Session::end() {
   if (request_ != nullptr) {
     transport().drop(std::exchange(request_, nullptr));
   }
-  return !doomed_;
+  busy_ = false;
 }
 
 bool Session::receive(rpc_msg& message) {
-  return request_ != nullptr && !decoder_ &&
-         ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) != FALSE;
+  if (request_ == nullptr || decoder_ ||
+      ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) == FALSE) {
+    return false;
+  }
+  secured_at_.reset();
+  if (message.rm_call.cb_cred.oa_flavor == RPCSEC_GSS) {
+    secured_at_ = std::time(nullptr);
+  }
+  return true;
+}
+
+/// libtirpc's dispatcher is done with the request, but still holds its verifier.
+void Session::conclude() {
+  if (!secured_at_ || peer_->loop->is_inherited()) {
+    return;
+  }
+  ever_secured_ = true;
+  on_contexts_swept(*std::exchange(secured_at_, std::nullopt));
+  // Only a call that RPCSEC_GSS has let through has a verifier, so this is a one-way call. To drop
+  // it would end the connection, and the context with it.
+  if (request_ != nullptr && xprt()->xp_verf.oa_flavor == RPCSEC_GSS &&
+      !is_nfs(request_->program)) {
+    ::svcerr_systemerr(xprt());
+  }
 }
 
 bool Session::get_arguments(xdrproc_t decode, void* arguments) {
@@ -100,10 +119,22 @@ bool Session::get_arguments(xdrproc_t decode, void* arguments) {
                         static_cast<caddr_t>(arguments)) != FALSE;
 }
 
+void Session::refuse(Errc code, const char* why) const {
+  log(peer_->loop->options(), LogLevel::error, "svc_sendreply", why);
+  throw Failure(code, why);
+}
+
 bool Session::reply(rpc_msg& message) {
+  if (peer_->loop->is_inherited()) {
+    refuse(Errc::not_connected,
+           "a forked child cannot reply: the RDMA connection stays with its parent");
+  }
+  if (!busy_) {
+    refuse(Errc::not_connected,
+           "a reply on RDMA has to be sent before its dispatch routine returns");
+  }
   if (request_ == nullptr) {
-    set_last_error("that call has been answered already");
-    return false;
+    return true;  // TCP would send a second reply, and the caller would discard it
   }
   rpc_msg header = message;
   header.rm_xid = request_->xid;
@@ -117,9 +148,9 @@ bool Session::reply(rpc_msg& message) {
   if (::xdr_replymsg(encoder.xdr(), &header) == FALSE ||
       (has_results &&
        SVCAUTH_WRAP(&SVC_XP_AUTH(xprt()), encoder.xdr(), results.proc, results.where) == FALSE)) {
-    set_last_error(encoder.overflowed() ? "the reply is over `max_message`"
-                                        : "the results cannot be encoded");
-    return false;
+    refuse(encoder.overflowed() ? Errc::too_big : Errc::invalid_argument,
+           encoder.overflowed() ? "the reply is over `max_message`, or its connection is gone"
+                                : "the results cannot be encoded");
   }
 
   const SharedLoop::Lock lock(*peer_->loop);
@@ -128,6 +159,10 @@ bool Session::reply(rpc_msg& message) {
       transport().reply(std::exchange(request_, nullptr), &encoded, nullptr, nullptr);
   // The next request's routine may take long.
   transport().flush(peer_->loop->get());
+  if (result == -raw(Errc::too_big)) {
+    refuse(Errc::too_big,
+           "the reply outgrew the room that its caller made; raise `reply_size` there");
+  }
   if (result != 0) {
     set_last_error(explain(static_cast<Errc>(-result)));
   }

@@ -1,47 +1,33 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "tirpc/decoder.hpp"
 #include "tirpc/shared_loop.hpp"
-
-// After <rpc/rpc.h>, which it needs.
-#include <rpc/svc_mt.h>
+#include "tirpc/xprt.hpp"
 
 namespace rpcrdma::tirpc {
-
-/// The fields of an SVCXPRT that libtirpc and its users expect to find filled in.
-class Xprt : Immovable {
- public:
-  Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_info& info);
-  ~Xprt();
-
-  SVCXPRT* get() { return &xprt_; }
-
- private:
-  SVCXPRT xprt_{};
-  SVCXPRT_EXT extension_{};
-  sockaddr_storage local_;
-  sockaddr_storage peer_;
-};
 
 /// The SVCXPRT that dispatch routines see for one connection. It has one request at a time.
 class Session : Immovable {
  public:
-  /// With the loop's lock held.
-  explicit Session(std::shared_ptr<Peer> peer);
+  /// With the loop's lock held. `hang_up` is for svc_destroy() between requests.
+  explicit Session(std::shared_ptr<Peer> peer, std::function<void()> hang_up = {});
+  ~Session();
 
   /// Null for an SVCXPRT of another kind.
   static Session* from(SVCXPRT* xprt);
 
-  SVCXPRT* xprt() { return xprt_.get(); }
+  SVCXPRT* xprt() { return xprt_->get(); }
   [[nodiscard]] const std::shared_ptr<Peer>& peer() const { return peer_; }
 
   /// Makes `request` the one that xp_recv gives.
   void begin(rpcrdma_request& request);
-  /// With the lock held. Drops the request if the routine has not answered it. False if the
-  /// routine wants the connection closed.
-  bool end();
+  /// The routine wants the connection closed.
+  [[nodiscard]] bool is_doomed() const { return doomed_; }
+  /// With the lock held. Drops the request if the routine has not answered it.
+  void end();
 
  private:
   static const struct SVCXPRT::xp_ops operations;
@@ -49,12 +35,22 @@ class Session : Immovable {
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
   bool reply(rpc_msg& message);
+  [[noreturn]] void refuse(Errc code, const char* why) const;
+  void conclude();
+  void destroy();
 
   std::shared_ptr<Peer> peer_;
-  Xprt xprt_;
+  std::function<void()> hang_up_;
+  std::unique_ptr<Xprt> xprt_;
+  /// Null once it has been answered.
   rpcrdma_request* request_ = nullptr;
   iovec whole_{};
   std::optional<Decoder> decoder_;
+  /// When the present request was received, if it has a credential of RPCSEC_GSS.
+  std::optional<std::time_t> secured_at_;
+  bool ever_secured_ = false;
+  /// Between begin() and end().
+  bool busy_ = false;
   /// The routine has called svc_destroy(), which waits until it has returned.
   bool doomed_ = false;
 };

@@ -6,7 +6,9 @@
 
 namespace rpcrdma::tirpc {
 
-SharedLoop::SharedLoop() {
+SharedLoop::SharedLoop(const char* options)
+    : option_text_(options != nullptr ? options : ""),
+      options_(Options::with_environment(option_text_)) {
   rpcrdma_error error{};
   rpcrdma_loop* loop = nullptr;
   check(transport().loop_create(&loop, &error), error);
@@ -100,6 +102,9 @@ bool SharedLoop::is_registered(Bytes bytes) {
 }
 
 std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
+  if (loop->is_inherited()) {
+    return 0;
+  }
   const SharedLoop::Lock lock(*loop);
   return connection != nullptr ? transport().counters(connection, out.data(), out.size()) : 0;
 }
@@ -107,6 +112,9 @@ std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
 const rpcrdma_info* Peer::info() const {
   static thread_local rpcrdma_info info{};
   static thread_local std::array<char, 64> device{};
+  if (loop->is_inherited()) {
+    return nullptr;
+  }
   const SharedLoop::Lock lock(*loop);
   if (connection == nullptr) {
     return nullptr;

@@ -5,6 +5,7 @@
 // A driver, such as svc_run(), may poll besides: it sleeps on a descriptor and leads nobody.
 #pragma once
 
+#include <pthread.h>
 #include <semaphore.h>
 
 #include <atomic>
@@ -14,9 +15,11 @@
 #include "base/bytes.hpp"
 #include "base/doorbell.hpp"
 #include "base/list.hpp"
+#include "base/options.hpp"
 #include "base/ranges.hpp"
 #include "base/types.hpp"
 #include "tirpc/errors.hpp"
+#include "tirpc/fork.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -38,8 +41,17 @@ class SharedLoop : Immovable {
  public:
   using Lock = std::unique_lock<SharedLoop>;
 
-  /// Throws Failure.
-  SharedLoop();
+  /// `options` may be null. Throws Failure.
+  explicit SharedLoop(const char* options);
+
+  /// Of the one connection or listener that it is for.
+  [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] const char* option_text() const { return option_text_.c_str(); }
+
+  /// It is another process's, and not even its lock may be taken.
+  [[nodiscard]] bool is_inherited() const { return birthplace_.is_elsewhere(); }
+  /// For a process that knows that no other will use it.
+  void adopt() { birthplace_ = {}; }
 
   /// All that follows, and all use of the table, is done with the lock held.
   void lock();
@@ -70,6 +82,9 @@ class SharedLoop : Immovable {
 
   void lead(Lock& lock, Waiter& waiter);
 
+  std::string option_text_;
+  Options options_;
+  Birthplace birthplace_;
   std::mutex mutex_;
   std::atomic<unsigned> contenders_{0};
   std::unique_ptr<rpcrdma_loop, Destroy> loop_;
@@ -80,6 +95,16 @@ class SharedLoop : Immovable {
   bool driven_ = false;
   List<Waiter, &Waiter::hook_> followers_;
   Ranges registered_;
+};
+
+/// Puts off pthread_cancel(), which could not unwind through the loop.
+class Uncancellable : Immovable {
+ public:
+  Uncancellable() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
 };
 
 /// One connection of a loop. Handles may outlast it.

@@ -1,0 +1,176 @@
+#include "tirpc/listener.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace rpcrdma::tirpc {
+
+namespace {
+
+std::array<id_t, 4> credentials() {
+  return {::getuid(), ::geteuid(), ::getgid(), ::getegid()};
+}
+
+}  // namespace
+
+struct Listener::Unclaimed {
+  std::mutex mutex;
+  List<Listener, &Listener::hook_> listeners;
+};
+
+Listener::Unclaimed& Listener::unclaimed() {
+  // Never destroyed: other threads may go on serving while the process exits.
+  static Unclaimed& all = *std::make_unique<Unclaimed>().release();
+  constexpr auto before = [] {
+    all.mutex.lock();
+    for (Listener& each : all.listeners) {
+      each.before_fork();
+    }
+  };
+  constexpr auto after = [] { all.mutex.unlock(); };
+  [[maybe_unused]] static const int watching = ::pthread_atfork(before, after, after);
+  return all;
+}
+
+bool is_selected(const Options& options, rpcprog_t program) {
+  return options.programs.empty() || std::ranges::count(options.programs, program) != 0;
+}
+
+Listener::Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers& handlers)
+    : loop_(loop),
+      where_(HostPort::parse(address != nullptr ? address : "")),
+      handlers_(handlers),
+      token_(::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
+  const std::scoped_lock lock(unclaimed().mutex);
+  open();
+  unclaimed().listeners.push_back(*this);
+}
+
+Listener::~Listener() {
+  settle();
+}
+
+void Listener::open() {
+  const std::string address =
+      fmt::format("[{}]:{}", where_.host, where_.port.value_or(loop_.options().port));
+  const SharedLoop::Lock lock(loop_);
+  rpcrdma_error error{};
+  check(transport().listen(loop_.get(), address.c_str(), loop_.option_text(), &handlers_,
+                           &listener_, &error),
+        error);
+  info_ = *transport().listener_info(listener_);
+  where_.port = Address(info_.local).port();
+  opened_as_ = credentials();
+}
+
+std::string Listener::name() const {
+  return fmt::format("{} on {}", Address(info_.local).to_string(), info_.fabric);
+}
+
+void Listener::set_owner(pid_t owner) {
+  for (auto& [offer, entries] : registrations_) {
+    for (Registration& entry : entries) {
+      entry.set_owner(owner);
+    }
+  }
+}
+
+void Listener::before_fork() {
+  forked_ = true;
+  set_owner(0);          // or a parent that exits would take the entries with it
+  close_if_on_device();  // now, since the child's copy would keep the port
+}
+
+/// The kernel lets only the credentials that made a connection manager's id use it, and a child's
+/// are not the same. A socket can go on listening.
+void Listener::close_if_on_device() {
+  if (listener_ != nullptr && std::string_view(info_.fabric) != "iwarp") {
+    const SharedLoop::Lock lock(loop_);
+    transport().listener_close(std::exchange(listener_, nullptr));
+  }
+}
+
+bool Listener::claim() {
+  if (claimed_ && loop_.is_inherited()) {
+    log(loop_.options(), LogLevel::error, name(),
+        "this process was forked from one that had begun to serve RDMA, and cannot take over; "
+        "fork before serving");
+    return false;
+  }
+  if (claimed_) {
+    return true;
+  }
+  const std::scoped_lock lock(unclaimed().mutex);
+  hook_.unlink();
+  if (eventfd_t one = 0; ::eventfd_read(token(), &one) != 0) {
+    log(loop_.options(), LogLevel::info, name(), "another of the forked processes serves RDMA");
+    return false;
+  }
+  claimed_ = true;
+  loop_.adopt();
+  set_owner(::getpid());
+  if (opened_as_ != credentials()) {
+    close_if_on_device();
+  }
+  if (listener_ == nullptr) {
+    try {
+      open();
+    } catch (const Failure& failure) {
+      registrations_.clear();
+      log(loop_.options(), LogLevel::error, name(),
+          fmt::format("RDMA is not served after a fork or a change of user: {}", failure.what()));
+    }
+  }
+  return true;
+}
+
+bool Listener::settle() {
+  const std::scoped_lock lock(unclaimed().mutex);
+  hook_.unlink();
+  registrations_.clear();
+  return claimed_ ? !loop_.is_inherited() : !forked_;
+}
+
+void Listener::advertise(Offer offer) {
+  const Options& options = loop_.options();
+  if (!options.rpcbind || !is_selected(options, offer.first)) {
+    return;
+  }
+  // It listens on each of these that it could, and reports the first.
+  const Address first(info_.local);
+  const auto all = resolve(where_.host.empty() ? options.bind : where_.host, first.port());
+  const auto other =
+      std::find_if(std::ranges::find(all, first.family(), &Address::family), all.end(),
+                   [&first](const Address& each) { return each.family() != first.family(); });
+
+  withdraw(offer);
+  std::list<Registration> entries;
+  entries.emplace_back(first, offer.first, offer.second);
+  if (other != all.end()) {
+    entries.emplace_back(*other, offer.first, offer.second);
+  }
+  const std::scoped_lock lock(unclaimed().mutex);
+  registrations_[offer] = std::move(entries);
+}
+
+void Listener::withdraw(Offer offer) {
+  const std::scoped_lock lock(unclaimed().mutex);
+  registrations_.erase(offer);
+}
+
+void Listener::drain(SharedLoop::Lock& lock) {
+  if (listener_ == nullptr) {
+    return;
+  }
+  Waiter waiter;
+  auto finish = [&] { loop_.finish(waiter); };
+  transport().listener_drain(
+      listener_, [](void* context) { (*static_cast<decltype(finish)*>(context))(); }, &finish);
+  loop_.wait(lock, waiter);
+  transport().listener_close(std::exchange(listener_, nullptr));
+}
+
+}  // namespace rpcrdma::tirpc
