@@ -1,0 +1,16 @@
+preload = shared_module(
+  'preload',
+  'clients.cpp',
+  'preload.cpp',
+  'servers.cpp',
+  name_prefix: '',
+  link_whole: tirpc_objects,
+  include_directories: plugin_headers,
+  dependencies: [base, rpcrdma, tirpc, dependency('dl')],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',
+  link_depends: 'preload.map',
+  install: true,
+  install_dir: module_dir,
+  install_rpath: '$ORIGIN/..',
+)

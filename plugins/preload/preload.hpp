@@ -1,0 +1,50 @@
+// preload.so stands in for libtirpc's constructors. It replaces the outer ones as well as those
+// that they call, since libtirpc may be linked so that its own calls pass it by.
+//
+// It holds no descriptor until one of them is called: daemons begin by closing them all.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <optional>
+
+#include "base/options.hpp"
+#include "tirpc/errors.hpp"
+
+namespace rpcrdma::preload {
+
+/// Those of RPCRDMA_OPTIONS. Throws Failure.
+const Options& options();
+
+/// Whether a program that asked for TCP is to get RDMA. If the options are bad it is, and fails.
+bool moves(rpcprog_t program) noexcept;
+
+/// In a catch block: logs why `program` does not get RDMA. True if it is to stay on TCP.
+bool falls_back(rpcprog_t program, bool may) noexcept;
+
+/// The address family for the nettype "rdma" or "rdma6".
+std::optional<int> rdma_family(const char* nettype);
+
+/// While one exists, whatever libtirpc calls on this thread is left to it.
+class PassingThrough : Immovable {
+ public:
+  PassingThrough();
+  ~PassingThrough();
+
+ private:
+  bool before_;
+};
+
+/// libtirpc's own definition of `hook`.
+template <auto hook>
+decltype(hook) stock(const char* name) {
+  static const auto function = reinterpret_cast<decltype(hook)>(::dlsym(RTLD_NEXT, name));
+  return function;
+}
+
+/// -1 if it cannot be read.
+int socket_option(int socket, int level, int name);
+
+}  // namespace rpcrdma::preload
+
+#define RPCRDMA_STOCK(name) rpcrdma::preload::stock<&::name>(#name)
