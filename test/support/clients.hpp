@@ -24,12 +24,22 @@ xdrproc_t xdr_proc(Routine* routine) {
   return reinterpret_cast<xdrproc_t>(reinterpret_cast<void (*)()>(routine));
 }
 
-/// With the sum of all bounces as "bounced".
-inline std::map<std::string, std::uint64_t> counters_of(CLIENT* client) {
+inline bool_t xdr_failure(XDR* /*xdr*/, void* /*value*/) {
+  return FALSE;
+}
+
+/// Of a CLIENT or an SVCXPRT, with the sum of all bounces as "bounced".
+template <typename Handle>
+std::map<std::string, std::uint64_t> counters_of(Handle* handle) {
   std::array<rpcrdma_counter, 128> all{};
   std::map<std::string, std::uint64_t> counters;
-  for (const auto& [name, value] :
-       std::span(all).first(rpcrdma_clnt_counters(client, all.data(), all.size()))) {
+  std::size_t count = 0;
+  if constexpr (std::is_same_v<Handle, CLIENT>) {
+    count = rpcrdma_clnt_counters(handle, all.data(), all.size());
+  } else {
+    count = rpcrdma_svc_counters(handle, all.data(), all.size());
+  }
+  for (const auto& [name, value] : std::span(all).first(count)) {
     counters[name] = value;
     counters["bounced"] += std::string_view(name).starts_with("bounced") ? value : 0;
   }

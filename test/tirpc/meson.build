@@ -9,6 +9,8 @@ probe = declare_dependency(
 )
 tirpc_tests = executable(
   'tirpc-tests',
+  'differential_test.cpp',
+  'kerberos_test.cpp',
   'probe_server.cpp',
   'tirpc_test.cpp',
   dependencies: [probe, support],
@@ -17,3 +19,69 @@ tirpc_tests = executable(
 probe_server = tirpc_tests.extract_objects('probe_server.cpp')
 
 test('libtirpc', tirpc_tests, timeout: 300)
+
+# Programs that link only libtirpc. rpcgen includes its header by the path of the .x file.
+stock = {}
+foreach output, flags : {
+  'stock.h': ['-h'],
+  'stock_client.c': ['-l'],
+  'stock_dispatch.c': ['-m'],
+  'stock_main.c': ['-s', 'udp', '-s', 'tcp'],
+  'stock_daemon.c': ['-I', '-s', 'tcp'],
+}
+  stock += {
+    output: custom_target(
+      command: ['env', '-C', meson.current_source_dir(), 'rpcgen', flags, 'stock.x'],
+      depend_files: 'stock.x',
+      output: output,
+      capture: true,
+    ),
+  }
+endforeach
+stock_procedures = static_library(
+  'stock-procedures',
+  'stock_procedures.cpp',
+  stock['stock.h'],
+  include_directories: ['..', public_headers],
+  dependencies: tirpc,
+  override_options: test_options,
+)
+stock_stubs = static_library(
+  'stock-stubs',
+  stock['stock.h'],
+  stock['stock_client.c'],
+  stock['stock_dispatch.c'],
+  kwargs: generated_code,
+)
+executable(
+  'stock-tool',
+  'stock_tool.cpp',
+  stock['stock.h'],
+  include_directories: '..',
+  link_with: [stock_stubs, stock_procedures],
+  dependencies: [base, tirpc],
+  override_options: test_options,
+)
+foreach name : ['main', 'daemon']
+  executable(
+    'stock-' + name,
+    stock['stock.h'],
+    stock['stock_@0@.c'.format(name)],
+    link_with: stock_procedures,
+    kwargs: generated_code,
+  )
+endforeach
+
+foreach name, module : {'rpcrdma-run and rpcbind': 'test_run', 'Kerberos': 'test_kerberos'}
+  test(
+    name,
+    sandbox,
+    args: [python.full_path(), '-B', '-m', 'unittest', '-v', module],
+    env: {
+      'PYTHONPATH': meson.current_source_dir() / '../interop',
+      'RPCRDMA_TEST_BUILD': meson.project_build_root(),
+    },
+    workdir: meson.current_source_dir(),
+    timeout: 600,
+  )
+endforeach

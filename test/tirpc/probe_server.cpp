@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/address.hpp"
+#include "support/clients.hpp"
 
 namespace rpcrdma::test {
 
@@ -32,6 +33,7 @@ ProbeState& probe_state() {
 using rpcrdma::test::probe_state;
 
 bool_t probe_echo_2_svc(blob* data, blob* result, svc_req*) {
+  ++probe_state().runs;
   *result = *data;
   return TRUE;
 }
@@ -51,20 +53,27 @@ bool_t probe_write_2_svc(blob* data, u_int* result, svc_req*) {
 bool_t probe_who_2_svc(void*, caller* result, svc_req* request) {
   const rpcrdma::Address peer(
       static_cast<const sockaddr*>(svc_getrpccaller(request->rq_xprt)->buf));
+  if (std::memcmp(svc_getcaller(request->rq_xprt), peer.get(), peer.size()) != 0) {
+    svcerr_systemerr(request->rq_xprt);
+    return FALSE;
+  }
   const bool has_uid = request->rq_cred.oa_flavor == AUTH_SYS;
   *result = {has_uid ? static_cast<const authunix_parms*>(request->rq_clntcred)->aup_uid : 0,
              static_cast<u_int>(peer.family()), peer.port(), request->rq_xprt->xp_netid};
   return TRUE;
 }
 
-bool_t probe_sleep_2_svc(u_int* milliseconds, u_int* result, svc_req*) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(*milliseconds));
-  *result = *milliseconds;
+bool_t probe_wait_2_svc(void*, void*, svc_req*) {
+  ++probe_state().runs;
+  while (!probe_state().gate_is_open) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   return TRUE;
 }
 
-bool_t probe_note_2_svc(u_int* number, void*, svc_req*) {
-  probe_state().noted += *number == probe_state().noted ? 1 : 0;
+bool_t probe_note_2_svc(letter* note, void*, svc_req*) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(note->delay_ms));
+  probe_state().noted += note->number == probe_state().noted ? 1 : 0;
   return FALSE;
 }
 
@@ -100,6 +109,67 @@ bool_t probe_hang_up_2_svc(void*, void*, svc_req* request) {
 bool_t probe_stop_2_svc(void*, void*, svc_req*) {
   svc_exit();
   return TRUE;
+}
+
+bool_t probe_mirror_2_svc(sampler* all, sampler* result, svc_req*) {
+  *result = *all;
+  return TRUE;
+}
+
+bool_t probe_play_2_svc(antic* what, u_int* result, svc_req* request) {
+  using rpcrdma::test::xdr_proc;
+  SVCXPRT* xprt = probe_state().xprt = request->rq_xprt;
+  *result = ++probe_state().runs;
+  switch (*what) {
+    case SYSTEM_ERROR:
+      svcerr_systemerr(xprt);
+      break;
+    case WEAK_AUTH:
+      svcerr_weakauth(xprt);
+      break;
+    case REJECTED_CREDENTIAL:
+      svcerr_auth(xprt, AUTH_REJECTEDCRED);
+      break;
+    case OTHER_RPC_VERSION: {
+      rpc_msg denial{};
+      denial.rm_direction = REPLY;
+      denial.rm_reply.rp_stat = MSG_DENIED;
+      denial.rjcted_rply.rj_stat = RPC_MISMATCH;
+      denial.rjcted_rply.rj_vers = {3, 4};
+      SVC_REPLY(xprt, &denial);
+      break;
+    }
+    case SHORTHAND: {
+      static std::array<char, 12> credential{0, 0, 0, AUTH_SHORT, 0, 0, 0, 4, 'k', 'e', 'y', '!'};
+      xprt->xp_verf = {AUTH_SHORT, credential.data(), credential.size()};
+      return TRUE;
+    }
+    case REPLY_TWICE:
+      svc_sendreply(xprt, xdr_proc(xdr_u_int), result);
+      ++*result;
+      probe_state().second_reply_worked = svc_sendreply(xprt, xdr_proc(xdr_u_int), result) != FALSE;
+      break;
+    case BAD_RESULTS:
+      if (svc_sendreply(xprt, xdr_proc(rpcrdma::test::xdr_failure), result) == FALSE) {
+        svcerr_systemerr(xprt);
+      }
+      break;
+    case NO_REPLY:
+      break;
+    case HANG_UP_UNANSWERED:
+      // libtirpc would go on using a transport that it had freed.
+      if (rpcrdma_svc_info(xprt) == nullptr) {
+        ::shutdown(xprt->xp_fd, SHUT_RDWR);
+      } else {
+        svc_destroy(xprt);
+      }
+  }
+  return FALSE;
+}
+
+bool_t probe_read_and_stop_2_svc(u_int* size, blob* result, svc_req* request) {
+  svc_exit();
+  return probe_read_2_svc(size, result, request);
 }
 
 bool_t probe_cb_double_1_svc(u_int* value, u_int* result, svc_req*) {

@@ -17,7 +17,13 @@ const rpcrdma_program& probe_description();
 
 /// What the procedures leave behind.
 struct ProbeState {
-  unsigned noted = 0;
+  std::atomic<unsigned> noted = 0;
+  /// Runs of PROBE_ECHO, PROBE_WAIT and PROBE_PLAY.
+  std::atomic<unsigned> runs = 0;
+  std::atomic<bool> gate_is_open = false;
+  std::atomic<bool> second_reply_worked = false;
+  /// Of the last PROBE_PLAY.
+  std::atomic<SVCXPRT*> xprt = nullptr;
   std::jthread recaller;
   std::atomic<unsigned> recalled = 0;
 };

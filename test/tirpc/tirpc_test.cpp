@@ -1,83 +1,86 @@
 // rpcgen's stubs and stock libtirpc's svc_run(), on our handles.
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <syslog.h>
+
+#include <csignal>
 #include <future>
 
-#include "base/types.hpp"
-#include "support/catch.hpp"
-#include "support/clients.hpp"
-#include "support/messages.hpp"
-#include "tirpc/probe_server.hpp"
+#include "tirpc/probe_fixture.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe)
 namespace rpcrdma::test {
 namespace {
-
-using namespace std::chrono_literals;
-
-class Probe : Immovable {
- public:
-  explicit Probe(const std::string& host = setting("HOST", "127.0.0.1"),
-                 const char* options = nullptr)
-      : xprt_(rpcrdma_svc_create(("[" + host + "]:0").c_str(), options)) {
-    INFO(rpcrdma_last_error());
-    REQUIRE(xprt_ != nullptr);
-    REQUIRE(rpcrdma_svc_describe(xprt_, &probe_description()) == 0);
-    REQUIRE(svc_reg(xprt_, PROBE, PROBE_V2, probe_2, nullptr) != FALSE);
-    address_ = "[" + host + "]:" + std::to_string(xprt_->xp_port);
-    probe_state().noted = probe_state().recalled = 0;
-    thread_ = std::thread(svc_run);
-  }
-
-  ~Probe() {  // NOLINT(*-exception-escape)
-    probe_state().recaller = {};
-    probe_stop_2(nullptr, nullptr, connect().get());
-    thread_.join();
-    svc_destroy(xprt_);
-  }
-
-  [[nodiscard]] ClientHandle connect(const char* options = nullptr) const {
-    ClientHandle client(rpcrdma_clnt_create(address_.c_str(), PROBE, PROBE_V2, options));
-    INFO(rpcrdma_last_error());
-    REQUIRE(client);
-    REQUIRE(rpcrdma_clnt_info(client.get())->fabric == setting("FABRIC", "iwarp"));
-    return client;
-  }
-
- private:
-  SVCXPRT* xprt_;
-  std::string address_;
-  std::thread thread_;
-};
-
-blob blob_of(Bytes bytes) {
-  return {static_cast<u_int>(bytes.size()), reinterpret_cast<char*>(writable(bytes).data())};
-}
-
-bool echoes(CLIENT* client, const Buffer& data) {
-  blob argument = blob_of(data);
-  blob result{};
-  const bool right =
-      probe_echo_2(&argument, &result, client) == RPC_SUCCESS &&
-      std::ranges::equal(std::as_bytes(std::span(result.blob_val, result.blob_len)), data);
-  clnt_freeres(client, xdr_proc(xdr_blob), &result);
-  return right;
-}
-
-clnt_stat ping(CLIENT* client, rpcproc_t procedure = 0) {
-  return clnt_call(client, procedure, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_void), nullptr,
-                   (timeval{25, 0}));
-}
-
-rpc_err error_of(CLIENT* client) {
-  rpc_err error{};
-  clnt_geterr(client, &error);
-  return error;
-}
 
 unsigned recall_result(CLIENT* client, unsigned value, unsigned delay_ms = 0) {
   recall how{value, delay_ms};
   u_int result = 0;
   REQUIRE(probe_recall_2(&how, &result, client) == RPC_SUCCESS);
   return result;
+}
+
+void select_once() {
+  fd_set readable = svc_fdset;
+  if (::select(FD_SETSIZE, &readable, nullptr, nullptr, nullptr) > 0) {
+    svc_getreqset(&readable);
+  }
+}
+
+void select_loop() {
+  while (svc_pollfd != nullptr) {
+    select_once();
+  }
+}
+
+void poll_loop() {
+  while (svc_pollfd != nullptr) {
+    std::vector<pollfd> set(svc_pollfd, std::next(svc_pollfd, svc_max_pollfd));
+    ::poll(set.data(), set.size(), -1);
+    for (const pollfd& each : set) {
+      if (each.revents != 0) {
+        svc_getreq_common(each.fd);
+      }
+    }
+  }
+}
+
+class Child : Immovable {
+ public:
+  explicit Child(const std::function<bool()>& body) : pid_(::fork()) {
+    if (pid_ == 0) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      ::_exit(body() ? 0 : 1);
+    }
+    REQUIRE(pid_ > 0);
+  }
+  ~Child() {
+    if (pid_ > 0) {
+      ::kill(pid_, SIGKILL);
+      succeeds();
+    }
+  }
+
+  bool succeeds() {
+    int status = 1;
+    ::waitpid(std::exchange(pid_, 0), &status, 0);
+    return status == 0;
+  }
+
+ private:
+  pid_t pid_;
+};
+
+/// Its listener may not be open until it serves.
+ClientHandle connect_to_child(const std::string& address) {
+  ClientHandle client;
+  REQUIRE(eventually([&] {
+    client.reset(rpcrdma_clnt_create(address.c_str(), PROBE, PROBE_V2, nullptr));
+    return client != nullptr;
+  }));
+  CHECK(rpcrdma_clnt_info(client.get())->fabric == setting("FABRIC", "iwarp"));
+  return client;
 }
 
 }  // namespace
@@ -150,118 +153,125 @@ TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced 
   CHECK((back == join({noise(20'000, 0), announced, noise(20'000, 1), announced})));
 }
 
-TEST_CASE("one handle carries the calls of many threads at once", "[fabric]") {
+TEST_CASE("32 threads share one handle, and their calls overlap", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect("reply_size=64K");
+  client->cl_auth = credential_of(1234);
   std::atomic<int> right = 0;
   {
     std::vector<std::jthread> threads;
-    for (std::uint32_t thread = 0; thread < 16; ++thread) {
+    for (std::uint32_t thread = 0; thread < 32; ++thread) {
       threads.emplace_back([&, thread] {
-        for (std::uint32_t i = 0; i < 40; ++i) {
-          right += echoes(client.get(), noise(i * 997UL, thread * 40 + i)) ? 1 : 0;
+        for (std::uint32_t i = 0; i < 20; ++i) {
+          const bool fine = echoes(client.get(), noise(i * 1997UL, thread * 20 + i)) &&
+                            (i % 4 != 0 || post(client.get(), 0) == RPC_SUCCESS) &&
+                            ping(client.get(), 100 + thread % 2) == RPC_PROCUNAVAIL &&
+                            error_of(client.get()).re_status == RPC_PROCUNAVAIL;
+          right += fine ? 1 : 0;
         }
       });
     }
   }
-  CHECK(right == 16 * 40);
+  CHECK(right == 32 * 20);
 
-  u_int nap = 1000;
-  auto slow =
-      std::async(std::launch::async, [&] { return probe_sleep_2(&nap, &nap, client.get()); });
-  const auto sent_becomes = [&](std::uint64_t count) {
-    while (counters_of(client.get()).at("calls_sent") < count) {
-      std::this_thread::yield();
-    }
-  };
-  sent_becomes(641);
+  const auto sent = [&] { return counters_of(client.get()).at("calls_sent"); };
+  const std::uint64_t before = sent();
+  auto slow = std::async(std::launch::async, [&] { return ping(client.get(), PROBE_WAIT); });
+  CHECK(eventually([&] { return sent() > before; }));
   auto quick = std::async(std::launch::async, [&] { return ping(client.get()); });
-  sent_becomes(642);
-  CHECK(counters_of(client.get()).at("replies_received") == 640);
+  CHECK(eventually([&] { return sent() > before + 1; }));
+  probe_state().gate_is_open = true;
   CHECK(slow.get() == RPC_SUCCESS);
   CHECK(quick.get() == RPC_SUCCESS);
 }
 
 TEST_CASE("a procedure sees its caller's credentials and address", "[fabric]") {
   const bool six = GENERATE(false, true);
-  const Probe probe(six ? setting("HOST6", "::1") : setting("HOST", "127.0.0.1"));
+  const Probe probe({.host = six ? setting("HOST6", "::1") : setting("HOST", "127.0.0.1")});
   const ClientHandle client = probe.connect();
-  std::string machine = "machine";
-  client->cl_auth = authunix_create(machine.data(), 1234, 1, 0, nullptr);
+  client->cl_auth = credential_of(1234);
   caller who{};
   REQUIRE(probe_who_2(nullptr, &who, client.get()) == RPC_SUCCESS);
   CHECK(who.uid == 1234);
   CHECK(who.family == (six ? AF_INET6 : AF_INET));
-  CHECK(who.port >= 1024);
+  CHECK(who.port == Address(rpcrdma_clnt_info(client.get())->local).port());
   CHECK(std::string(who.netid) == (six ? "rdma6" : "rdma"));
   CHECK(std::string(client->cl_netid) == who.netid);
   clnt_freeres(client.get(), xdr_proc(xdr_caller), &who);
 }
 
-TEST_CASE("error replies reach the caller as on TCP", "[fabric]") {
+TEST_CASE("a message over its limit fails its call, names the option and runs once at most",
+          "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect("reply_size=8K,max_message=64K");
-  CHECK(ping(client.get(), 99) == RPC_PROCUNAVAIL);
-  CHECK(ping(client.get(), PROBE_ECHO) == RPC_CANTDECODEARGS);
-
   CHECK_FALSE(echoes(client.get(), noise(9000)));
   CHECK(error_of(client.get()).re_status == RPC_CANTRECV);
-  CHECK_SAYS(rpcrdma_last_error(), "reply_size");
+  CHECK_SAYS(rpcrdma_last_error(), "`reply_size`");
   CHECK_FALSE(echoes(client.get(), noise(70'000)));
   CHECK(error_of(client.get()).re_errno == EMSGSIZE);
-
-  std::uint32_t number = 7;
-  clnt_control(client.get(), CLSET_VERS, &number);
-  CHECK(ping(client.get()) == RPC_PROGVERSMISMATCH);
-  CHECK(error_of(client.get()).re_vers.high == 2);
-  clnt_control(client.get(), CLSET_PROG, &number);
-  clnt_control(client.get(), CLSET_XID, &number);
-  CHECK(ping(client.get()) == RPC_PROGUNAVAIL);
-  number = 0;
-  clnt_control(client.get(), CLGET_XID, &number);
-  CHECK(number == 7);
+  CHECK_SAYS(rpcrdma_last_error(), "`max_message`");
+  CHECK(ping(client.get()) == RPC_SUCCESS);
+  CHECK(probe_state().runs == 1);
 }
 
-TEST_CASE("after a timeout the handle goes on, and the late reply is dropped", "[fabric]") {
+TEST_CASE("CLSET_XID names the next call, and CLGET_XID the last") {
   const Probe probe;
   const ClientHandle client = probe.connect();
-  REQUIRE(ping(client.get()) == RPC_SUCCESS);
-  timeval timeout{0, 50'000};
-  clnt_control(client.get(), CLSET_TIMEOUT, &timeout);
-  u_int nap = 400;
-  CHECK(probe_sleep_2(&nap, &nap, client.get()) == RPC_TIMEDOUT);
-  timeout = {25, 0};
-  clnt_control(client.get(), CLSET_TIMEOUT, &timeout);
-  CHECK(echoes(client.get(), noise(50)));
-  CHECK(counters_of(client.get()).at("dropped_late") == 1);
+  std::uint32_t xid = 7;
+  clnt_control(client.get(), CLSET_XID, &xid);
+  CHECK(ping(client.get()) == RPC_SUCCESS);
+  xid = 0;
+  clnt_control(client.get(), CLGET_XID, &xid);
+  CHECK(xid == 7);
+}
+
+TEST_CASE("10,000 batched calls and an ordinary one run in order", "[fabric]") {
+  const bool mixed = GENERATE(false, true);
+  const Probe probe;
+  const ClientHandle client = probe.connect();
+  // An emulated device is a hundred times slower.
+  const unsigned count = on_device() ? 1000 : 10'000;
+  const Buffer small(4);
+  const Buffer big = noise(100 * kib);
+  unsigned accepted = 0;
+  for (unsigned number = 0; number < count; ++number) {
+    const bool is_big = mixed && (number % (on_device() ? 50 : 7) == 3 || number + 2 == count);
+    accepted += post(client.get(), number, is_big ? big : small) == RPC_SUCCESS ? 1 : 0;
+  }
+  CHECK(accepted == count);
+  if (mixed) {
+    CHECK(eventually([count] { return probe_state().noted == count; }));
+  }
+  CHECK(noted(client.get()) == count);
+  CHECK(counters_of(client.get()).at("errors_received") == count);
   CHECK(rpcrdma_clnt_info(client.get())->generation == 1);
 }
 
-TEST_CASE("batched calls run in order, and destroying the handle flushes them", "[fabric]") {
+TEST_CASE("destroying a handle flushes its batched calls, whatever they answer", "[fabric]") {
   const Probe probe;
-  ClientHandle client = probe.connect("reply_size=0");
-  for (u_int number = 0; number < 1000; ++number) {
-    REQUIRE(clnt_call(client.get(), PROBE_NOTE, xdr_proc(xdr_u_int), &number, nullptr, nullptr,
+  ClientHandle client = probe.connect();
+  for (u_int number = 0; number < 100; ++number) {
+    u_int size = number * 100;
+    REQUIRE(clnt_call(client.get(), PROBE_READ, xdr_proc(xdr_u_int), &size, nullptr, nullptr,
                       timeval{}) == RPC_SUCCESS);
+    REQUIRE(post(client.get(), number) == RPC_SUCCESS);
   }
   client.reset();
-  u_int noted = 0;
-  REQUIRE(probe_noted_2(nullptr, &noted, probe.connect().get()) == RPC_SUCCESS);
-  CHECK(noted == 1000);
+  CHECK(probe_state().noted == 100);
 }
 
 TEST_CASE("a batched call that is lost fails a later call", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();
   REQUIRE(ping(client.get()) == RPC_SUCCESS);
-  u_int nap = 300;
-  for (const rpcproc_t procedure : {PROBE_SLEEP, PROBE_HANG_UP, PROBE_NOTE}) {
-    REQUIRE(clnt_call(client.get(), procedure, xdr_proc(xdr_u_int), &nap, nullptr, nullptr,
-                      timeval{}) == RPC_SUCCESS);
-  }
+  REQUIRE(post_void(client.get(), PROBE_WAIT) == RPC_SUCCESS);
+  REQUIRE(post_void(client.get(), PROBE_HANG_UP) == RPC_SUCCESS);
+  REQUIRE(post(client.get(), 0) == RPC_SUCCESS);
+  CHECK(eventually([&] { return counters_of(client.get()).at("calls_sent") >= 4; }));
+  probe_state().gate_is_open = true;
   CHECK(ping(client.get()) == RPC_CANTSEND);
   CHECK_SAYS(rpcrdma_last_error(), "an earlier call");
-  CHECK(ping(client.get()) == RPC_SUCCESS);
+  CHECK(noted(client.get()) == 0);
 }
 
 TEST_CASE("a client serves callbacks, inside a call and while it makes none", "[fabric]") {
@@ -275,18 +285,14 @@ TEST_CASE("a client serves callbacks, inside a call and while it makes none", "[
     REQUIRE(recall_result(client.get(), value) == 2 * value);
   }
   recall_result(client.get(), 500, 50);
-  while (probe_state().recalled == 0) {
-    std::this_thread::sleep_for(1ms);
-  }
+  CHECK(eventually([] { return probe_state().recalled != 0; }));
   CHECK(probe_state().recalled == 1000);
 }
 
 TEST_CASE("a callback to a client that has gone fails", "[fabric]") {
   const Probe probe;
   recall_result(probe.connect().get(), 500, 100);
-  while (probe_state().recalled == 0) {
-    std::this_thread::sleep_for(1ms);
-  }
+  CHECK(eventually([] { return probe_state().recalled != 0; }));
   CHECK((probe_state().recalled == RPC_CANTSEND || probe_state().recalled == RPC_CANTRECV));
 }
 
@@ -303,6 +309,167 @@ TEST_CASE("a client is told of a disconnect, and can call from there", "[fabric]
   CHECK(rebound.get_future().get() == 2);
 }
 
+TEST_CASE("a server's own select or poll loop serves RDMA beside TCP", "[fabric]") {
+  const Probe probe({.loop = GENERATE(&select_loop, &poll_loop)});
+  const ClientHandle rdma = probe.connect();
+  const ClientHandle tcp = probe.connect_tcp();
+  for (const std::size_t size : {5, 200'001, 6}) {
+    CHECK(echoes(rdma.get(), noise(size)));
+    CHECK(echoes(tcp.get(), noise(size)));
+  }
+  CHECK(netid_seen(rdma.get()) == "rdma");
+}
+
+TEST_CASE("a busy connection does not keep the others waiting") {
+  const Probe probe;
+  const ClientHandle busy = probe.connect();
+  const ClientHandle other = probe.connect();
+  REQUIRE(ping(busy.get()) == RPC_SUCCESS);
+  REQUIRE(post_void(busy.get(), PROBE_WAIT) == RPC_SUCCESS);
+  for (unsigned number = 0; number < 50; ++number) {
+    REQUIRE(post(busy.get(), number, {}, 1) == RPC_SUCCESS);
+  }
+  CHECK(eventually([&] { return counters_of(busy.get()).at("calls_sent") >= 52; }));
+  CHECK(eventually([] { return probe_state().runs == 1; }));
+  auto seen = std::async(std::launch::async, [&] { return noted(other.get()); });
+  CHECK(eventually([&] { return counters_of(other.get()).at("calls_sent") >= 1; }));
+  probe_state().gate_is_open = true;
+  CHECK(seen.get() < 20);
+  CHECK(noted(busy.get()) == 50);
+}
+
+TEST_CASE("a server takes more connections than select() could watch") {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = 8000;
+  REQUIRE(::setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  const Probe probe({.options = "credits=2,spin_us=0", .loop = select_loop});
+  std::vector<ClientHandle> clients;
+  while (clients.size() < FD_SETSIZE + 50) {
+    clients.push_back(probe.connect("credits=2,spin_us=0"));
+  }
+  CHECK(std::ranges::all_of(clients,
+                            [](const auto& each) { return ping(each.get()) == RPC_SUCCESS; }));
+
+  CHECK(rpcrdma_svc_create("127.0.0.1:0", nullptr) == nullptr);
+  CHECK_SAYS(rpcrdma_last_error(), "descriptors below 1024");
+}
+
+TEST_CASE("the option programs keeps the others off RDMA") {
+  const Probe probe({.options = "programs=100005+0x20049011"});
+  CHECK(ping(probe.connect().get()) == RPC_PROGUNAVAIL);
+  CHECK(ping(probe.connect_tcp().get()) == RPC_SUCCESS);
+}
+
+TEST_CASE("SVCSET_CONNMAXREC ends a connection that sends more") {
+  const Probe probe({.prepare = [](SVCXPRT* xprt) {
+    int size = 5000;
+    CHECK(SVC_CONTROL(xprt, SVCSET_CONNMAXREC, &size) != FALSE);
+    size = 0;
+    CHECK(SVC_CONTROL(xprt, SVCGET_CONNMAXREC, &size) != FALSE);
+    CHECK(size == 5000);
+    CHECK(SVC_CONTROL(xprt, SVCGET_VERSQUIET, &size) == FALSE);
+  }});
+  const ClientHandle client = probe.connect();
+  CHECK(echoes(client.get(), noise(4900)));
+  CHECK_FALSE(echoes(client.get(), noise(5000)));
+  CHECK(error_of(client.get()).re_errno == ECONNRESET);
+}
+
+TEST_CASE("between requests a connection takes no reply, but can be destroyed") {
+  const Probe probe({.loop = [] {
+    while (probe_state().xprt == nullptr) {
+      select_once();
+    }
+    probe_state().second_reply_worked =
+        svc_sendreply(probe_state().xprt, xdr_proc(xdr_void), nullptr) != FALSE;
+    svc_destroy(probe_state().xprt.load());
+    svc_run();
+  }});
+  std::atomic<bool> lost = false;
+  const ClientHandle client = probe.connect();
+  const auto on_lost = [](CLIENT*, void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
+  REQUIRE(rpcrdma_clnt_on_disconnect(client.get(), on_lost, &lost) == 0);
+  CHECK(play(client.get(), NO_REPLY) == RPC_CANTRECV);
+  CHECK(eventually([&] { return lost.load(); }));
+  CHECK_FALSE(probe_state().second_reply_worked);
+}
+
+TEST_CASE("destroying the listener lets a reply leave", "[fabric]") {
+  Probe probe;
+  const ClientHandle client = probe.connect("reply_size=16M");
+  // More than the sockets hold.
+  u_int size = on_device() ? mib : 15 * mib;
+  blob result{};
+  auto status = std::async(std::launch::async,
+                           [&] { return probe_read_and_stop_2(&size, &result, client.get()); });
+  probe.close();
+  CHECK(status.get() == RPC_SUCCESS);
+  CHECK(result.blob_len == size);
+  clnt_freeres(client.get(), xdr_proc(xdr_blob), &result);
+}
+
+TEST_CASE("a forked child serves its parent's listener, and calls on its handle", "[fabric]") {
+  const std::string host = setting("HOST", "127.0.0.1");
+  SVCXPRT* xprt = rpcrdma_svc_create(endpoint(host, 0).c_str(), nullptr);
+  REQUIRE(xprt != nullptr);
+  REQUIRE(rpcrdma_svc_reg(xprt, PROBE, PROBE_V2, probe_2) == 0);
+  const std::string address = endpoint(host, xprt->xp_port);
+  Child server([] { return svc_run(), true; });
+  svc_destroy(xprt);
+
+  ClientHandle client = connect_to_child(address);
+  CHECK(echoes(client.get(), noise(100'001)));
+  CHECK(Child([&] {
+          const bool fine =
+              echoes(client.get(), noise(100'002)) && netid_seen(client.get()) == "rdma";
+          client.reset();
+          return fine;
+        }).succeeds());
+  CHECK(Child([&] { return client.reset(), true; }).succeeds());
+  CHECK(echoes(client.get(), noise(100'003)));
+  CHECK(rpcrdma_clnt_info(client.get())->generation == 1);
+  CHECK(ping(client.get(), PROBE_STOP) == RPC_SUCCESS);
+  CHECK(server.succeeds());
+}
+
+TEST_CASE("a server may give up root before it serves", "[fabric]") {
+  const std::string host = setting("HOST", "127.0.0.1");
+  SVCXPRT* first = rpcrdma_svc_create(endpoint(host, 0).c_str(), nullptr);
+  REQUIRE(first != nullptr);
+  const std::string address = endpoint(host, first->xp_port);
+  svc_destroy(first);
+  Child server([&] {
+    SVCXPRT* xprt = rpcrdma_svc_create(address.c_str(), nullptr);
+    constexpr uid_t nobody = 65534;
+    return rpcrdma_svc_reg(xprt, PROBE, PROBE_V2, probe_2) == 0 &&
+           (::getuid() != 0 || ::setuid(nobody) == 0) && (svc_run(), true);
+  });
+  const ClientHandle client = connect_to_child(address);
+  CHECK(echoes(client.get(), noise(100'001)));
+  CHECK(ping(client.get(), PROBE_STOP) == RPC_SUCCESS);
+  CHECK(server.succeeds());
+}
+
+TEST_CASE("a child that was forked too late is told why it cannot serve") {
+  SVCXPRT* xprt = rpcrdma_svc_create("127.0.0.1:0", nullptr);
+  REQUIRE(xprt != nullptr);
+  svc_getreq_common(xprt->xp_fd);
+  CHECK(Child([xprt] {
+          std::string log;
+          const auto sink = [](void* text, int, const char* line) {
+            *static_cast<std::string*>(text) += line;
+          };
+          rpcrdma_set_log(LOG_ERR, sink, &log);
+          svc_getreq_common(xprt->xp_fd);
+          rpcrdma_clnt_create("127.0.0.1", PROBE, PROBE_V2, "port=1");
+          return log.find("fork before serving") != std::string::npos &&
+                 log.find("cannot connect") != std::string::npos &&
+                 !FD_ISSET(xprt->xp_fd, &svc_fdset);
+        }).succeeds());
+  svc_destroy(xprt);
+}
+
 TEST_CASE("each failure to connect has its own words, through clnt_pcreateerror too") {
   const auto [address, options, from_libtirpc, ours] =
       GENERATE(table<const char*, const char*, const char*, const char*>({
@@ -314,6 +481,26 @@ TEST_CASE("each failure to connect has its own words, through clnt_pcreateerror 
   CHECK(rpcrdma_clnt_create(address, PROBE, PROBE_V2, options) == nullptr);
   CHECK_SAYS(clnt_spcreateerror("test"), from_libtirpc);
   CHECK_SAYS(rpcrdma_last_error(), ours);
+}
+
+// test_run.py starts rpcbind for it.
+TEST_CASE("rpcbind has a server's port for as long as it listens", "[.rpcbind]") {
+  SVCXPRT* xprt = rpcrdma_svc_create(":0", "rpcbind");
+  REQUIRE(xprt != nullptr);
+  REQUIRE(rpcrdma_svc_reg(xprt, PROBE, PROBE_V2, probe_2) == 0);
+  CHECK(rpcrdma_svc_reg(xprt, PROBE, PROBE_V2, probe_cb_1) == -EEXIST);
+  std::jthread server(svc_run);
+  CHECK(netid_seen(connect_rdma("127.0.0.1", "rpcbind").get()) == "rdma");
+  CHECK(netid_seen(connect_rdma("::1", "rpcbind").get()) == "rdma6");
+  CHECK(rpcrdma_clnt_create("127.0.0.1:1", PROBE, PROBE_V2, "rpcbind") == nullptr);
+  CHECK(rpc_createerr.cf_error.re_errno == ECONNREFUSED);
+  CHECK(ping(connect_rdma(endpoint("::1", xprt->xp_port)).get(), PROBE_STOP) == RPC_SUCCESS);
+  server.join();
+  svc_destroy(xprt);
+  for (const char* host : {"127.0.0.1", "::1"}) {
+    CHECK(rpcrdma_clnt_create(host, PROBE, PROBE_V2, "rpcbind") == nullptr);
+    CHECK(rpc_createerr.cf_stat == RPC_PROGNOTREGISTERED);
+  }
 }
 
 TEST_CASE("a handle of another transport is left alone") {
