@@ -45,6 +45,10 @@ simulate = executable(
 )
 test('simulation', simulate, args: '4000', timeout: 300)
 
+if '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+  subdir('fuzz')
+endif
+
 core_tests = executable(
   'core-tests',
   'base/options_test.cpp',

@@ -190,7 +190,8 @@ const std::vector<Entry>& table() {
        "Have the gateway tell a TCP server each peer's address, by version 2 of the PROXY "
        "protocol"},
       {"threads", "0", number(&O::threads, 0, 256),
-       "The gateway's threads. With 0, one for each processor, and 8 at most"},
+       "The threads of the gateway or the Ganesha module. With 0, one for each processor, and 8 at "
+       "most"},
   };
   return entries;
 }

@@ -29,9 +29,6 @@ Error Connection::detach() {
   Error why = channel_.failure;
   requester_.on_disconnect(why);
   responder_.on_disconnect();
-  if (channel_.role == Role::server) {
-    requester_.fail_waiting(why);  // only a client connects again
-  }
   channel_.exposer.detach();
   channel_.endpoint.reset();
   channel_.sends.detach();

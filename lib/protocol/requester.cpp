@@ -357,12 +357,16 @@ void Requester::on_disconnect(const Error& why) {
       lost.push_front(call);
     }
   }
+  const Error loss = why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text);
   while (Call* call = take_front(lost)) {
     if (!call->finished) {
-      call->failure = why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text);
+      call->failure = loss;
       finish(*call);
     }
     settle(*call);
+  }
+  if (channel_.role == Role::server) {
+    fail_waiting(loss);  // only a client connects again
   }
 }
 

@@ -38,7 +38,8 @@ class Requester : Immovable {
   /// False if `handle` is not that call's to invalidate.
   bool on_invalidation(Xid xid, Handle handle);
   void on_send_progress();
-  /// The fabric has stopped. Calls that were never sent, or may be sent again, go on waiting.
+  /// The fabric has stopped. A client's calls that were never sent, or may be sent again, go on
+  /// waiting.
   void on_disconnect(const Error& why);
   void fail_waiting(const Error& why);
 

@@ -338,7 +338,8 @@ class Network::SimEndpoint final : public fabric::Endpoint {
     Side& side = *side_;
     side.run();
     std::size_t count = 0;
-    for (; count < std::min(out.size(), side.network->pace) && !side.completions.empty();
+    for (; count < std::clamp<std::size_t>(side.network->pace, 1, out.size()) &&
+           !side.completions.empty();
          side.completions.pop_front()) {
       out[count++] = side.completions.front();
       side.polled = side.completions.front().event == Event::done ? side.completions.front().count

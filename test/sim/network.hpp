@@ -58,7 +58,7 @@ class Network : public std::enable_shared_from_this<Network> {
 
   Device device;
   std::vector<Fault> faults;
-  /// How much posted work runs, and how many completions come, in one poll.
+  /// How much posted work runs in one poll. As many completions come, but at least one.
   std::size_t pace = SIZE_MAX;
   /// Counts down with each call that can fail, and that one does which takes it to 0.
   std::size_t calls_until_failure = 0;

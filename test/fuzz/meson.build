@@ -1,0 +1,12 @@
+fuzz = executable(
+  'fuzz',
+  'ends.cpp',
+  'main.cpp',
+  'parsers.cpp',
+  'streams.cpp',
+  '../../lib/relay/record_reader.cpp',
+  dependencies: harness,
+  link_args: '-fsanitize=fuzzer',
+  override_options: test_options,
+)
+test('fuzz corpora', find_program('run'), args: fuzz, suite: 'unit', timeout: 300)
