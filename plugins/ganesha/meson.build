@@ -1,0 +1,32 @@
+ntirpc = dependency('libntirpc', include_type: 'system', required: false)
+if not ntirpc.found()
+  subdir_done()
+endif
+
+# It is not linked with libntirpc: it has to load beside any version, if only to say which it needs.
+ganesha_module = shared_module(
+  'ganesha',
+  'listen_address.cpp',
+  'log.cpp',
+  'module.cpp',
+  'nfs_listener.cpp',
+  name_prefix: '',
+  include_directories: plugin_headers,
+  dependencies: [relay, ntirpc.partial_dependency(compile_args: true), dependency('dl')],
+  # One of its structures names a member like a type, which GCC takes only with this.
+  cpp_args: cpp.get_id() == 'gcc' ? '-fpermissive' : [],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'ganesha.map',
+  link_depends: 'ganesha.map',
+  install: true,
+  install_dir: module_dir,
+  install_rpath: '$ORIGIN/..',
+)
+
+# Not among systemd's own files, so that installing opens no port.
+configure_file(
+  input: 'nfs-ganesha-rdma.conf.in',
+  output: '@BASENAME@',
+  configuration: {'module': get_option('prefix') / module_dir / 'ganesha.so'},
+  install_dir: get_option('datadir') / 'rpcrdma',
+)

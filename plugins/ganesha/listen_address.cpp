@@ -1,0 +1,38 @@
+#include "ganesha/listen_address.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+
+namespace rpcrdma::ganesha {
+namespace {
+
+/// The wildcard of IPv6 serves IPv4 too.
+bool covers(const Address& wide, const Address& narrow) {
+  return wide.is_wildcard() ? wide.family() == AF_INET6 || narrow.family() == AF_INET
+                            : wide.octets() == narrow.octets();
+}
+
+}  // namespace
+
+std::string listen_address(const Address& tcp, const Options& options) {
+  const Address limit = tcp.unmapped().with_port(options.port);
+  if (limit.is_wildcard() && limit.family() == AF_INET6) {
+    return "";  // `bind` decides
+  }
+  for (const Address& each : resolve(options.bind, options.port)) {
+    const Address wanted = each.unmapped();
+    if (covers(limit, wanted)) {
+      return wanted.to_string();
+    }
+    if (covers(wanted, limit)) {
+      return limit.to_string();
+    }
+  }
+  throw Failure(Errc::invalid_argument,
+                fmt::format("the option `bind` names {}, but Ganesha listens only on {}; change "
+                            "one, or Bind_Addr",
+                            quoted(options.bind), tcp.unmapped().to_string()));
+}
+
+}  // namespace rpcrdma::ganesha

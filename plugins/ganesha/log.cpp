@@ -1,0 +1,42 @@
+#include "ganesha/log.hpp"
+
+#include <syslog.h>
+
+#include "base/log.hpp"
+#include "relay/table.hpp"
+
+// Ganesha installs no header for this.
+extern "C" [[gnu::weak]] void DisplayLogComponentLevel(int component, const char* file, int line,
+                                                       const char* function, int level,
+                                                       const char* format, ...);
+
+namespace rpcrdma::ganesha {
+namespace {
+
+// Other components change their numbers between Ganesha's versions.
+constexpr int component_log = 1;
+constexpr int level_warn = 4;
+constexpr int level_event = 5;
+
+void sink(void* /*context*/, int priority, const char* line) {
+  say(priority, line);
+}
+
+}  // namespace
+
+void say(int priority, const char* line) noexcept {
+  if (&DisplayLogComponentLevel != nullptr) {
+    DisplayLogComponentLevel(component_log, "ganesha.so", 0, "rpcrdma",
+                             priority <= LOG_ERR ? level_warn : level_event, "rpcrdma: %s", line);
+  }
+}
+
+void route_log(LogLevel level) {
+  constexpr std::array priorities{LOG_EMERG, LOG_ERR, LOG_INFO, LOG_DEBUG};
+  const int priority = priorities.at(raw(level));
+  // The module has a log of its own, apart from the library's.
+  set_log_sink(priority, sink, nullptr);
+  relay::ops().set_log(priority, sink, nullptr);
+}
+
+}  // namespace rpcrdma::ganesha

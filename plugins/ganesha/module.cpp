@@ -1,0 +1,113 @@
+// Gets into an unmodified ganesha.nfsd by standing in for two functions of libntirpc.
+//
+// Ganesha has daemonized and blocked its signals by the time it creates its first listener, which
+// is that of NFS. Whatever goes wrong here costs one line in its log, and nothing else.
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <syslog.h>
+
+#include "ganesha/listen_address.hpp"
+#include "ganesha/log.hpp"
+#include "ganesha/nfs_listener.hpp"
+#include "ganesha/ntirpc.hpp"
+#include "relay/rdma_front.hpp"
+
+/// Ganesha's own. Returns once it can serve.
+extern "C" [[gnu::weak]] void nfs_init_wait();
+
+namespace rpcrdma::ganesha {
+namespace {
+
+template <typename Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+/// The layout of a transport changes from one release to the next, and so does this version.
+void check_ntirpc() {
+  if (::dlvsym(RTLD_NEXT, "svc_vc_ncreatef", "NTIRPC_" NTIRPC_VERSION) == nullptr) {
+    throw Failure(Errc::invalid_argument, "the module was built for libntirpc " NTIRPC_VERSION
+                                          ", and Ganesha uses another; rebuild it against that");
+  }
+}
+
+template <typename Action>
+void or_stay_on_tcp(Action action) noexcept {
+  try {
+    action();
+  } catch (const std::exception& failure) {
+    std::array<char, 1024> line{};
+    fmt::format_to_n(line.data(), line.size() - 1, "serving TCP only: {}", failure.what());
+    say(LOG_ERR, line.data());
+  }
+}
+
+class Module {
+ public:
+  /// Throws Failure.
+  Module(SVCXPRT& transport, unsigned send_size, unsigned receive_size)
+      : settings_("log=error", ""), listener_(transport, send_size, receive_size), starter_([this] {
+          ::nfs_init_wait();
+          or_stay_on_tcp([this] { listen(); });
+        }) {}
+
+  void stop() {
+    starter_.join();
+    if (crew_) {
+      crew_->drain();
+    }
+  }
+
+ private:
+  void listen() {
+    route_log(settings_.options.log);
+    auto crew = std::make_unique<relay::Crew>(settings_);
+    const rpcrdma_info info = open_rdma_front(
+        *crew, listen_address(listener_.address(), settings_.options), [this](const auto& peer) {
+          return listener_.stream_for(peer, settings_.options.resvport);
+        });
+    crew->start();
+    crew_ = std::move(crew);
+    say(LOG_INFO,
+        fmt::format("listening on rdma://{} ({})", Address(info.local).to_string(), info.fabric)
+            .c_str());
+  }
+
+  relay::Settings settings_;
+  NfsListener listener_;
+  std::unique_ptr<relay::Crew> crew_;
+  std::thread starter_;
+};
+
+/// No destructor runs for it: after a fatal error, Ganesha exits while our threads are at work.
+std::atomic<Module*> running = nullptr;
+
+}  // namespace
+}  // namespace rpcrdma::ganesha
+
+using namespace rpcrdma::ganesha;  // NOLINT(google-build-using-namespace)
+
+// NOLINTNEXTLINE(*-inconsistent-declaration-parameter-name)
+[[gnu::visibility("default")]] SVCXPRT* svc_vc_ncreatef(const int socket, const u_int send_size,
+                                                        const u_int receive_size,
+                                                        const std::uint32_t flags) {
+  static std::atomic_flag seen;
+  SVCXPRT* transport = original<decltype(svc_vc_ncreatef)>("svc_vc_ncreatef")(socket, send_size,
+                                                                              receive_size, flags);
+  if (transport != nullptr && &nfs_init_wait != nullptr && (flags & SVC_CREATE_FLAG_LISTEN) != 0 &&
+      !seen.test_and_set()) {
+    or_stay_on_tcp([&] {
+      check_ntirpc();
+      running = std::make_unique<Module>(*transport, send_size, receive_size).release();
+    });
+  }
+  return transport;
+}
+
+/// Ganesha's workers still run, so the calls in progress get their replies.
+[[gnu::visibility("default")]] int svc_shutdown(u_long flags) {
+  if (const std::unique_ptr<Module> module{running.exchange(nullptr)}) {
+    or_stay_on_tcp([&] { module->stop(); });
+  }
+  return original<decltype(svc_shutdown)>("svc_shutdown")(flags);
+}

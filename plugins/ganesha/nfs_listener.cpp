@@ -1,0 +1,123 @@
+#include "ganesha/nfs_listener.hpp"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "ganesha/ntirpc.hpp"
+
+namespace rpcrdma::ganesha {
+namespace {
+
+/// Ganesha's duplicate request cache knows a client by address and port, and a client's own port
+/// is new after each reconnect. So all have the same; the cache tells calls apart by XID and
+/// checksum.
+constexpr std::uint16_t client_port = 20049;
+constexpr std::uint16_t reserved_client_port = IPPORT_RESERVED - 1;
+
+/// So that a READ or a WRITE passes in one piece.
+void enlarge(int socket) {
+  constexpr int size = mib;
+  if (::setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size) != 0) {
+    ::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+  }
+}
+
+void assign(rpc_address& field, const Address& address) {
+  field.ss = address.storage();
+  field.nb.len = address.size();
+}
+
+}  // namespace
+
+class NfsListener::Pair final : public relay::Stream {
+ public:
+  Pair(const NfsListener& listener, const Address& peer, const Address& local)
+      : listener_(listener), peer_(peer), local_(local) {}
+
+  [[nodiscard]] int socket() const override { return ours_.get(); }
+
+  bool open(const rpcrdma_request& /*first*/) override {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      throw Failure(system_error("cannot create a socket pair"));
+    }
+    ours_ = Descriptor(ends[0]);
+    const int theirs = ends[1];
+    // Ganesha's end has to block: libntirpc would take half of a record mark for a whole one.
+    ::fcntl(ours_.get(), F_SETFL, O_NONBLOCK);
+    enlarge(ours_.get());
+    enlarge(theirs);
+
+    SVCXPRT* transport = ::svc_fd_ncreatef(theirs, listener_.send_size_, listener_.receive_size_,
+                                           SVC_CREATE_FLAG_CLOSE | SVC_CREATE_FLAG_XPRT_NOREG);
+    if (transport == nullptr) {
+      ::close(theirs);
+      throw Failure(Errc::rejected, "Ganesha takes no more connections; see RPC_Max_Connections");
+    }
+    const bool adopted = adopt(*transport);
+    if (!adopted) {
+      SVC_DESTROY(transport);
+    }
+    SVC_RELEASE(transport, SVC_RELEASE_FLAG_NONE);
+    if (!adopted) {
+      throw Failure(Errc::rejected, "Ganesha is shutting down");
+    }
+    return true;
+  }
+
+ private:
+  /// What libntirpc does after accept().
+  [[nodiscard]] bool adopt(SVCXPRT& transport) const {
+    SVCXPRT* parent = listener_.transport_;
+    assign(transport.xp_remote, peer_);
+    assign(transport.xp_local, local_);
+    // This hook lets go of the duplicate request cache. It is unset until a TCP client has come.
+    SVC_CONTROL(&transport, SVCSET_XP_FREE_USER_DATA,
+                reinterpret_cast<void*>(parent->xp_ops->xp_free_user_data));
+    SVC_REF(parent, SVC_REF_FLAG_NONE);
+    transport.xp_parent = parent;
+    return parent->xp_dispatch.rendezvous_cb(&transport) == XPRT_IDLE &&
+           ::svc_rqst_evchan_reg(listener_.channel_, &transport, SVC_RQST_FLAG_CHAN_AFFINITY) == 0;
+  }
+
+  const NfsListener& listener_;
+  Address peer_;
+  Address local_;
+  Descriptor ours_;
+};
+
+NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size)
+    : transport_(&transport),
+      address_(transport.xp_local.ss),
+      send_size_(send_size),
+      receive_size_(receive_size) {
+  // Never released: Ganesha closes the socket itself, and the last release would do so again.
+  SVC_REF(transport_, SVC_REF_FLAG_NONE);
+  if (const int error = ::svc_rqst_new_evchan(&channel_, nullptr, SVC_RQST_FLAG_NONE); error != 0) {
+    throw Failure(system_error("cannot create an event channel in libntirpc", error));
+  }
+}
+
+/// In the listener's family, and with no stray byte: Ganesha hashes all of them.
+Address NfsListener::as_accepted(const Address& address, std::uint16_t port) const {
+  const auto octets = address.octets();
+  sockaddr_in6 form{};
+  form.sin6_family = AF_INET6;
+  std::memcpy(&form.sin6_addr, octets.data(), octets.size());
+  if (IN6_IS_ADDR_LINKLOCAL(&form.sin6_addr)) {
+    form.sin6_scope_id = reinterpret_cast<const sockaddr_in6*>(address.get())->sin6_scope_id;
+  }
+  const Address mapped = Address(reinterpret_cast<const sockaddr*>(&form)).with_port(port);
+  return address_.family() == AF_INET6 ? mapped : mapped.unmapped();
+}
+
+std::unique_ptr<relay::Stream> NfsListener::stream_for(const rpcrdma_info& info,
+                                                       bool resvport) const {
+  return std::make_unique<Pair>(
+      *this, as_accepted(Address(info.peer), resvport ? reserved_client_port : client_port),
+      as_accepted(Address(info.local), address_.port()));
+}
+
+}  // namespace rpcrdma::ganesha

@@ -1,0 +1,39 @@
+// Hands Ganesha connections that look as if its own NFS listener had accepted them.
+//
+// Each is a socket pair. Ganesha has no interface for transports, and its backchannel writes to a
+// descriptor, so nothing less than a real socket will do.
+#pragma once
+
+#include <memory>
+
+#include "base/address.hpp"
+#include "relay/stream.hpp"
+
+struct svc_xprt;
+
+namespace rpcrdma::ganesha {
+
+/// Only for the version of libntirpc that the module was built for.
+class NfsListener {
+ public:
+  /// Keeps `transport` for as long as the process lives. Throws Failure.
+  NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size);
+
+  [[nodiscard]] const Address& address() const { return address_; }
+  /// For any thread. Ganesha hears of the connection with its first call.
+  [[nodiscard]] std::unique_ptr<relay::Stream> stream_for(const rpcrdma_info& info,
+                                                          bool resvport) const;
+
+ private:
+  class Pair;
+
+  [[nodiscard]] Address as_accepted(const Address& address, std::uint16_t port) const;
+
+  svc_xprt* transport_;
+  Address address_;
+  unsigned send_size_;
+  unsigned receive_size_;
+  std::uint32_t channel_ = 0;
+};
+
+}  // namespace rpcrdma::ganesha
