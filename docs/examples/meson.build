@@ -14,3 +14,9 @@ nfs3cp = executable('nfs3cp', 'nfs3cp/nfs3cp.c', dependencies: stubs['nfs3'])
 fetch = executable('fetch', 'fetch/client.c', dependencies: stubs['fetch'])
 fetch_server = executable('fetch-server', 'fetch/server.c', dependencies: stubs['fetch'])
 coroutines = executable('coroutines', 'coroutines.cpp', dependencies: rpcrdma)
+dlopen_server = executable(
+  'dlopen-server',
+  'dlopen/server.c',
+  include_directories: public_headers,
+  dependencies: [dependency('dl'), threads],
+)
