@@ -13,8 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// For a device's last Sends, whose completions nobody hears of.
-constexpr Duration linger_for_sends = 20ms;
 /// For a TCP client to see the end of the stream: closing on unread calls would reset it.
 constexpr Duration linger_for_client = 1s;
 /// While the server is down, this keeps a client from reconnecting as fast as it can.
@@ -46,8 +44,7 @@ Relay::Relay(Worker& worker, Role role, const Address& peer, std::unique_ptr<Str
       role_(role),
       peer_(peer),
       stream_(std::move(stream)),
-      reader_(std::in_place, options_.max_message),
-      linger_(role == Role::server ? linger_for_server : linger_for_client) {}
+      reader_(std::in_place, options_.max_message) {}
 
 rpcrdma_handlers Relay::handlers() {
   return {
@@ -130,7 +127,6 @@ void Relay::open() {
   if (is_open) {
     phase_ = Phase::relaying;
     open_by_ = never;
-    linger_ = linger_for_sends;
   }
 }
 
@@ -310,22 +306,10 @@ void Relay::answer(Exchange& exchange, Record record) {
   rpcrdma_request* request = std::exchange(exchange.request, nullptr);
   exchange.by_age.unlink();
   exchanges_.put(exchange);
-  const auto gone = [](void* relay, int /*error*/) noexcept {
-    static_cast<Relay*>(relay)->on_reply_gone();
-  };
-  const int result = ops().reply(request, &message, gone, this);
-  if (result == 0) {
-    ++replies_leaving_;
-  } else if (result == -raw(Errc::too_big)) {
+  if (ops().reply(request, &message, nullptr, nullptr) == -raw(Errc::too_big)) {
     log(LogLevel::error,
         "answered ERR_CHUNK: a reply outgrew its call's chunks, or the call had a Write chunk for "
         "a program other than NFS");
-  }
-}
-
-void Relay::on_reply_gone() noexcept {
-  if (--replies_leaving_ == 0 && phase_ != Phase::relaying) {
-    worker_.touch(*this);
   }
 }
 
@@ -336,7 +320,7 @@ void Relay::keep_time() {
   if (now >= end_at_) {
     end();
   }
-  if (!stream_ || phase_ == Phase::lingering) {
+  if (phase_ >= Phase::lingering) {
     worker_.schedule(*this, end_at_);
     return;
   }
@@ -366,16 +350,13 @@ void Relay::keep_time() {
 }
 
 void Relay::wind_down() {
-  if (phase_ == Phase::finishing && replies_leaving_ == 0 &&
-      (role_ == Role::server || calls_ == 0)) {
+  if (phase_ == Phase::finishing && calls_ == 0) {
+    close_connection();
+    ::shutdown(stream_->socket(), SHUT_WR);
     phase_ = Phase::lingering;
-    end_at_ = worker_.now() + linger_;
-    if (role_ == Role::client) {
-      close_connection();
-      ::shutdown(stream_->socket(), SHUT_WR);
-    }
+    end_at_ = worker_.now() + linger_for_client;
   }
-  if (phase_ == Phase::lingering && role_ == Role::client) {
+  if (phase_ == Phase::lingering && stream_) {
     const ssize_t discarded = ::recv(stream_->socket(), nullptr, mib, MSG_TRUNC);
     if (discarded > 0) {
       worker_.touch(*this);
@@ -404,14 +385,14 @@ void Relay::on_end_of_stream() {
 
 void Relay::lose_stream(const Error& why, LogLevel level) {
   log(level, "hanging up: " + why.text);
-  if (role_ == Role::client || !stream_) {
+  if (phase_ == Phase::opening) {
+    close_stream();
+    phase_ = Phase::lingering;
+    end_at_ = worker_.now() + linger_for_server;
+    worker_.touch(*this);
+  } else {
     end();
-    return;
   }
-  close_stream();
-  phase_ = Phase::finishing;
-  end_at_ = worker_.now() + options_.stall_timeout;
-  worker_.touch(*this);
 }
 
 void Relay::lose_connection() {
@@ -445,7 +426,7 @@ void Relay::close_connection() {
 void Relay::end() {
   // The stream first: a client that sees us hang up may be back at once for its source port.
   close_stream();
-  // Then the connection, so that no request is answered with RDMA_ERROR as it is dropped.
+  // Then the connection. Replies that it has been given still leave, but no RDMA_ERROR does.
   close_connection();
   while (auto* exchange = static_cast<Exchange*>(writer_.abandon())) {
     if (exchange->request == nullptr) {
@@ -462,7 +443,7 @@ void Relay::end() {
 }
 
 bool Relay::is_spent() const {
-  return phase_ == Phase::over && calls_ == 0 && replies_leaving_ == 0;
+  return phase_ == Phase::over && calls_ == 0;
 }
 
 }  // namespace rpcrdma::relay

@@ -41,9 +41,9 @@ class Relay final : public Task {
   enum class Phase : std::uint8_t {
     opening,
     relaying,
-    /// No call is taken on, and the replies that can still reach the client are on their way.
+    /// A client's stream gives no more calls, and gets the replies that can still be had.
     finishing,
-    /// Those have left our hands, and closing now might yet destroy them.
+    /// One side is closed, and the other is left for a moment.
     lingering,
     over,
   };
@@ -80,7 +80,6 @@ class Relay final : public Task {
 
   void on_request(rpcrdma_request* request) noexcept;
   void on_reply(Exchange& exchange, rpcrdma_reply* reply) noexcept;
-  void on_reply_gone() noexcept;
 
   void open();
   void write();
@@ -118,13 +117,11 @@ class Relay final : public Task {
   /// Calls from the stream, and the bytes that they and their replies hold.
   std::size_t calls_ = 0;
   std::size_t held_ = 0;
-  std::size_t replies_leaving_ = 0;
 
   Time open_by_ = never;
   Time read_by_ = never;
   Time write_by_ = never;
   Time end_at_ = never;
-  Duration linger_;
   bool readable_ = true;
   bool writable_ = true;
   bool hung_up_ = false;

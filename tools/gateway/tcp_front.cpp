@@ -34,8 +34,11 @@ class Client final : public relay::Stream {
   Load load_;
 };
 
-Descriptor listen_on(const Address& address) {
+Descriptor listen_on(const Address& address, bool dual_stack) {
   Descriptor socket = open_tcp(address.family());
+  if (address.family() == AF_INET6) {
+    socket.set_option(IPPROTO_IPV6, IPV6_V6ONLY, dual_stack ? 0 : 1);
+  }
   if (::bind(socket.get(), address.get(), address.size()) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0) {
     const int error = errno;
@@ -56,9 +59,10 @@ class TcpFront final : public relay::Task {
   Address listen(const std::vector<Address>& addresses) {
     Error unavailable;
     for (const Address& address : addresses) {
+      const bool dual_stack = address.is_wildcard() && addresses.size() > 1;
       try {
         sockets_.push_back(
-            listen_on(sockets_.empty() ? address : address.with_port(local_.port())));
+            listen_on(sockets_.empty() ? address : address.with_port(local_.port()), dual_stack));
       } catch (const Failure& failure) {
         // A host's addresses, or the two wildcards, may include a family that is turned off here.
         unavailable = failure.error();
@@ -69,8 +73,8 @@ class TcpFront final : public relay::Task {
       }
       worker_.watch(*this, sockets_.back().get());
       local_ = Address::of_socket(sockets_.front().get());
-      if (address.is_wildcard()) {
-        break;  // that of IPv6 serves IPv4 too
+      if (dual_stack) {
+        break;
       }
     }
     if (sockets_.empty()) {
