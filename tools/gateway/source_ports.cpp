@@ -11,6 +11,8 @@ constexpr auto relaxed = std::memory_order_relaxed;
 /// As for Linux's own NFS client, and the dynamic ports of RFC 6335.
 constexpr std::uint16_t lowest_reserved = 665;
 constexpr std::uint16_t lowest_dynamic = 49152;
+/// Ports are taken from the top, since Linux gives this many to no other connection by default.
+constexpr std::size_t quiet_ports = 65536 - 61000;
 
 std::size_t hash(const void* data, std::size_t size) {
   return std::hash<std::string_view>()({static_cast<const char*>(data), size});
@@ -45,6 +47,12 @@ bool bind_to(const Descriptor& socket, int family, std::uint16_t port) {
   return ::bind(socket.get(), source.get(), source.size()) == 0;
 }
 
+/// Connecting a datagram socket sends nothing.
+bool has_route_to(const Address& server) {
+  const Descriptor socket(::socket(server.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return socket && ::connect(socket.get(), server.get(), server.size()) == 0;
+}
+
 /// Resets the connection. The socket stays open, and its owner gets an error.
 void dissolve(int socket) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
@@ -54,10 +62,10 @@ void dissolve(int socket) {
 }  // namespace
 
 SourcePorts::SourcePorts(bool reserved)
-    : lowest_(reserved ? lowest_reserved : lowest_dynamic),
-      slots_((reserved ? IPPORT_RESERVED : UINT16_MAX + 1) - lowest_) {
+    : highest_(reserved ? IPPORT_RESERVED - 1 : UINT16_MAX),
+      slots_(highest_ + 1 - (reserved ? lowest_reserved : lowest_dynamic)) {
   const Descriptor trial = open_tcp(AF_INET);
-  if (!bind_to(trial, AF_INET, lowest_) && errno == EACCES) {
+  if (!bind_to(trial, AF_INET, highest_) && errno == EACCES) {
     throw Failure(static_cast<Errc>(EACCES),
                   "the option `resvport` needs root, or the capability CAP_NET_BIND_SERVICE");
   }
@@ -65,7 +73,7 @@ SourcePorts::SourcePorts(bool reserved)
 
 /// The same in every run, so that a peer's first port even outlives the gateway.
 std::size_t SourcePorts::home_of(const Host& host) const {
-  return hash(host.data(), host.size()) % slots_.size();
+  return hash(host.data(), host.size()) % std::min(slots_.size(), quiet_ports);
 }
 
 /// Those that `host` may have back, the likeliest first.
@@ -105,7 +113,7 @@ SourcePorts::Slot* SourcePorts::other_slot(const Host& host, Time freed_before) 
     std::unique_ptr<Slot>& slot = slots_[index];
     if (!slot) {
       slot = std::make_unique<Slot>();
-      slot->port = static_cast<std::uint16_t>(lowest_ + index);
+      slot->port = static_cast<std::uint16_t>(highest_ - index);
       return slot.get();
     }
     if (slot->socket < 0 && slot->freed_at < freed_before) {
@@ -146,10 +154,13 @@ bool SourcePorts::Lease::try_port(Slot& slot, const Address& server) {
     dissolve(std::exchange(slot.socket, -1));
   }
   slot.freed_at = std::chrono::steady_clock::now();
+  if (slot.port == server.port()) {
+    return false;  // while a server on this host is down, that would connect to itself
+  }
   if (!bind_to(socket, server.family(), slot.port) ||
       (::connect(socket.get(), server.get(), server.size()) != 0 && errno != EINPROGRESS)) {
     const int error = errno;
-    if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
+    if (error == EADDRINUSE || (error == EADDRNOTAVAIL && has_route_to(server))) {
       return false;
     }
     throw Failure(system_error("cannot connect to " + server.to_string(), error));

@@ -63,7 +63,7 @@ class SourcePorts : Immovable {
   std::vector<Slot*> earlier_slots(const Host& host, const rpcrdma_request& first);
   Slot* other_slot(const Host& host, Time freed_before);
 
-  std::uint16_t lowest_;
+  std::uint16_t highest_;
   std::mutex mutex_;
   /// One for each port. A host takes the first empty one from its home on, and none is emptied.
   std::vector<std::unique_ptr<Slot>> slots_;
