@@ -1,13 +1,18 @@
-"""Linux's NFS client against our server, which passes its calls on to this host's NFS server."""
+"""Linux's NFS client against the gateway, in front of this host's NFS server."""
 
+import json
 import os
 import pathlib
+import re
+import signal
 import subprocess
 import tempfile
 import unittest
 
 from programs import BUILD, run
 from test_linux_server import EXPORT, ROUTES
+
+GATEWAY = BUILD / "tools/gateway/rpcrdma-gateway"
 
 
 class LinuxClient(unittest.TestCase):
@@ -46,16 +51,16 @@ class LinuxClient(unittest.TestCase):
     def test_files_links_and_directories(self):
         self.assertTrue(ROUTES)
         for (host, fabric), version in ((route, v) for route in ROUTES for v in ("3", "4.0", "4.2")):
-            command = [BUILD / "test/front", f"{host}:0", f"fabric={fabric}"]
+            command = [GATEWAY, "--listen", f"rdma://{host}:0", "--to", "tcp://127.0.0.1"]
+            command += ["-o", f"fabric={fabric},allow={host}"]
             with self.subTest(host=host, fabric=fabric, version=version), \
-                    subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as front:
+                    subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as gateway:
                 try:
-                    self.mount_and_exercise(host, int(front.stdout.readline()), version)
-                    pairs = (pair.split("=") for pair in front.stdout.readline().split())
-                    counters = {name: int(value) for name, value in pairs}
+                    self.mount_and_exercise(host, re.search(r":(\d+) ", gateway.stdout.readline())[1], version)
+                    gateway.send_signal(signal.SIGUSR1)
+                    counters = json.loads(gateway.stdout.readline())["counters"]
                 finally:
-                    front.terminate()
-                # All of it on the first connection.
+                    gateway.terminate()
                 self.assertGreater(counters["read_chunk_bytes"], 3_100_000)
                 self.assertGreater(counters["write_chunk_bytes"], 3_100_000)
                 self.assertGreater(counters["long_reply_bytes"], 4002)

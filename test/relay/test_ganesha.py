@@ -1,0 +1,181 @@
+"""An unmodified ganesha.nfsd, with the module and behind the gateway, on the built-in fabric."""
+
+import filecmp
+import os
+import re
+import signal
+import socket
+
+from programs import BUILD, RPCPING, attempt, run
+from records import NFS, call, mount, nfs3, opaque, word, words
+from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
+
+TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
+RDMA_PORT = 20049
+GETATTR, REMOVE = 1, 12
+NFS3_OK, NFS3ERR_NOENT = 0, 2
+
+
+def setUpModule():
+    # On a host without an IPv6 address, Ganesha 4.3 ignores a Bind_Addr of IPv4.
+    add_addresses(TRUSTED, STRANGER, "2001:db8::1")
+
+
+def pings(host):
+    return attempt(RPCPING, "-c", 1, "-W", 60, host).returncode == 0
+
+
+class GaneshaCase(Case):
+    def handle_of(self, export, host="127.0.0.1"):
+        client = self.connect(MOUNT_PORT, host, source=(host, 900))
+        handle = mount(client, export)
+        client.reset()
+        return handle
+
+    def answer(self, port, message, **how):
+        """All of the reply but its XID."""
+        client = self.connect(port, **how)
+        client.send(message)
+        return client.receive()[4:]
+
+
+class Serving(GaneshaCase):
+    def test_nfs_cp_copies_256_mib_each_way(self):
+        ganesha = self.ganesha().start("")
+        front = self.front(RDMA_PORT)
+        original, back = ganesha.home / "original", ganesha.home / "back"
+        size = 256 << 20
+        with original.open("wb") as file:
+            for _ in range(size >> 20):
+                file.write(os.urandom(1 << 20))
+        url = f"nfs://127.0.0.1{ganesha.home}/open/copy?version=3&nfsport={front.port}&mountport={MOUNT_PORT}"
+        run("nfs-cp", original, url)
+        run("nfs-cp", url, back)
+        for copy in ganesha.home / "open/copy", back:
+            self.assertTrue(filecmp.cmp(original, copy, shallow=False))
+        counters = front.counters()
+        self.assertEqual((counters["read_chunk_bytes"], counters["write_chunk_bytes"]), (size, size))
+
+    def test_export_rules_hold_as_they_do_over_tcp(self):
+        ganesha = self.ganesha(TRUSTED).start("")
+        getattr_ = nfs3(GETATTR, self.handle_of(ganesha.home / "private", TRUSTED))
+        for host, admitted in (TRUSTED, True), (STRANGER, False):
+            over_rdma = self.answer(self.front(RDMA_PORT, host=host).port, getattr_)
+            self.assertEqual(over_rdma, self.answer(NFS_PORT, getattr_, host=host))
+            self.assertEqual(over_rdma.startswith(words(1, 0, 0, 0, 0, NFS3_OK)), admitted)
+
+    def test_clients_are_privileged_only_when_told(self):
+        for options in "", "resvport":
+            ganesha = self.ganesha().start(options)
+            answer = self.answer(self.front(RDMA_PORT).port, nfs3(GETATTR, self.handle_of(ganesha.home / "privileged")))
+            self.assertEqual(answer.startswith(words(1, 0, 0, 0, 0, NFS3_OK)), bool(options))
+            ganesha.kill()
+
+    def test_a_resent_remove_succeeds(self):
+        ganesha = self.ganesha().start("")
+        export = ganesha.home / "open"
+        directory = self.handle_of(export)
+        gateway = self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{NFS_PORT}")
+        for port in RDMA_PORT, gateway.port:
+            front = self.front(port)
+            for noticed in True, False:
+                with self.subTest(port=port, noticed=noticed):
+                    (file := export / f"{port}{noticed}").touch()
+                    arguments = directory + opaque(file.name.encode())
+                    first = self.connect(front.port)
+                    first.send(remove := nfs3(REMOVE, arguments))
+                    first.socket.recv(1, socket.MSG_PEEK)
+                    self.assertFalse(file.exists())
+                    if noticed:
+                        first.reset()
+                    second = self.connect(front.port)
+                    self.assertEqual(word(second.results_of(remove), 0), NFS3_OK)
+                    self.assertEqual(word(second.results_of(nfs3(REMOVE, arguments)), 0), NFS3ERR_NOENT)
+
+    def test_create_session_grants_the_backchannel(self):
+        exchange_id, create_session, conn_back_chan = 42, 43, 2
+        self.ganesha().start("")
+        client = self.connect(self.front(RDMA_PORT).port)
+
+        def operate(arguments):
+            results = client.results_of(call(words(0, 1, 1) + arguments, 1, NFS, 4))
+            self.assertEqual(word(results, 0), 0)
+            return results[20:]
+
+        client_and_sequence = operate(words(exchange_id, 0, 0) + opaque(b"client") + words(0, 0, 0))[:12]
+        channel = words(0, 4000, 4000, 4000, 8, 8, 0)
+        session = operate(
+            words(create_session) + client_and_sequence + words(conn_back_chan) + 2 * channel + words(0x4000_0000, 1, 0)
+        )
+        self.assertTrue(word(session, 5) & conn_back_chan)
+
+    def test_connections_leave_no_descriptor_behind(self):
+        descriptors = f"/proc/{self.ganesha().start('').process.pid}/fd"
+        front = self.front(RDMA_PORT)
+        before = len(os.listdir(descriptors))
+        for _ in range(50):
+            client = self.connect(front.port)
+            client.results_of(nfs3(0, b""))
+            client.reset()
+        wait_for(lambda: len(os.listdir(descriptors)) <= before, "the descriptors to be closed")
+
+
+class Life(GaneshaCase):
+    def test_daemonizing_sighup_and_shutdown(self):
+        ganesha = self.ganesha().start("", foreground=False)
+        pid = int((ganesha.home / "pid").read_text())
+        self.addCleanup(attempt, "kill", "-KILL", pid)
+        self.assertEqual((ganesha.process.wait(), pings("127.0.0.1")), (0, True))
+        client = self.connect(self.front(RDMA_PORT).port)
+        os.kill(pid, signal.SIGHUP)
+        ganesha.logged("Reread exports complete")
+        client.results_of(nfs3(GETATTR, self.handle_of(ganesha.home / "open")))
+        os.kill(pid, signal.SIGTERM)
+        self.assertTrue(client.ends())
+        wait_for(lambda: not os.path.exists(f"/proc/{pid}"), "it to exit")
+        ganesha.logged("NFS EXIT: regular exit")
+        self.assertEqual(len(ganesha.module_lines()), 1)
+
+    def test_it_exits_with_0_while_a_client_is_busy(self):
+        ganesha = self.ganesha().start("")
+        client = self.connect(self.front(RDMA_PORT).port)
+        client.results_of(nfs3(0, b""))
+        client.send(*[nfs3(0, b"") for _ in range(5000)])
+        ganesha.process.terminate()
+        self.assertEqual(ganesha.process.wait(60), 0)
+
+    def test_it_binds_no_wider_than_ganesha(self):
+        cases = [
+            ("", "", ["127.0.0.1", TRUSTED]),
+            ("", f"bind={TRUSTED}", [TRUSTED]),
+            (f"Bind_Addr = {TRUSTED};", "", [TRUSTED]),
+            (f"Bind_Addr = {TRUSTED};", "bind=0.0.0.0", [TRUSTED]),
+        ]
+        for core, options, reached in cases:
+            with self.subTest(core=core, options=options):
+                ganesha = self.ganesha(core=core).start(options)
+                self.assertEqual(list(filter(pings, ["127.0.0.1", TRUSTED])), reached)
+                ganesha.kill()
+
+    def test_ganesha_goes_on_without_it(self):
+        self.enterContext(socket.create_server(("127.0.0.1", 20050)))
+        for_another = self.directory() / "ganesha.so"
+        for_another.write_bytes(re.sub(rb"NTIRPC_\d", b"NTIRPC_0", MODULE.read_bytes()))
+        cases = [
+            ("", for_another, "built for libntirpc"),
+            ("fabric=verbs", MODULE, "no RDMA device"),
+            ("port=20050", MODULE, "127.0.0.1:20050"),
+            (f"bind={TRUSTED}", MODULE, "Ganesha listens only on 127.0.0.1"),
+            ("prot=1", MODULE, "'prot' in RPCRDMA_OPTIONS"),
+        ]
+        library = str(BUILD / "lib")  # which the copy does not lie beside
+        os.environ["LD_LIBRARY_PATH"] = library
+        self.addCleanup(os.environ.pop, "LD_LIBRARY_PATH")
+        for options, module, why in cases:
+            with self.subTest(why):
+                ganesha = self.ganesha(core="Bind_Addr = 127.0.0.1;").start(options, module=module)
+                ganesha.logged("NFS SERVER INITIALIZED")
+                self.connect(NFS_PORT).results_of(nfs3(0, b""))
+                [line] = ganesha.module_lines()
+                self.assertRegex(line, f"^serving TCP only: .*{why}")
+                ganesha.kill()
