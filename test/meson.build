@@ -43,7 +43,8 @@ simulate = executable(
   dependencies: harness,
   override_options: ['debug=false'],
 )
-test('simulation', simulate, args: '4000', timeout: 300)
+test('simulation', simulate, args: '4000', suite: 'unit', timeout: 300)
+test('breaks for the simulation', find_program('sim/mutations'))
 
 if '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
   subdir('fuzz')
@@ -58,18 +59,28 @@ core_tests = executable(
   'fabric/iwarp_test.cpp',
   'protocol/backchannel_test.cpp',
   'protocol/echo_test.cpp',
+  'protocol/hostile_test.cpp',
   'protocol/limits_test.cpp',
   'protocol/nfs4_chunks_test.cpp',
+  'protocol/reduction_test.cpp',
   'protocol/requester_test.cpp',
   'protocol/responder_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
-  dependencies: [harness, support],
+  dependencies: [harness, support, cpp.find_library('rapidcheck')],
+  override_options: test_options,
+)
+load = executable(
+  'load',
+  'load/echo_server.cpp',
+  'load/load.cpp',
+  dependencies: [base, rpcrdma, messages],
   override_options: test_options,
 )
 api_tests = executable(
   'api-tests',
   'runtime/asio_test.cpp',
+  'runtime/recovery_test.cpp',
   'runtime/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],
   override_options: test_options,
@@ -107,17 +118,19 @@ executable(
   override_options: test_options,
 )
 
-test('core on sim', core_tests, timeout: 300)
+test('core on sim', core_tests, suite: 'unit', timeout: 300)
 foreach fabric : ['sim-plain', 'iwarp']
   test(
     'protocol on ' + fabric,
     core_tests,
-    args: '[fabric]',
+    args: '[fabric],[own]',
     env: {'RPCRDMA_TEST_FABRIC': fabric},
+    suite: 'unit',
     timeout: 300,
   )
 endforeach
-test('table and Asio', api_tests, timeout: 300)
+test('table and Asio', api_tests, depends: load, suite: ['unit', 'threads'], timeout: 300)
+test('load', load, args: ['1000', '10s'], is_parallel: false, timeout: 600)
 test(
   'rdma_rpcping and examples',
   python,

@@ -1,9 +1,23 @@
 #include "memory/budget.hpp"
 
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace rpcrdma::memory {
+
+namespace {
+
+bool may_lock_anything() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & 1U << CAP_IPC_LOCK) != 0;
+}
+
+}  // namespace
 
 Area::~Area() {
   if (budget_ != nullptr) {
@@ -25,6 +39,7 @@ Budget& Budget::of_process() {
   if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
     budget.limit = limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
   }
+  budget.exempt = may_lock_anything();
   return budget;
 }
 

@@ -94,6 +94,8 @@ class Budget : Immovable {
   void shed(const void* owner);
 
   std::atomic<std::size_t> limit;
+  /// With CAP_IPC_LOCK, the kernel does not apply the limit.
+  std::atomic<bool> exempt{false};
   /// Bytes locked for the life of a connection.
   std::atomic<std::size_t> lasting{0};
   /// Bytes locked for calls, or kept for the next ones.

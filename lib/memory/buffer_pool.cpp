@@ -20,7 +20,10 @@ void BufferPool::put(Slot& slot) noexcept {
   ++puts_;
 }
 
-Errc BufferPool::grow() {
+Errc BufferPool::grow(Need need) {
+  if (need == Need::optional && !registrar_.can_spare(slab_size())) {
+    return Registrar::try_later;
+  }
   std::list<Slab> fresh;
   Slab& slab = fresh.emplace_back(slab_size());
   if (const Errc why = registrar_.register_lasting(slab.pages.bytes(), slab.registration);
@@ -44,7 +47,7 @@ Errc BufferPool::attach() {
       return why;
     }
   }
-  return reserve();
+  return reserve(Need::vital);
 }
 
 void BufferPool::detach() {

@@ -30,8 +30,11 @@ class BufferPool : Immovable {
   BufferPool(Registrar& registrar, std::size_t buffer_size)
       : registrar_(registrar), buffer_size_(buffer_size) {}
 
+  /// Whether work would stop without another buffer, or only have to wait for one.
+  enum class Need : bool { optional, vital };
+
   /// Sees to it that get() has a buffer.
-  Errc reserve() { return idle_.empty() ? grow() : Errc{}; }
+  Errc reserve(Need need) { return idle_.empty() ? grow(need) : Errc{}; }
   Buffer get();
   [[nodiscard]] bool exhausted() const { return idle_.empty(); }
   [[nodiscard]] std::size_t slab_size() const { return slots_per_slab() * buffer_size_; }
@@ -52,7 +55,7 @@ class BufferPool : Immovable {
   };
 
   [[nodiscard]] std::size_t slots_per_slab() const;
-  Errc grow();
+  Errc grow(Need need);
   void put(Slot& slot) noexcept;
 
   Registrar& registrar_;

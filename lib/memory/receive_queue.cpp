@@ -19,13 +19,13 @@ BufferPool::Buffer ReceiveQueue::take() {
   return buffer;
 }
 
-Errc ReceiveQueue::post_more(std::size_t wanted) {
+Errc ReceiveQueue::post_more(std::size_t needed, std::size_t wanted) {
   const std::size_t target = std::min(wanted + batch, endpoint_->properties().receive_depth);
   Errc why{};
   chain_.clear();
   // The pool grows for what is wanted, but not just to make up a batch.
   while (posted() < target && (posted() < wanted || !pool_.exhausted())) {
-    why = pool_.reserve();
+    why = pool_.reserve(posted() < needed ? BufferPool::Need::vital : BufferPool::Need::optional);
     if (why != Errc{}) {
       break;
     }

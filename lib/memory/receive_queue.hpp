@@ -16,8 +16,11 @@ class ReceiveQueue {
   Errc attach(fabric::Endpoint& endpoint);
   void detach();
 
-  /// Has at least `wanted` posted, or as many as the device and the memory allow.
-  Errc fill(std::size_t wanted) { return posted() < wanted ? post_more(wanted) : Errc{}; }
+  /// Has at least `wanted` posted, or as many as the device and the memory allow. Only for the
+  /// first `needed` does it take memory that is scarce.
+  Errc fill(std::size_t needed, std::size_t wanted) {
+    return posted() < wanted ? post_more(needed, wanted) : Errc{};
+  }
   [[nodiscard]] std::size_t posted() const { return posted_.size(); }
 
   /// The buffer of the Receive that has just completed.
@@ -26,7 +29,7 @@ class ReceiveQueue {
   [[nodiscard]] const BufferPool& pool() const { return pool_; }
 
  private:
-  Errc post_more(std::size_t wanted);
+  Errc post_more(std::size_t needed, std::size_t wanted);
 
   BufferPool pool_;
   fabric::Endpoint* endpoint_ = nullptr;

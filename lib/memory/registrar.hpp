@@ -45,6 +45,10 @@ class Registrar : Immovable {
   /// Unregisters the announced range that starts there; false if the device is using it.
   bool forget(std::uintptr_t announced);
 
+  /// Whether that much more can be locked for good, and still leave half the limit for chunks.
+  [[nodiscard]] bool can_spare(std::size_t size) const {
+    return !registers_ || budget_.exempt || budget_.lasting + size <= budget_.limit / 2;
+  }
   /// Registers `bytes` for the life of the connection.
   Errc register_lasting(MutableBytes bytes, Registration& out);
   /// `home`, if given, holds `bytes`. Remote access never goes through it.

@@ -19,7 +19,7 @@ class SendQueue {
   Ticket push(const fabric::Work& work);
 
   /// Sees to it that send() has a buffer.
-  Errc reserve() { return pool_.reserve(); }
+  Errc reserve() { return pool_.reserve(BufferPool::Need::optional); }
   /// Queues a Send of `size` bytes, and returns its buffer to be filled before the next flush().
   /// The buffer goes back to the pool when the Send is done.
   MutableBytes send(std::size_t size, std::optional<Handle> invalidate, bool notify);

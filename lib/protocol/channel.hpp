@@ -45,10 +45,9 @@ struct Channel : Immovable {
   /// How many Receives the fabric should have room for.
   static std::size_t receive_depth(const Options& options);
 
-  /// Posts Receives for all that the peer may send, and `extra` more.
-  Errc top_up(std::size_t extra = 0) {
-    return receives.fill(awaited_replies + open_grants + extra);
-  }
+  /// Posts Receives for all that the peer may send.
+  Errc top_up() { return receives.fill(receives_owed(), receives_owed()); }
+  [[nodiscard]] std::size_t receives_owed() const { return awaited_replies + open_grants; }
 
   /// Queues a Send. The send queue has a buffer reserved.
   void send(const wire::Header& header, const Gather& payload, std::optional<Handle> invalidate,

@@ -122,10 +122,16 @@ void Requester::break_deadlock() {
 }
 
 Errc Requester::prepare(Call& call) {
-  // Both kinds of buffer come back as other calls end, so a shortage of them passes.
-  channel_.top_up(1);
-  if (channel_.receives.posted() <= channel_.awaited_replies + channel_.open_grants ||
-      channel_.sends.reserve() != Errc{}) {
+  // Both kinds of buffer come back as other calls end, so a shortage passes if there are any.
+  const std::size_t owed = channel_.receives_owed();
+  const bool is_alone = channel_.awaited_replies == 0;
+  const Errc why = channel_.receives.fill(is_alone ? owed + 1 : owed, owed + 1);
+  const bool has_receive = channel_.receives.posted() > owed;
+  if (!has_receive && is_alone && why == Errc::locked_memory) {
+    call.failure = channel_.registrar.failure(why, channel_.receives.pool().slab_size());
+    return why;
+  }
+  if (!has_receive || channel_.sends.reserve() != Errc{}) {
     return try_later;
   }
   try {

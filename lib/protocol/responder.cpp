@@ -266,7 +266,8 @@ std::uint32_t Responder::back_grant(const Request& request) {
       short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
   const std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
   const std::size_t owed = granted_ - std::min<std::size_t>(granted_, unanswered_ - 1);
-  channel_.receives.fill(channel_.awaited_replies + std::max(wanted, owed));
+  channel_.receives.fill(channel_.awaited_replies + std::max<std::size_t>(1, owed),
+                         channel_.awaited_replies + std::max(wanted, owed));
   const std::size_t posted = channel_.receives.posted();
   const std::size_t free = posted - std::min(posted, channel_.awaited_replies);
   return free < owed ? 0 : static_cast<std::uint32_t>(std::min(wanted, free));

@@ -31,9 +31,9 @@ def run(*command, **how):
 
 
 @contextlib.contextmanager
-def listener(host, options="", port=0):
+def listener(host, options="", port=0, under=()):
     """Gives the address of an `rdma_rpcping --listen`."""
-    command = [RPCPING, "--listen", f"[{host}]:{port}", "--json", "--duration", "300", "-o", options]
+    command = [*under, RPCPING, "--listen", f"[{host}]:{port}", "--json", "--duration", "300", "-o", options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield f"[{host}]:{json.loads(process.stdout.readline())['port']}"

@@ -4,9 +4,16 @@ import json
 import os
 import unittest
 
-from programs import BUILD, RPCPING, listener, run
+from programs import BUILD, RPCPING, attempt, listener, run
 
 DEVICES = [pair.split(",") for pair in os.environ["RPCRDMA_TEST_DEVICES"].split()]
+USUAL_LIMIT = 8 << 20
+
+
+def unprivileged(limit):
+    """What to put before a command, so that it may lock that many bytes."""
+    without_capabilities = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    return ["prlimit", f"--memlock={limit}", *without_capabilities]
 
 
 class Devices(unittest.TestCase):
@@ -26,13 +33,24 @@ class Devices(unittest.TestCase):
     def test_libtirpc(self):
         self.suite("tirpc/tirpc-tests")
 
-    def test_rpcping_within_the_usual_memory_limit(self):
-        limited = ["prlimit", "--memlock=8388608"]
-        if os.geteuid() == 0:
-            limited += ["setpriv", "--bounding-set=-ipc_lock"]
+    def test_both_ends_within_the_usual_memory_limit(self):
         for host, _ in DEVICES:
-            with self.subTest(host), listener(host) as address:
-                report = json.loads(run(*limited, RPCPING, "--json", "-W", 60, "-c", 48, "--depth", 16,
+            with self.subTest(host), listener(host, under=unprivileged(USUAL_LIMIT)) as address:
+                report = json.loads(run(*unprivileged(USUAL_LIMIT), RPCPING, "--json", "-W", 60, "-c", 48, "--depth", 16,
                                         "--op", "echo", "--size", "1M", "--verify", address))
                 self.assertEqual((report["fabric"], report["calls"], report["errors"]), ("verbs", 48, 0))
                 self.assertGreater(report["counters"]["memory_waits"], 0)
+
+    def test_threads_within_the_usual_memory_limit(self):
+        for host, _ in DEVICES:
+            with self.subTest(host):
+                counters = run(*unprivileged(USUAL_LIMIT), BUILD / "test/threads", HOST=host)
+                self.assertRegex(counters, r"^verbs: 32 calls, [1-9]\d* waits")
+
+    def test_too_low_a_limit_is_explained(self):
+        for host, _ in DEVICES:
+            with self.subTest(host), listener(host) as address:
+                for limit, size, needed in (1 << 20, "2M", "4096"), (1 << 16, "0", "64"):
+                    done = attempt(*unprivileged(limit), RPCPING, "-c", 1, "--op", "echo", "--size", size, address)
+                    self.assertEqual(done.returncode, 1)
+                    self.assertRegex(done.stderr, f"cannot lock {needed} KiB.*RLIMIT_MEMLOCK is {limit >> 10} KiB.*ulimit -l")

@@ -91,5 +91,11 @@ class Ping(unittest.TestCase):
         rows = [row.split("|")[1] for row in (ROOT / "docs/counters.md").read_text().splitlines() if row.startswith("| `")]
         self.assertEqual(sorted(re.findall(r"`(\w+)`", "".join(rows))), sorted(counters))
 
+    def test_the_manual_has_every_trace_point(self):
+        notes = run("readelf", "--notes", BUILD / "lib/librpcrdma.so")
+        manual = re.findall(r"^\| `rpcrdma:(\w+)`", (ROOT / "docs/counters.md").read_text(), re.M)
+        self.assertTrue(manual)
+        self.assertEqual(set(manual), set(re.findall(r"Provider: rpcrdma\s+Name: (\w+)", notes)))
+
     def test_the_coroutine_example(self):
         self.assertIn("3 replies", run(BUILD / "docs/examples/coroutines"))

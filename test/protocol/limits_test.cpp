@@ -63,6 +63,56 @@ TEST_CASE("when abandoned calls hold the locked memory, the connection is given 
   CHECK(pair.client.ended.code == Errc::connection_lost);
 }
 
+TEST_CASE("at a limit on bulk memory calls wait their turn, and grants shrink", "[fabric]") {
+  const std::string limit = GENERATE("connection_memory=1M", "process_memory=2M");
+  const bool at_server = GENERATE(true, false);
+  Pair pair(at_server ? "" : limit, at_server ? limit : "");
+  REQUIRE(pair.echoes(null_call(100)));
+  pair.server.hold = true;
+  for (std::uint32_t xid = 0; xid < 12; ++xid) {
+    // The last is over the limit by itself, and goes alone.
+    pair.client.call(echo_call(xid, noise(xid == 11 ? 1100 * kib : 150 * kib, xid)));
+  }
+  std::uint32_t least_window = UINT32_MAX;
+  for (std::uint32_t xid = 0; xid < 12; ++xid) {
+    const std::size_t admitted = xid == 11 ? 1 : std::min(3U, 11 - xid);
+    pair.wiring.until([&] { return pair.server.held.size() >= admitted; });
+    pair.wiring.settle();
+    REQUIRE(pair.server.held.size() == admitted);
+    REQUIRE(pair.server.held.front()->rpc.xid == Xid{xid});
+    pair.server.answer(*pair.server.held.front());
+    pair.server.held.pop_front();
+    const Outcome& outcome = pair.wait(pair.client.outcomes[xid + 1]);
+    REQUIRE((outcome.reply == echo_of(outcome.message)));
+    least_window = std::min(least_window, pair.client.connection.requester().window());
+  }
+  CHECK((at_server ? pair.server : pair.client).counters().memory_waits > 0);
+  CHECK((least_window <= 3) == at_server);
+  pair.server.hold = false;
+  CHECK(pair.echoes(null_call(101)));
+  CHECK(pair.client.connection.requester().window() == 63);
+}
+
+TEST_CASE("hoarders leave others half the process's memory, and a big call is not overtaken") {
+  const Options options = Options::parse("process_memory=1000K");
+  memory::Budget budget(SIZE_MAX);
+  using memory::Quota;
+  Quota hoarder(Quota::Side::responder, budget, options);
+  Quota small(Quota::Side::responder, budget, options);
+  Quota big(Quota::Side::responder, budget, options);
+  Quota client(Quota::Side::requester, budget, options);
+  std::array<Quota::Claim, 5> claims;
+  CHECK(hoarder.claim(500 * kib, claims[0]));
+  CHECK_FALSE(hoarder.claim(kib, claims[1]));
+  CHECK(small.claim(200 * kib, claims[2]));
+  CHECK_FALSE(big.claim(400 * kib, claims[3]));
+  claims[2].shrink(0);
+  CHECK_FALSE(small.claim(200 * kib, claims[2]));
+  CHECK(big.claim(400 * kib, claims[3]));
+  // A server in this process may be waiting for a client in it.
+  CHECK(client.claim(400 * kib, claims[4]));
+}
+
 TEST_CASE("a server that is short of memory grants less") {
   Pair pair("credits=200", "credits=200", Wiring(sim::Device{.lock_limit = 200 * kib}));
   for (std::uint32_t xid = 0; xid < 500; ++xid) {
@@ -71,6 +121,16 @@ TEST_CASE("a server that is short of memory grants less") {
   CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(499));
   CHECK(pair.client.connection.requester().window() <= 32);
   CHECK(pair.is_sound());
+}
+
+TEST_CASE("grants leave half the locked memory for chunks") {
+  Pair pair("credits=1000", "credits=1000", Wiring(sim::Device{.lock_limit = 3 * mib}));
+  for (std::uint32_t xid = 0; xid < 1000; ++xid) {
+    pair.client.call(null_call(xid));
+  }
+  CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(999));
+  CHECK(pair.client.connection.requester().window() > 300);
+  CHECK(pair.echoes(echo_call(1000, noise(700 * kib))));
 }
 
 TEST_CASE("without room for its pools, a connection names the limit") {

@@ -177,6 +177,26 @@ TEST_CASE("a request that is let go unanswered does not leave its caller waiting
   CHECK(outcome == Errc::err_chunk);
 }
 
+TEST_CASE("a second context takes its share of clients, and drains by itself", "[fabric]") {
+  Scene scene;
+  scene.connect();
+  const Context other(scene.io.get_executor());
+  Server share(other, scene.server);
+  Client second(scene.context);
+  scene.get(second.async_connect(scene.address(), "", asio::use_future));
+  const Buffer call = null_call(1);
+  auto answered = second.async_call(asio::buffer(call), asio::use_future);
+  Request request = scene.get(share.async_receive(asio::use_future));
+
+  auto drained = share.async_drain(asio::use_future);
+  scene.io.run_for(100ms);
+  CHECK(drained.wait_for(0s) == std::future_status::timeout);
+  request.reply(asio::buffer(rpc_reply(1)));
+  scene.get(std::move(drained));
+  CHECK(flat(scene.get(std::move(answered)).message()) == rpc_reply(1));
+  CHECK(scene.client.info().credits != 0);
+}
+
 TEST_CASE("a server calls back, and the client hears when it has to bind again", "[fabric]") {
   Scene scene;
   scene.connect();

@@ -30,6 +30,7 @@ class Wiring {
   Wiring();
   /// Simulated, whatever the setting.
   explicit Wiring(const sim::Device& device);
+  explicit Wiring(std::shared_ptr<sim::Network> shared) : network(std::move(shared)) {}
 
   /// Begins a connection; connect() also waits until it is up.
   void begin(Party& client, Party& server);
