@@ -16,6 +16,9 @@ constexpr std::uint64_t receive_id = 0;
 constexpr std::size_t preferred_send_depth = 256;
 /// Well within min_send_depth, so that a queue too full for a call has a completion coming.
 constexpr unsigned signal_interval = 16;
+/// siw lends TCP the pages of an unsignalled request of this size, and completes later ones while
+/// TCP still has them. What we then wrote into the buffer would be sent instead.
+constexpr std::size_t min_lent_by_siw = 4 * kib;
 /// Acknowledging takes a lock.
 constexpr unsigned events_per_acknowledgement = 64;
 
@@ -42,7 +45,8 @@ bool is_rxe(const ibv_device_attr& device) {
 Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& properties)
     : channel_(own<CompletionChannel>(::ibv_create_comp_channel(domain.id->verbs),
                                       "cannot create a completion channel")),
-      invalidated_flags_(IBV_WC_WITH_INV | (is_rxe(device) ? kernel_with_invalidate : 0)) {
+      invalidated_flags_(IBV_WC_WITH_INV | (is_rxe(device) ? kernel_with_invalidate : 0)),
+      is_iwarp_(domain.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP) {
   set_nonblocking(channel_->fd);
   const auto deepest = static_cast<std::size_t>(std::min(device.max_qp_wr, device.max_cqe / 2));
   if (deepest < min_send_depth) {
@@ -99,7 +103,9 @@ void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
   if (work.opcode == Opcode::read) {
     reads_.push_back(posted_);
   }
-  if (work.notify || work.opcode == Opcode::read || ++unsignalled_ == signal_interval) {
+  const bool would_be_lent = is_iwarp_ && work.local.size() >= min_lent_by_siw;
+  if (work.notify || work.opcode == Opcode::read || would_be_lent ||
+      ++unsignalled_ == signal_interval) {
     wr.send_flags = IBV_SEND_SIGNALED;
     unsignalled_ = 0;
   }

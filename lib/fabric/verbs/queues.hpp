@@ -45,6 +45,7 @@ class Queues : Immovable {
   Cq cq_;
   QueuePair qp_;
   unsigned invalidated_flags_;
+  bool is_iwarp_;
   std::size_t max_inline_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t highest_done_ = 0;
