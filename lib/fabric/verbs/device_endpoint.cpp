@@ -84,6 +84,7 @@ DeviceEndpoint::DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, st
 }
 
 void DeviceEndpoint::prepare() {
+  domain_->make_device_usable();
   rdma_cm_id& id = *domain_->id;
   ibv_device_attr device{};
   ibv_port_attr port{};

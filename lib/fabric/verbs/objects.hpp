@@ -66,6 +66,10 @@ struct Domain {
   /// With one that a listener was given.
   explicit Domain(CmId& accepted);
 
+  /// Once `id` has a device. Throws Failure.
+  void make_device_usable();
+
+  std::shared_ptr<ibv_context> own_context;
   EventChannel channel;
   CmId id;
   ProtectionDomain pd;
