@@ -1,4 +1,6 @@
-test_options = ['optimization=1', 'debug=false']
+# Instrumented code takes far longer to optimize than these tests take to run.
+sanitized = get_option('b_sanitize') != 'none'
+test_options = ['optimization=' + (sanitized ? '0' : '1'), 'debug=false']
 python = find_program('python3')
 sandbox = find_program('../tools/sandbox')
 catch = dependency('catch2', include_type: 'system')
@@ -7,7 +9,7 @@ messages = declare_dependency(
     'messages',
     'support/messages.cpp',
     dependencies: base,
-    override_options: test_options,
+    override_options: ['debug=false'],
   ),
   include_directories: '.',
 )
@@ -30,7 +32,7 @@ harness = declare_dependency(
     'support/stack.cpp',
     'support/wiring.cpp',
     dependencies: [core, messages],
-    override_options: test_options,
+    override_options: ['debug=false'],
   ),
   dependencies: [core, messages],
 )
@@ -43,7 +45,7 @@ simulate = executable(
   dependencies: harness,
   override_options: ['debug=false'],
 )
-test('simulation', simulate, args: '4000', suite: 'unit', timeout: 300)
+test('simulation', simulate, args: sanitized ? '1000' : '4000', suite: 'unit', timeout: 300)
 test('breaks for the simulation', find_program('sim/mutations'))
 
 if '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
@@ -96,18 +98,20 @@ executable(
   dependencies: probe,
 )
 
+executable(
+  'threads',
+  'interop/threads.cpp',
+  objects: probe_server,
+  dependencies: [probe, messages],
+  override_options: test_options,
+)
+
 nfs4_cases = core_tests.extract_objects('binding/nfs4_cases.cpp')
 executable(
   'linux-tests',
   'interop/linux_server_test.cpp',
   objects: nfs4_cases,
   dependencies: [base, rpcrdma_tirpc, support, threads],
-  override_options: test_options,
-)
-executable(
-  'front',
-  'interop/front.cpp',
-  dependencies: [base, rpcrdma, support],
   override_options: test_options,
 )
 executable(

@@ -7,6 +7,5 @@ fuzz = executable(
   '../../lib/relay/record_reader.cpp',
   dependencies: harness,
   link_args: '-fsanitize=fuzzer',
-  override_options: test_options,
 )
 test('fuzz corpora', find_program('run'), args: fuzz, suite: 'unit', timeout: 300)
