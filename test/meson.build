@@ -151,3 +151,9 @@ test(
   is_parallel: false,
   timeout: 1800,
 )
+test(
+  'what the manual cites',
+  python,
+  args: ['-B', '-m', 'unittest', 'manual_test'],
+  workdir: meson.current_source_dir(),
+)
