@@ -157,22 +157,24 @@ TEST_CASE("32 threads share one handle, and their calls overlap", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect("reply_size=64K");
   client->cl_auth = credential_of(1234);
-  std::atomic<int> right = 0;
+  std::array<std::string, 32> failures;
   {
     std::vector<std::jthread> threads;
-    for (std::uint32_t thread = 0; thread < 32; ++thread) {
+    for (std::uint32_t thread = 0; thread < failures.size(); ++thread) {
       threads.emplace_back([&, thread] {
         for (std::uint32_t i = 0; i < 20; ++i) {
           const bool fine = echoes(client.get(), noise(i * 1997UL, thread * 20 + i)) &&
                             (i % 4 != 0 || post(client.get(), 0) == RPC_SUCCESS) &&
                             ping(client.get(), 100 + thread % 2) == RPC_PROCUNAVAIL &&
                             error_of(client.get()).re_status == RPC_PROCUNAVAIL;
-          right += fine ? 1 : 0;
+          failures.at(thread) += fine ? "" : std::string("failed: ") + rpcrdma_last_error();
         }
       });
     }
   }
-  CHECK(right == 32 * 20);
+  for (const std::string& failure : failures) {
+    CHECK(failure == "");  // NOLINT(*-size-empty): to show it
+  }
 
   const auto sent = [&] { return counters_of(client.get()).at("calls_sent"); };
   const std::uint64_t before = sent();
@@ -229,18 +231,17 @@ TEST_CASE("10,000 batched calls and an ordinary one run in order", "[fabric]") {
   const bool mixed = GENERATE(false, true);
   const Probe probe;
   const ClientHandle client = probe.connect();
-  // An emulated device is a hundred times slower.
-  const unsigned count = on_device() ? 1000 : 10'000;
+  constexpr unsigned count = 10'000;
   const Buffer small(4);
   const Buffer big = noise(100 * kib);
   unsigned accepted = 0;
   for (unsigned number = 0; number < count; ++number) {
-    const bool is_big = mixed && (number % (on_device() ? 50 : 7) == 3 || number + 2 == count);
+    const bool is_big = mixed && (number % (on_device() ? 200 : 7) == 3 || number + 2 == count);
     accepted += post(client.get(), number, is_big ? big : small) == RPC_SUCCESS ? 1 : 0;
   }
   CHECK(accepted == count);
   if (mixed) {
-    CHECK(eventually([count] { return probe_state().noted == count; }));
+    CHECK(eventually([] { return probe_state().noted == count; }));
   }
   CHECK(noted(client.get()) == count);
   CHECK(counters_of(client.get()).at("errors_received") == count);
