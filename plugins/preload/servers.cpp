@@ -23,9 +23,9 @@ void withdraw_on_signals() {
     if (::sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
       action.sa_handler = [](int fatal) {
         tirpc::Registration::withdraw_all();
+        static_cast<void>(std::signal(fatal, SIG_DFL));
         static_cast<void>(::raise(fatal));
       };
-      action.sa_flags = static_cast<int>(SA_RESETHAND);
       ::sigfillset(&action.sa_mask);
       ::sigaction(number, &action, nullptr);
     }
@@ -140,7 +140,7 @@ bool add_beside(int socket, Offer offer) noexcept {
     return true;
   }
   try {
-    options();
+    options();  // throws if they are bad
     listen_beside(socket, offer);
     return true;
   } catch (const std::exception&) {

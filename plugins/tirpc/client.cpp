@@ -94,6 +94,7 @@ void Client::dial(const char* address) {
   Waiter waiter;
   connecting_ = &waiter;
   loop.wait(lock, waiter);
+  connecting_ = nullptr;
   lock.unlock();
   check(connect_error_.code, connect_error_);
   learn_address();

@@ -70,7 +70,7 @@ const CLIENT::clnt_ops Client::operations{
     .cl_abort = [](CLIENT*) {},
     .cl_geterr =
         [](CLIENT* handle, rpc_err* error) {
-          Client* client = from(handle);
+          const Client* client = from(handle);
           if (this_thread().last_called == client) {
             *error = this_thread().error;
           } else if (client->peer_->loop->is_inherited()) {

@@ -46,6 +46,9 @@ class Change {
   int send() const {
     const sockaddr_un rpcbind{AF_LOCAL, _PATH_RPCBINDSOCK};
     const Descriptor socket(::socket(AF_LOCAL, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    if (!socket) {
+      return errno;
+    }
     for (const int timeout : {SO_SNDTIMEO, SO_RCVTIMEO}) {
       ::setsockopt(socket.get(), SOL_SOCKET, timeout, &patience, sizeof patience);
     }

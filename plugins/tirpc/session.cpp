@@ -19,7 +19,7 @@ bool is_nfs(std::uint32_t program) {
 
 }  // namespace
 
-bool_t nothing(XDR* /*xdr*/, ...) {  // NOLINT(cert-dcl50-cpp)
+bool_t nothing(XDR* /*xdr*/, ...) {  // NOLINT(cert-dcl50-cpp,*-variadic-functions)
   return TRUE;
 }
 

@@ -12,7 +12,7 @@ namespace {
 /// What a call returned, and the fields of rpc_err that go with it.
 std::string outcome(CLIENT* client, clnt_stat status) {
   const rpc_err error = error_of(client);
-  const std::string words = std::string(clnt_sperrno(status)).substr(std::strlen("RPC: "));
+  std::string words = std::string(clnt_sperrno(status)).substr(std::strlen("RPC: "));
   switch (error.re_status == status ? status : RPC_FAILED) {
     case RPC_FAILED:
       return words + ", but clnt_geterr disagrees";

@@ -42,7 +42,10 @@ CLIENT* create_at(const std::string& way, const Address& server) {
     return clnt_tli_create(RPC_ANYFD, entry, &where, STOCK, STOCK_V3, 0, 0);
   }
   known_socket = ::socket(server.family(), SOCK_STREAM, 0);
-  if (way == "connected") {
+  if (way == "bound") {
+    const Address source = resolve("127.0.0.5", 0).front();
+    require(::bind(known_socket, source.get(), source.size()) == 0, "bind");
+  } else if (way == "connected") {
     require(::connect(known_socket, server.get(), server.size()) == 0, "connect");
   }
   return clnt_vc_create(known_socket, &where, STOCK, STOCK_V3, 0, 0);
@@ -119,6 +122,16 @@ SVCXPRT* listen_at(const std::string& where) {
   return svc_vc_create(socket, 0, 0);
 }
 
+/// Returns in each of them.
+void start_workers() {
+  for (int i = 0; i < 3; ++i) {
+    if (::fork() == 0) {
+      return;
+    }
+  }
+  ::_exit(::wait(nullptr) > 0 ? 0 : 1);
+}
+
 void serve(const std::string& way, const Words& arguments) {
   for (const std::string& each : arguments) {
     if (each == "daemonize") {
@@ -126,9 +139,7 @@ void serve(const std::string& way, const Words& arguments) {
         std::exit(0);
       }
     } else if (each == "workers") {
-      if (::fork() != 0 && ::fork() != 0 && ::fork() != 0) {
-        ::wait(nullptr);
-      }
+      start_workers();
     } else if (each == "unregister") {
       svc_unregister(STOCK, STOCK_V3);
     } else if (way == "svc_create") {

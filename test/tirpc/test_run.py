@@ -166,6 +166,11 @@ class Clients(RunCase):
                 self.assertEqual(moved, stock.replace("tcp", "rdma"))
         self.assertEqual(pathlib.Path("/etc/netconfig").read_bytes(), netconfig)
 
+    def test_a_socket_lends_its_address(self):
+        server = self.serve("log=info", "svc_create", "tcp")
+        self.assertEqual(netid(RUN, *call("bound", how=9)), "rdma")
+        self.assertRegex(server.output(), r"127\.0\.0\.5:\d+ on iwarp: connected")
+
     def test_errors_are_those_of_tcp(self):
         self.serve("", "svc_create", "tcp")
         for command in (call("too_new"), call(host="no..such..host")):
