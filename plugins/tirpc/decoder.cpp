@@ -71,8 +71,10 @@ bool Decoder::get(MutableBytes into) {
   }
   while (!into.empty()) {
     const Bytes part = piece_.first(std::min(piece_.size(), into.size()));
+    // libtirpc has all threads read their padding into one static buffer, which starts as zeroes.
+    const bool is_padding = position_ % word_size != 0 && into.size() < word_size;
     // Placed data is where it is wanted already.
-    if (part.data() != into.data()) {
+    if (part.data() != into.data() && !(is_padding && same(part, into.first(part.size())))) {
       std::memmove(into.data(), part.data(), part.size());
     }
     into = into.subspan(part.size());

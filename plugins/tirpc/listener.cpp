@@ -17,6 +17,7 @@ std::array<id_t, 4> credentials() {
 }  // namespace
 
 struct Listener::Unclaimed {
+  /// Nothing is logged with it held: fork() takes the log's too, in either order.
   std::mutex mutex;
   List<Listener, &Listener::hook_> listeners;
 };
@@ -44,8 +45,8 @@ Listener::Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers
       where_(HostPort::parse(address != nullptr ? address : "")),
       handlers_(handlers),
       token_(::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
-  const std::scoped_lock lock(unclaimed().mutex);
   open();
+  const std::scoped_lock lock(unclaimed().mutex);
   unclaimed().listeners.push_back(*this);
 }
 
@@ -93,6 +94,18 @@ void Listener::close_if_on_device() {
   }
 }
 
+bool Listener::take_token() {
+  const std::scoped_lock lock(unclaimed().mutex);
+  hook_.unlink();
+  if (eventfd_t one = 0; ::eventfd_read(token(), &one) != 0) {
+    return false;
+  }
+  claimed_ = true;
+  loop_.adopt();
+  set_owner(::getpid());
+  return true;
+}
+
 bool Listener::claim() {
   if (claimed_ && loop_.is_inherited()) {
     log(loop_.options(), LogLevel::error, name(),
@@ -103,15 +116,10 @@ bool Listener::claim() {
   if (claimed_) {
     return true;
   }
-  const std::scoped_lock lock(unclaimed().mutex);
-  hook_.unlink();
-  if (eventfd_t one = 0; ::eventfd_read(token(), &one) != 0) {
+  if (!take_token()) {
     log(loop_.options(), LogLevel::info, name(), "another of the forked processes serves RDMA");
     return false;
   }
-  claimed_ = true;
-  loop_.adopt();
-  set_owner(::getpid());
   if (opened_as_ != credentials()) {
     close_if_on_device();
   }
@@ -119,7 +127,7 @@ bool Listener::claim() {
     try {
       open();
     } catch (const Failure& failure) {
-      registrations_.clear();
+      settle();
       log(loop_.options(), LogLevel::error, name(),
           fmt::format("RDMA is not served after a fork or a change of user: {}", failure.what()));
     }

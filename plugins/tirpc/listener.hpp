@@ -28,7 +28,7 @@ class Listener : Immovable {
   [[nodiscard]] int token() const { return token_.get(); }
   /// False if another process serves.
   bool claim();
-  /// Before it is destroyed. False if it must not be, because another process may use the loop.
+  /// Withdraws everything. False if it must not be destroyed: another process may use the loop.
   bool settle();
 
   /// Tells rpcbind, if the options ask for that. Throws Failure.
@@ -45,6 +45,7 @@ class Listener : Immovable {
   void open();
   void close_if_on_device();
   void before_fork();
+  bool take_token();
   void set_owner(pid_t owner);
   [[nodiscard]] std::string name() const;
 

@@ -18,7 +18,7 @@ tirpc_tests = executable(
 )
 probe_server = tirpc_tests.extract_objects('probe_server.cpp')
 
-test('libtirpc', tirpc_tests, timeout: 300)
+test('libtirpc', tirpc_tests, suite: ['unit', 'threads'], timeout: 300)
 
 # Programs that link only libtirpc. rpcgen includes its header by the path of the .x file.
 stock = {}
