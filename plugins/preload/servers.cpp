@@ -1,5 +1,6 @@
 // The functions that register a program. libtirpc serves whatever is registered on every
 // transport, so all that they add is a listener, and an entry in rpcbind.
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <net/if.h>
 
@@ -142,6 +143,8 @@ bool add_beside(int socket, Offer offer) noexcept {
   try {
     options();  // throws if they are bad
     listen_beside(socket, offer);
+    // All forked workers wake for a TCP client. The one with RDMA must not then wait in accept().
+    ::fcntl(socket, F_SETFL, ::fcntl(socket, F_GETFL) | O_NONBLOCK);
     return true;
   } catch (const std::exception&) {
     return falls_back(offer.first, true);

@@ -1,5 +1,6 @@
 """Unmodified programs under rpcrdma-run: Debian's, rpcgen's and stock-tool."""
 
+import contextlib
 import os
 import pathlib
 import shutil
@@ -57,9 +58,10 @@ def entries(program=STOCK):
 
 def processes_of(program):
     found = []
-    for exe in pathlib.Path("/proc").glob("[0-9]*/exe"):
-        if os.path.realpath(exe) == os.path.realpath(program):
-            found.append(int(exe.parent.name))
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(f"/proc/{pid}/exe", program):
+                found.append(int(pid))
     return found
 
 
@@ -84,7 +86,8 @@ class RunCase(Case):
         """For daemons. No process in the sandbox is anyone else's."""
         def end():
             for pid in processes_of(program):
-                os.kill(pid, signal.SIGTERM)
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
             eventually(lambda: not processes_of(program))
         self.addCleanup(end)
         return end
@@ -284,7 +287,10 @@ class Servers(RunCase):
         self.end_later(TOOL)
         server = self.serve("", "svc_tp_create", "tcp", "workers")
         eventually(lambda: server.output().count("ready") == 3)
-        answers = {run(RUN, *call()) for _ in range(8)}
+        answers = set()
+        for _ in range(8):
+            self.assertEqual(netid(*call()), "tcp")
+            answers.add(run(RUN, *call()))
         self.assertEqual(len(answers), 1)
         self.assertRegex(answers.pop(), "^rdma ")
 
