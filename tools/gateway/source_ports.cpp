@@ -56,7 +56,9 @@ bool has_route_to(const Address& server) {
 /// Resets the connection. The socket stays open, and its owner gets an error.
 void dissolve(int socket) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  static_cast<void>(::connect(socket, &nowhere, sizeof nowhere));
+  if (::connect(socket, &nowhere, sizeof nowhere) != 0) {
+    ::shutdown(socket, SHUT_RDWR);  // the port is not free yet, but the connection ends
+  }
 }
 
 }  // namespace
