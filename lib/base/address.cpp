@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -43,6 +44,24 @@ Address name_of(int socket, decltype(::getsockname) query) {
   throw Failure(
       Errc::invalid_argument,
       fmt::format("address {}: {}; write host, host:port or [IPv6]:port", quoted(text), why));
+}
+
+/// The resolver would take 010 as 8, and a port by itself as an IPv4 address.
+void refuse_if_misleading(std::string_view text, std::string_view host) {
+  if (host.find_first_not_of("0123456789.") == std::string_view::npos) {
+    const auto parts = split(host, '.');
+    if (std::ranges::any_of(parts, [](auto part) { return part.size() > 1 && part[0] == '0'; })) {
+      refuse(text, "a leading zero could mean octal, so leave it out");
+    }
+    if (parts.size() == 1 && host != "0") {
+      refuse(text, "a port needs a colon before it");
+    }
+  }
+  in6_addr ignored{};
+  if (host.find(':') != std::string_view::npos &&
+      ::inet_pton(AF_INET6, std::string(host.substr(0, host.find('%'))).c_str(), &ignored) != 1) {
+    refuse(text, "that is no IPv6 address");
+  }
 }
 
 }  // namespace
@@ -112,29 +131,52 @@ Octets Address::octets() const {
   return all;
 }
 
+std::optional<Address> Address::source() const {
+  // Connecting a datagram socket sends nothing.
+  const Descriptor socket(::socket(family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return socket && ::connect(socket.get(), get(), size()) == 0
+             ? std::optional(of_socket(socket.get()))
+             : std::nullopt;
+}
+
+std::string Address::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  ::getnameinfo(get(), size(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
 std::string Address::to_string() const {
-  std::array<char, NI_MAXHOST> host{};
-  if (::getnameinfo(get(), size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
+  const std::string name = host();
+  if (name.empty()) {
     return "an unknown address";
   }
-  return family() == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port())
-                              : fmt::format("{}:{}", host.data(), port());
+  return family() == AF_INET6 ? fmt::format("[{}]:{}", name, port())
+                              : fmt::format("{}:{}", name, port());
 }
 
 HostPort HostPort::parse(std::string_view text) {
   const std::string_view whole = trimmed(text);
   std::string_view host = whole;
   std::string_view rest;
+  if (whole.find('/') != std::string_view::npos) {
+    refuse(text, "it takes no scheme or path");
+  }
   if (whole.starts_with('[')) {
     const std::size_t close = whole.find(']');
     if (close == std::string_view::npos) {
       refuse(text, "the bracket is not closed");
     }
-    host = whole.substr(1, close - 1);
-    rest = whole.substr(close + 1);
-  } else if (std::ranges::count(whole, ':') == 1) {
-    host = whole.substr(0, whole.find(':'));
-    rest = whole.substr(host.size());
+    host = trimmed(whole.substr(1, close - 1));
+    rest = trimmed(whole.substr(close + 1));
+  } else {
+    if (std::ranges::count(whole, ':') == 1) {
+      rest = whole.substr(whole.find(':'));
+      host = trimmed(whole.substr(0, whole.find(':')));
+    }
+    refuse_if_misleading(text, host);
+  }
+  if (host == "*") {
+    host = {};
   }
   if (rest.empty()) {
     return {std::string(host), std::nullopt};

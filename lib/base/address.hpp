@@ -33,6 +33,10 @@ class Address {
   [[nodiscard]] Address unmapped() const;
   /// The address in IPv6 form; IPv4 is mapped into it.
   [[nodiscard]] std::array<std::uint8_t, 16> octets() const;
+  /// The local address that the routing table picks for reaching this one.
+  [[nodiscard]] std::optional<Address> source() const;
+  /// In numeric form, without the port.
+  [[nodiscard]] std::string host() const;
   [[nodiscard]] std::string to_string() const;
 
  private:

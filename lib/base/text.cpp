@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <limits>
 
 #include "base/bytes.hpp"
@@ -91,12 +92,30 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
       {"g", kib * mib},
       {"gib", kib * mib},
   });
-  return parse_scaled(text, units);
+  if (text.find('.') == std::string_view::npos) {
+    return parse_scaled(text, units);
+  }
+  // "1.5M", if it comes to whole bytes; but "4.096" may be somebody's 4096.
+  const auto parsed = parse_with_unit<double>(text, units);
+  const double bytes = parsed ? parsed->first * static_cast<double>(parsed->second) : -1;
+  constexpr double largest_exact = 0x1p53;
+  return bytes >= 0 && bytes <= largest_exact && bytes == std::floor(bytes) && parsed->second != 1
+             ? std::optional(static_cast<std::uint64_t>(bytes))
+             : std::nullopt;
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
-  static constexpr auto units = std::to_array<Unit>(
-      {{"", 1'000'000'000}, {"s", 1'000'000'000}, {"ms", 1'000'000}, {"us", 1'000}});
+  constexpr std::uint64_t second = 1'000'000'000;
+  static constexpr auto units = std::to_array<Unit>({
+      {"us", second / 1'000'000},
+      {"ms", second / 1'000},
+      {"", second},
+      {"s", second},
+      {"sec", second},
+      {"m", 60 * second},
+      {"min", 60 * second},
+      {"h", 3600 * second},
+  });
   constexpr double longest = 1e18;  // about 30 years: can be added to any time
   const auto parsed = parse_with_unit<double>(text, units);
   if (!parsed) {

@@ -16,9 +16,9 @@ std::string lowered(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::optional<std::uint64_t> parse_number(std::string_view text);
-/// "4096", "4k", "4KiB", "1M". Units are powers of 1024; "4KB" could be either, and is refused.
+/// "4096", "4k", "4KiB", "1.5M". Units are powers of 1024; "4KB" could be either, and is refused.
 std::optional<std::uint64_t> parse_size(std::string_view text);
-/// "0.2" and "5s" in seconds, or "200ms", "50us".
+/// "0.2" and "5s" in seconds, or "200ms", "50us", "2min", "1h".
 std::optional<Duration> parse_duration(std::string_view text);
 std::optional<bool> parse_switch(std::string_view text);
 

@@ -51,6 +51,24 @@ TEST_CASE("options are read as people type them") {
   CHECK(options.connect_timeout == 200ms);
 }
 
+TEST_CASE("sizes and times are read as people type them") {
+  for (const char* text : {"1572864", "1536k", "1536K", " 1536 KiB ", "1.5M", "1.5mib"}) {
+    CHECK(parse_size(text) == 1'572'864U);
+  }
+  for (const char* text : {"", "k", "4KB", "4.096", "4.000", "4,096", "0.3K", "-1.0K", "1.0e30G"}) {
+    CHECK_FALSE(parse_size(text));
+  }
+  for (const char* text : {"90", "90.0", "90s", "90 SEC", "90000ms", "1.5m", "1.5min", ".025h"}) {
+    CHECK(parse_duration(text) == Duration(90s));
+  }
+  for (const char* text : {"", "s", "0,2", "-1", "inf", "1:30", "1m30s"}) {
+    CHECK_FALSE(parse_duration(text));
+  }
+  for (const char* text : {"yes", "ON", " True ", "1"}) {
+    CHECK(parse_switch(text) == true);
+  }
+}
+
 TEST_CASE("a bad option is named, with what would do") {
   const auto [text, part] = GENERATE(table<std::string, std::string>({
       {"credtis=4", "unknown option 'credtis'; did you mean 'credits'?"},
@@ -92,6 +110,11 @@ TEST_CASE("addresses come in five forms") {
       {"[fe80::1%eth0]", "fe80::1%eth0", -1},
       {"2001:db8::1", "2001:db8::1", -1},
       {" :0 ", "", 0},
+      {"*:7", "", 7},
+      {"server : 7", "server", 7},
+      {"[ fe80::1%eth0 ] :7", "fe80::1%eth0", 7},
+      {"fe80::1%eth0", "fe80::1%eth0", -1},
+      {"10.0.0.1", "10.0.0.1", -1},
   }));
   const HostPort parsed = HostPort::parse(text);
   CHECK(parsed.host == host);
@@ -101,6 +124,17 @@ TEST_CASE("addresses come in five forms") {
 TEST_CASE("a malformed address is refused") {
   const std::string text = GENERATE("server:", "server:65536", "server:nfs", "[::1", "[::1]7");
   CHECK_SAYS(refusal([&text] { HostPort::parse(text); }), "write host, host:port");
+}
+
+TEST_CASE("an address that could be misread is refused") {
+  const auto [text, part] = GENERATE(table<std::string, std::string>({
+      {"192.0.2.010", "octal"},
+      {"20049", "a port needs a colon"},
+      {"::1:20049", "no IPv6 address"},
+      {"rdma://server", "no scheme or path"},
+      {"server:/export", "no scheme or path"},
+  }));
+  CHECK_SAYS(refusal([&typed = text] { HostPort::parse(typed); }), part);
 }
 
 TEST_CASE("a network contains the addresses under its prefix") {
