@@ -31,25 +31,61 @@ add_project_arguments(
 )
 
 boost = dependency('boost', version: '>= 1.81', include_type: 'system')
-cli11 = dependency('CLI11', include_type: 'system')
 fmt = dependency('fmt', version: '>= 9', include_type: 'system')
 ibverbs = dependency('libibverbs')
 isal = dependency('libisal')
-json = dependency('nlohmann_json', include_type: 'system')
 rdmacm = dependency('librdmacm')
 threads = dependency('threads')
-tirpc = dependency('libtirpc', include_type: 'system')
+
+# A project that has this one as a subproject gets the libraries, and whatever else it asks for.
+wanted = {}
+foreach name : ['examples', 'ganesha', 'man', 'tools']
+  wanted += {name: get_option(name).disable_auto_if(meson.is_subproject())}
+endforeach
+for_tools = {'required': wanted['tools'], 'include_type': 'system', 'allow_fallback': true}
+cli11 = dependency('CLI11', kwargs: for_tools)
+json = dependency('nlohmann_json', kwargs: for_tools)
+ntirpc = dependency('libntirpc', required: wanted['ganesha'], include_type: 'system')
+tirpc = dependency('libtirpc', required: get_option('tirpc'), include_type: 'system')
+scdoc = find_program('scdoc', required: wanted['man'], native: true)
+examples = wanted['examples'].require(tirpc.found(), error_message: 'the examples need libtirpc')
+built = {
+  'examples': find_program('rpcgen', required: examples).found(),
+  'ganesha': ntirpc.found(),
+  'man': scdoc.found(),
+  'tirpc': tirpc.found(),
+  'tools': cli11.found() and json.found(),
+}
+summary(built, bool_yn: true, section: 'Optional parts')
 
 pkgconfig = import('pkgconfig')
 public_headers = include_directories('include')
-install_subdir('include/rpcrdma', install_dir: get_option('includedir'))
+install_subdir(
+  'include/rpcrdma',
+  install_dir: get_option('includedir'),
+  exclude_files: built['tirpc'] ? [] : ['tirpc.h'],
+)
+
+# So that what is installed finds its libraries under a prefix that the loader does not search.
+library_rpath = ''
+program_rpath = ''
+if get_option('prefix') != '/usr'
+  library_rpath = '$ORIGIN'
+  program_rpath = '$ORIGIN'
+  foreach folder : get_option('bindir').split('/')
+    program_rpath = program_rpath / '..'
+  endforeach
+  program_rpath = program_rpath / get_option('libdir')
+endif
 
 subdir('lib')
 subdir('plugins')
 subdir('tools')
 
-if get_option('examples') or get_option('tests')
-  find_program('rpcgen')
+if built['man']
+  subdir('docs/man')
+endif
+if built['examples']
   rpcgen = {
     'command': [find_program('tools/rpcgen-stubs'), '@INPUT@', '@OUTDIR@'],
     'output': ['@BASENAME@.h', '@BASENAME@_xdr.c', '@BASENAME@_clnt.c', '@BASENAME@_svc.c'],
@@ -58,5 +94,8 @@ if get_option('examples') or get_option('tests')
   subdir('docs/examples')
 endif
 if get_option('tests')
+  foreach name, is_built : built
+    assert(is_built or name == 'man', 'the tests need the feature ' + name)
+  endforeach
   subdir('test')
 endif

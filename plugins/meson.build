@@ -1,6 +1,10 @@
 plugin_headers = include_directories('.')
 module_dir = get_option('libdir') / 'rpcrdma'
 
-subdir('tirpc')
-subdir('preload')
-subdir('ganesha')
+if built['tirpc']
+  subdir('tirpc')
+  subdir('preload')
+endif
+if built['ganesha']
+  subdir('ganesha')
+endif

@@ -1,18 +1,29 @@
-rdma_rpcping = executable(
-  'rdma_rpcping',
-  'rpcping/listener.cpp',
-  'rpcping/main.cpp',
-  'rpcping/pinger.cpp',
-  'rpcping/program.cpp',
-  'rpcping/report.cpp',
-  dependencies: [
-    base,
-    rpcrdma,
-    cli11,
-    json,
-  ],
-  install: true,
-)
-
-subdir('gateway')
-subdir('run')
+if built['tools']
+  rdma_rpcping = executable(
+    'rdma_rpcping',
+    '../lib/fabric/verbs/survey.cpp',
+    'rpcping/diagnosis.cpp',
+    'rpcping/listener.cpp',
+    'rpcping/main.cpp',
+    'rpcping/output.cpp',
+    'rpcping/pinger.cpp',
+    'rpcping/program.cpp',
+    'rpcping/report.cpp',
+    'rpcping/sweep.cpp',
+    'rpcping/target.cpp',
+    'rpcping/tcp.cpp',
+    cpp_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: [base, rpcrdma, cli11, ibverbs, json, rdmacm],
+    install: true,
+    install_rpath: program_rpath,
+  )
+  install_data(
+    'rpcping/completion.bash',
+    rename: 'rdma_rpcping',
+    install_dir: get_option('datadir') / 'bash-completion/completions',
+  )
+  subdir('gateway')
+endif
+if built['tirpc']
+  subdir('run')
+endif

@@ -9,6 +9,7 @@ relay = declare_dependency(
     'worker.cpp',
     dependencies: [base, threads],
     gnu_symbol_visibility: 'inlineshidden',
+    build_by_default: false,
   ),
   dependencies: [base, rpcrdma],
 )

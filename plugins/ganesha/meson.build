@@ -1,8 +1,3 @@
-ntirpc = dependency('libntirpc', include_type: 'system', required: false)
-if not ntirpc.found()
-  subdir_done()
-endif
-
 # It is not linked with libntirpc: it has to load beside any version, if only to say which it needs.
 ganesha_module = shared_module(
   'ganesha',

@@ -29,9 +29,10 @@ tirpc_library = shared_library(
   link_depends: 'tirpc.map',
   version: '1.0.0',
   install: true,
+  install_rpath: library_rpath,
 )
 rpcrdma_tirpc = declare_dependency(
-  link_with: tirpc_library,
+  link_with: [tirpc_library, rpcrdma_library],
   include_directories: public_headers,
   dependencies: tirpc,
 )
@@ -39,6 +40,6 @@ meson.override_dependency('rpcrdma-tirpc', rpcrdma_tirpc)
 pkgconfig.generate(
   name: 'rpcrdma-tirpc',
   description: 'RPC-over-RDMA for programs that use libtirpc',
-  requires: 'libtirpc',
+  requires: ['rpcrdma', 'libtirpc'],
   libraries: ['-L${libdir}', '-lrpcrdma-tirpc'],
 )

@@ -3,12 +3,13 @@
 RPCRDMA_TEST_ROUTES lists the ways to it, as ADDRESS,FABRIC pairs.
 """
 
+import json
 import os
 import pathlib
 import tempfile
 import unittest
 
-from programs import BUILD, NFS3CP, RPCPING, attempt, run
+from programs import BUILD, NFS3CP, RPCPING, attempt, listener, run
 
 EXPORT = pathlib.Path(os.environ["RPCRDMA_TEST_EXPORT"])
 ROUTES = [pair.split(",") for pair in os.environ["RPCRDMA_TEST_ROUTES"].split()]
@@ -73,8 +74,40 @@ class LinuxServer(unittest.TestCase):
         self.assertEqual((list(self.remote.iterdir()), file.read_text()), ([file], "kept"))
 
     def test_ping(self):
+        for host, fabric in ROUTES:
+            with self.subTest(host=host, fabric=fabric):
+                output = run(RPCPING, "-c", 2, "-W", 60, "-o", f"fabric={fabric}", host)
+                self.assertRegex(output, f"on {fabric}.*: inline 4096/4096, credits .*\nNFS is served in versions 3, 4; calling version 4")
         self.assertIn("on verbs", run(RPCPING, "-c", 2, ROUTES[0][0]))
         self.assertIn("try 3 to 4", attempt(RPCPING, "-c", 1, ROUTES[0][0], 100003, 9).stderr)
+
+    def test_the_devices_that_ping_lists(self):
+        devices = json.loads(run(RPCPING, "--devices", "--json"))["devices"]
+        for host in (host for host, fabric in ROUTES if fabric == "verbs"):
+            with self.subTest(host):
+                (device,) = (each for each in devices if host in each["addresses"])
+                report = json.loads(run(RPCPING, "--json", "-c", 1, "-W", 60, host))
+                self.assertEqual((device["name"], device["error"]), (report["device"], None))
+                self.assertEqual(device["windows"], report["connection"]["remote_invalidation"])
+                self.assertRegex(run(RPCPING, "--devices"), f"{device['name']}: {device['network']}\n  addresses: .*{host}")
+        known = {"rxe0": "RoCE", "siw0": "iWARP"}
+        self.assertEqual([each for each in devices if each["network"] != known.get(each["name"], each["network"])], [])
+
+    def test_what_ping_says_on_a_device(self):
+        host = ROUTES[0][0]
+        with listener(host) as address:
+            self.assertRegex(run(RPCPING, "--sweep", "-c", 1, "-W", 60, "--verify", address), r"2K +inline(?s:.*)4M +chunk.*\n +4M +long")
+            without_capabilities = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+            short = attempt("prlimit", "--memlock=65536", *without_capabilities, RPCPING, "-c", 1, "-W", 60, address)
+        self.assertEqual(short.returncode, 1)
+        self.assertRegex(short.stderr, "^rdma_rpcping: memory: .*RLIMIT_MEMLOCK is 64 KiB.*ulimit -l")
+        refused = attempt(RPCPING, "-c", 1, "-W", 60, address)
+        self.assertEqual(refused.returncode, 1)
+        self.assertRegex(refused.stderr, "^rdma_rpcping: connect: .* on verbs: connection refused.*\n.*try -o fabric=iwarp")
+        for fabric, stage in ("verbs", "route"), ("auto", "connect"):
+            astray = attempt(RPCPING, "-c", 1, "-W", 60, "-o", f"fabric={fabric}", "127.0.0.1:" + address.split(":")[-1])
+            self.assertEqual(astray.returncode, 1)
+            self.assertRegex(astray.stderr, f"^rdma_rpcping: {stage}: .*\n.*leaves from 127.0.0.1, which is on no RDMA device.*--devices")
 
     def test_bindings_and_backchannel(self):
         for host, fabric in ROUTES:

@@ -8,6 +8,7 @@ gateway = executable(
   'upstream.cpp',
   dependencies: [relay, cli11],
   install: true,
+  install_rpath: program_rpath,
 )
 
 configure_file(

@@ -1,20 +1,22 @@
-#include <fmt/core.h>
+#include "pinger.hpp"
 
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/signal_set.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <deque>
 #include <random>
 #include <rpcrdma/rpcrdma.hpp>
 
-#include "base/address.hpp"
-#include "program.hpp"
-#include "report.hpp"
+#include "buffers.hpp"
+#include "interrupt.hpp"
+#include "output.hpp"
+#include "versions.hpp"
 
 namespace rpcrdma::rpcping {
 namespace {
 
 namespace asio = boost::asio;
+using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 Duration cpu_time() {
@@ -23,39 +25,27 @@ Duration cpu_time() {
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
-/// Why the server did not run a call (RFC 5531, section 9).
-std::string refusal_in(const Reply& reply, const Settings& settings) {
-  std::array<std::byte, 512> start{};
+Error error_of(std::error_code code, std::string_view text) {
+  return {static_cast<Errc>(code.value()), text.empty() ? code.message() : std::string(text)};
+}
+
+Refusal refusal_in(const Reply& reply) {
+  Refusal::Start start{};
   asio::buffer_copy(asio::buffer(start), reply.message());
-  const std::size_t verifier = load<std::uint32_t>(start, 16);
-  if (load<std::uint32_t>(start, 8) != 0 || verifier > 400) {
-    return "the server denied the call; it may want other credentials than AUTH_NONE";
-  }
-  const Bytes body = Bytes(start).subspan(20 + padded(verifier));
-  switch (AcceptStat{load<std::uint32_t>(body)}) {
-    case AcceptStat::prog_mismatch:
-      return fmt::format("version {} of program {} is not served; try {} to {}", settings.version,
-                         settings.program, load<std::uint32_t>(body, 4),
-                         load<std::uint32_t>(body, 8));
-    case AcceptStat::prog_unavail:
-    case AcceptStat::proc_unavail:
-      return fmt::format(
-          "program {} is not served there{}", settings.program,
-          settings.op == Op::null ? "" : "; --op needs `rdma_rpcping --listen` at the other end");
-    default:
-      return "the server could not run the call; is --size over its `max_message`?";
-  }
+  return Refusal::in(start);
 }
 
 class Pinger {
  public:
-  Pinger(asio::io_context& io, const Settings& settings)
+  Pinger(asio::io_context& io, const Settings& settings, const Address& server)
       : settings_(settings),
+        server_(server),
         pattern_(settings.size),
-        results_(reads() ? settings.size * settings.depth : 0),
+        results_(has_bulk_results() ? settings.size * settings.depth : 0),
         context_(io.get_executor()),
         client_(context_),
-        signals_(io, SIGINT, SIGTERM) {
+        interrupt_(io, ::dup(interrupt_descriptor())),
+        progress_(io) {
     context_.describe(own_description());
     context_.register_memory(pattern_.memory());
     for (std::size_t i = 0; i < settings.depth; ++i) {
@@ -65,12 +55,9 @@ class Pinger {
         context_.register_memory(slot.result);
       }
     }
-    signals_.async_wait([this](std::error_code error, int) {
-      if (!error) {
-        finish();
-      }
-    });
-    client_.async_connect(settings.address, settings.options,
+    interrupt_.async_wait(asio::posix::descriptor_base::wait_read,
+                          [this](std::error_code) { finish(); });
+    client_.async_connect(server.to_string(), settings.option_text,
                           [this](std::error_code error) { on_connect(error); });
   }
 
@@ -82,43 +69,108 @@ class Pinger {
     explicit Slot(asio::io_context& io) : pause(io) {}
 
     asio::steady_timer pause;
-    std::array<std::byte, 40 + request_size> head{};
+    Message message;
     MutableBytes result;
     std::uint32_t number = 0;
     Time started;
   };
 
-  [[nodiscard]] bool reads() const { return settings_.op == Op::read || settings_.op == Op::echo; }
-  [[nodiscard]] bool writes() const {
-    return settings_.op == Op::write || settings_.op == Op::echo;
-  }
-  [[nodiscard]] bool talks() const { return !settings_.quiet && !settings_.json; }
-  [[nodiscard]] Bytes data_for(const Slot& slot) const {
-    return pattern_.of(settings_.verify ? slot.number : 0, settings_.size);
+  [[nodiscard]] bool is_described() const { return settings_.version != long_version; }
+  [[nodiscard]] bool has_bulk_results() const { return settings_.reads() && is_described(); }
+  [[nodiscard]] std::uint32_t seed_for(const Slot& slot) const {
+    return settings_.verify ? slot.number : 0;
   }
 
   void on_connect(std::error_code error) {
+    if (finished_) {
+      return;
+    }
     const rpcrdma_info info = client_.info();
     report_.fabric = info.fabric;
     report_.device = info.device;
     if (error) {
-      const std::string text = client_.last_error();
-      fail(text.empty() ? error.message() : text);
-      finish();
+      give_up(connection_fault(error_of(error, client_.last_error()), server_, report_.fabric,
+                               settings_));
+    } else if (settings_.version) {
+      begin(*settings_.version);
+    } else {
+      ask_for_version();
+    }
+  }
+
+  /// Only a reply tells the credits, so this waits for the first.
+  void note_terms() {
+    const rpcrdma_info info = client_.info();
+    if (report_.terms || info.generation == 0) {
       return;
     }
-    if (talks()) {
-      fmt::print("{} on {}{}{}: inline {}/{}, remote invalidation {}{}\n",
-                 Address(info.peer).to_string(), info.fabric, report_.device.empty() ? "" : " ",
-                 info.device, info.send_threshold, info.receive_threshold,
-                 info.remote_invalidation != 0 ? "on" : "off", info.crc != 0 ? ", CRC" : "");
+    report_.terms = {server_,
+                     info.send_threshold,
+                     info.receive_threshold,
+                     info.credits,
+                     info.remote_invalidation != 0,
+                     report_.device.empty() ? std::optional(info.crc != 0) : std::nullopt};
+    if (settings_.talks()) {
+      print_terms(settings_, report_);
     }
+  }
+
+  // NOLINTBEGIN(misc-no-recursion): each goes through the executor
+  void ask_for_version() {
+    Message& message = slots_.front().message;
+    message = make_call(settings_, ++xid_, search_.question(), 0, {});
+    client_.async_call(buffers_of(message), {.timeout = settings_.timeout},
+                       [this](std::error_code error, const Reply& reply) {
+                         if (!finished_) {
+                           on_version(error, reply);
+                         }
+                       });
+  }
+
+  void on_version(std::error_code error, const Reply& reply) {
+    const std::uint32_t asked = search_.question();
+    if (error) {
+      give_up(call_fault(error_of(error, reply.error_text())));
+      return;
+    }
+    if (reply.succeeded()) {
+      search_.hear_success();
+    } else if (const Refusal refusal = refusal_in(reply); !search_.hear(refusal)) {
+      give_up(refusal_fault(refusal, asked, settings_));
+      return;
+    }
+    if (!search_.is_over()) {
+      ask_for_version();
+      return;
+    }
+    report_.versions = search_.served();
+    const std::uint32_t usual = settings_.program == nfs_program ? 3 : 1;
+    begin(report_.versions.empty() ? usual : report_.versions.back());
+  }
+
+  void begin(std::uint32_t version) {
+    report_.version = version;
     began_ = Clock::now();
     cpu_before_ = cpu_time();
     active_ = slots_.size();
     for (Slot& slot : slots_) {
       call(slot, began_);
     }
+    if (!lists_replies_ && !settings_.quiet && ::isatty(STDERR_FILENO) != 0) {
+      show_progress_soon();
+    }
+  }
+
+  void show_progress_soon() {
+    progress_.expires_after(500ms);
+    progress_.async_wait([this](std::error_code /*stopped*/) {
+      if (!finished_) {
+        note_terms();
+        print_progress(settings_, report_, Clock::now() - began_);
+        shows_progress_ = true;
+        show_progress_soon();
+      }
+    });
   }
 
   [[nodiscard]] bool has_more(Time at) const {
@@ -128,7 +180,6 @@ class Pinger {
            at - began_ < settings_.duration.value_or(Duration::max());
   }
 
-  // NOLINTBEGIN(misc-no-recursion): each goes through the executor
   void call(Slot& slot, Time now) {
     if (!has_more(now)) {
       if (--active_ == 0) {
@@ -138,19 +189,15 @@ class Pinger {
     }
     slot.number = static_cast<std::uint32_t>(++issued_);
     slot.started = now;
-    const Bytes data = writes() ? data_for(slot) : Bytes();
-    const MutableBytes arguments = copy(call_header(first_xid_ + slot.number, settings_.program,
-                                                    settings_.version, raw(settings_.op)),
-                                        slot.head);
-    copy(xdr_words(settings_.size, settings_.verify ? slot.number : 0, settings_.verify,
-                   data.size()),
-         arguments);
-    const Bytes pad = padding_for(data.size());
-    const std::array<asio::const_buffer, 3> message{
-        asio::buffer(slot.head, slot.head.size() - (settings_.op == Op::null ? request_size : 0)),
-        asio::buffer(data.data(), data.size()), asio::buffer(pad.data(), pad.size())};
+    slot.message = make_call(settings_, ++xid_, *report_.version, seed_for(slot),
+                             pattern_.of(seed_for(slot), settings_.size));
+    const std::size_t max_reply =
+        is_described() || settings_.op == Op::null
+            ? 0
+            : reply_header_size + word_size + (settings_.reads() ? padded(settings_.size) : 0);
     client_.async_call(
-        message, {.timeout = settings_.timeout, .result = slot.result},
+        buffers_of(slot.message),
+        {.timeout = settings_.timeout, .result = slot.result, .max_reply = max_reply},
         [this, &slot](std::error_code error, const Reply& reply) { on_reply(slot, error, reply); });
   }
 
@@ -162,7 +209,8 @@ class Pinger {
     record(slot, now - slot.started, fault_in(slot, error, reply));
     const Time next = slot.started + settings_.interval;
     if (next <= now || !has_more(next)) {
-      call(slot, settings_.verify || talks() ? std::max(next, Clock::now()) : std::max(next, now));
+      const bool took_time = settings_.verify || lists_replies_ || report_.calls == 1;
+      call(slot, std::max(next, took_time ? Clock::now() : now));
       return;
     }
     slot.pause.expires_at(next);
@@ -174,47 +222,55 @@ class Pinger {
   }
   // NOLINTEND(misc-no-recursion)
 
-  [[nodiscard]] std::string fault_in(const Slot& slot, std::error_code error,
-                                     const Reply& reply) const {
+  [[nodiscard]] std::optional<Fault> fault_in(const Slot& slot, std::error_code error,
+                                              const Reply& reply) {
     if (error) {
-      return reply.error_text().empty() ? error.message() : std::string(reply.error_text());
+      return call_fault(error_of(error, reply.error_text()));
     }
     if (!reply.succeeded()) {
-      return refusal_in(reply, settings_);
+      return refusal_fault(refusal_in(reply), *report_.version, settings_);
     }
-    bool intact = true;
-    if (reads()) {
-      intact = reply.bulk().size() == settings_.size &&
-               (!settings_.verify || same(reply.bulk(), data_for(slot)));
-    } else if (writes()) {
-      std::array<std::byte, word_size> verdict{};
-      asio::buffer_copy(asio::buffer(verdict), reply.results());
-      intact = load<std::uint32_t>(verdict) == 1;
-    }
-    return intact ? "" : "the data did not arrive as it was sent";
+    return settings_.op == Op::null || take_results(slot, reply) ? std::nullopt
+                                                                 : std::optional(data_fault());
   }
 
-  void record(const Slot& slot, Duration latency, const std::string& fault) {
-    ++report_.calls;
-    if (fault.empty()) {
-      report_.latencies.add(latency);
-      report_.bytes += (reads() ? settings_.size : 0) + (writes() ? settings_.size : 0);
+  /// Returns whether they are sound.
+  bool take_results(const Slot& slot, const Reply& reply) {
+    const Bytes data = pattern_.of(seed_for(slot), settings_.size);
+    if (has_bulk_results()) {
+      return reply.bulk().size() == data.size() && (!settings_.verify || same(reply.bulk(), data));
+    }
+    // With no item in a chunk of its own, a reply is in one piece.
+    Bytes results;
+    for (const asio::const_buffer& piece : reply.results()) {
+      results = piece.size() != 0 ? Bytes(static_cast<const std::byte*>(piece.data()), piece.size())
+                                  : results;
+    }
+    if (settings_.op == Op::tcp_port && results.size() == word_size) {
+      report_.tcp_port = static_cast<std::uint16_t>(load<std::uint32_t>(results));
+      return true;
+    }
+    return are_sound(settings_, results, data);
+  }
+
+  void record(const Slot& slot, Duration latency, const std::optional<Fault>& fault) {
+    if (report_.calls++ == 0) {
+      note_terms();
+    }
+    if (fault) {
+      report_.add(*fault);
     } else {
-      fail(fault);
+      report_.latencies.add(latency);
+      report_.bytes += settings_.bytes_per_call();
     }
-    if (talks()) {
-      fmt::print(
-          "call {}: {}\n", slot.number,
-          fault.empty()
-              ? fmt::format("{:.1f} us", std::chrono::duration<double, std::micro>(latency).count())
-              : fault);
+    if (lists_replies_) {
+      print_reply(slot.number, latency, fault);
     }
   }
 
-  void fail(const std::string& text) {
-    if (report_.errors++ == 0) {
-      report_.error = text;
-    }
+  void give_up(Fault fault) {
+    report_.add(std::move(fault));
+    finish();
   }
 
   void finish() {
@@ -225,11 +281,16 @@ class Pinger {
       report_.elapsed = Clock::now() - began_;
       report_.cpu = cpu_time() - cpu_before_;
     }
-    if (issued_ != 0 && report_.calls == 0) {
-      fail("interrupted before any reply came");
+    if (shows_progress_) {
+      erase_progress();
+    }
+    note_terms();
+    if (report_.calls == 0 && report_.errors == 0) {
+      report_.add({report_.terms ? "call" : "connect", "interrupted before any reply came"});
     }
     report_.counters = client_.counters();
-    signals_.cancel();
+    interrupt_.cancel();
+    progress_.cancel();
     for (Slot& slot : slots_) {
       slot.pause.cancel();
     }
@@ -237,29 +298,47 @@ class Pinger {
   }
 
   const Settings& settings_;
+  Address server_;
+  bool lists_replies_ = settings_.talks() && (settings_.interval != Duration{} ||
+                                              settings_.count.value_or(UINT64_MAX) <= few_calls);
   Pattern pattern_;
   std::vector<std::byte> results_;
   std::deque<Slot> slots_;
   Context context_;
   Client client_;
-  asio::signal_set signals_;
+  asio::posix::stream_descriptor interrupt_;
+  asio::steady_timer progress_;
+  VersionSearch search_;
   Report report_;
-  std::uint32_t first_xid_ = std::random_device()();
+  std::uint32_t xid_ = std::random_device()();
   std::uint64_t issued_ = 0;
   std::size_t active_ = 0;
   Time began_;
   Duration cpu_before_{};
+  bool shows_progress_ = false;
   bool finished_ = false;
 };
 
 }  // namespace
 
+Report measure(const Settings& settings, std::span<const Address> servers) {
+  Report report;
+  for (const Address& server : servers) {
+    asio::io_context io(1);
+    Pinger pinger(io, settings, server);  // NOLINT(misc-const-correctness): its handlers change it
+    io.run();
+    report = pinger.report();
+    if (report.terms || is_interrupted()) {
+      break;
+    }
+  }
+  return report;
+}
+
 Exit ping(const Settings& settings) {
-  asio::io_context io(1);
-  Pinger pinger(io, settings);  // NOLINT(misc-const-correctness): its handlers change it
-  io.run();
-  print_summary(settings, pinger.report());
-  return pinger.report().errors == 0 ? Exit::answered : Exit::unanswered;
+  const Report report = measure(settings, servers_for(settings));
+  print_summary(settings, report);
+  return report.exit();
 }
 
 }  // namespace rpcrdma::rpcping

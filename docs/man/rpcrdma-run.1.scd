@@ -1,0 +1,36 @@
+rpcrdma-run(1)
+
+# NAME
+
+rpcrdma-run - run an unmodified libtirpc program on RDMA
+
+# SYNOPSIS
+
+*rpcrdma-run* [*-o* _OPTIONS_] _COMMAND_...
+
+# DESCRIPTION
+
+Adds preload.so to LD_PRELOAD and _OPTIONS_ to RPCRDMA_OPTIONS, and becomes
+_COMMAND_. Its clients then connect over RDMA where they would use TCP, and its
+servers listen on RDMA beside TCP.
+
+*rpcrdma*(7) has all options. Those that matter most are *port*, *programs*,
+*fallback*, *rpcbind* and *reply_size*.
+
+It cannot move a program that is set-user-ID, is linked statically or has RPC
+code of its own. Do not use it on programs of libntirpc, such as NFS-Ganesha.
+
+# EXIT STATUS
+
+That of _COMMAND_; 125 if rpcrdma-run itself fails, 126 if _COMMAND_ cannot be
+run, 127 if it is not found.
+
+# EXAMPLES
+
+```
+rpcrdma-run -o port=20050,programs=mountd showmount -e server
+```
+
+# SEE ALSO
+
+*rpcrdma*(7), *rdma_rpcping*(1), and rpcrdma-run.md in the manual.
