@@ -1,18 +1,20 @@
 """Each way in docs/installing.md, outside the checkout and by that page's own commands.
 
-Nothing is optimized, for speed, and nothing is installed on this host.
+Nothing is installed on this host. For speed, only the subproject is compiled from scratch, and
+that without optimization; the packages and the prefix borrow the object files of the build.
 """
 
 import concurrent.futures
 import os
 import pathlib
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 import unittest
 
-from programs import run
+from programs import BUILD, run
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 PAGE = (ROOT / "docs/installing.md").read_text()
@@ -87,7 +89,7 @@ class Installed(Case):
     def setUpClass(cls):
         cls.out = scratch()
         run("env", f"DEB_BUILD_OPTIONS=noopt noautodbgsym parallel={JOBS}", "DEB_CXXFLAGS_STRIP=-g",
-            ROOT / "tools/package", cls.out, timeout=1500)
+            f"CXX={shlex.join([str(ROOT / 'test/install/borrow'), str(BUILD)])}", ROOT / "tools/package", cls.out, timeout=1500)
         cls.packages = {path.name.split("_")[0]: path for path in cls.out.glob("*.deb")}
 
     def test_from_the_packages(self):
