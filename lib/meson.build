@@ -39,6 +39,7 @@ core_library = static_library(
   'fabric/iwarp/transmitter.cpp',
   'fabric/verbs/connection_manager.cpp',
   'fabric/verbs/device_endpoint.cpp',
+  'fabric/verbs/device_file.cpp',
   'fabric/verbs/memory.cpp',
   'fabric/verbs/queues.cpp',
   'memory/bounce.cpp',
@@ -68,11 +69,14 @@ core_library = static_library(
   'runtime/rota.cpp',
   'runtime/spinner.cpp',
   'runtime/transport.cpp',
+  'runtime/trunk.cpp',
   'wire/header.cpp',
   'wire/private_data.cpp',
   'wire/rpc.cpp',
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
+  # Most of a sanitized build's time would go into instrumenting the same headers.
+  override_options: get_option('b_sanitize') != 'none' ? ['unity=on', 'unity_size=100'] : [],
 )
 # For tests, which look inside.
 core = declare_dependency(link_with: core_library, dependencies: core_dependencies)

@@ -40,9 +40,11 @@ harness = declare_dependency(
 simulate = executable(
   'simulate',
   'sim/end.cpp',
+  'sim/heap_pages.cpp',
   'sim/main.cpp',
   'sim/simulation.cpp',
   dependencies: harness,
+  link_args: '-Wl,--wrap=mmap64,--wrap=munmap',
   override_options: ['debug=false'],
 )
 test('simulation', simulate, args: sanitized ? '1000' : '4000', suite: 'unit', timeout: 300)
@@ -90,13 +92,7 @@ api_tests = executable(
 
 subdir('tirpc')
 subdir('relay')
-
-executable(
-  'bench-tirpc',
-  'bench/bench.cpp',
-  objects: probe_server,
-  dependencies: probe,
-)
+subdir('bench')
 
 executable(
   'threads',

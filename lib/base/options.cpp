@@ -135,6 +135,8 @@ const std::vector<Entry>& table() {
        "a server grants"},
       {"callback_credits", "16", number(&O::callback_credits, 1, 256),
        "The same for callbacks: what a server asks for, and the most a client grants"},
+      {"nconnect", "1", number(&O::nconnect, 1, 16),
+       "How many connections a client spreads its calls over, each with `credits` of its own"},
       {"inline", "4K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
        "The largest Send. The lower of the two ends' values holds"},
       {"private_data", "on", on_or_off(&O::private_data),

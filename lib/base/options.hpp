@@ -22,6 +22,7 @@ struct Options {
   Duration connect_timeout{};
   std::uint32_t credits{};
   std::uint32_t callback_credits{};
+  std::uint32_t nconnect{};
   std::size_t inline_size{};
   bool private_data{};
   std::size_t max_message{};

@@ -106,6 +106,23 @@ const Procedure* Catalog::find(const wire::RpcCall& call) const {
   return call.procedure == 0 && call.protection == wire::Protection::none ? &null : nullptr;
 }
 
+bool is_tied_to_connection(const Gather& message) {
+  constexpr std::uint32_t bind_conn_to_session = 41;
+  constexpr std::uint32_t create_session = 43;
+  wire::Reader in(message);
+  wire::RpcCall call;
+  wire::read_call(in, call);
+  if (call.protection != wire::Protection::none) {
+    return true;
+  }
+  if (call.program != nfs_program || call.version != 4) {
+    return false;
+  }
+  in.skip(padded(in.word()) + 2 * word_size);  // the tag, the minor version and the count
+  const std::uint32_t operation = in.word();
+  return operation == bind_conn_to_session || operation == create_session;
+}
+
 bool caller_resends(const wire::RpcCall& call) {
   return call.program == nfs_program || call.program == nfsacl_program ||
          call.protection != wire::Protection::none;

@@ -22,6 +22,10 @@ class Catalog {
   std::list<Program> described_;
 };
 
+/// Whether a call makes, or needs, state that a server keeps with the connection: a context of
+/// RPCSEC_GSS, or the back channel of an NFSv4.1 session.
+bool is_tied_to_connection(const Gather& message);
+
 /// Whether the caller expects to resend a call that gets no reply, so that RDMA_ERROR would turn
 /// a passing loss into a failure.
 bool caller_resends(const wire::RpcCall& call);

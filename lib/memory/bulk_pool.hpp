@@ -47,6 +47,9 @@ class BulkPool : Immovable {
 
   /// Frees what has been idle since the last call.
   void trim();
+  [[nodiscard]] bool owns(const rpcrdma_buffer* buffer) const {
+    return buffer != nullptr && &static_cast<const Memory*>(buffer)->pool_ == this;
+  }
   [[nodiscard]] bool keeps_any() const { return !idle_.empty(); }
   [[nodiscard]] std::size_t in_use() const { return busy_.size(); }
   [[nodiscard]] std::size_t busy_bytes() const { return busy_bytes_; }

@@ -9,6 +9,7 @@ namespace rpcrdma::protocol {
 
 /// What the layer above keeps with a request. The protocol does not look at it.
 struct RequestHandle : rpcrdma_request {
+  void* owner = nullptr;
   void (*done)(void*, int) = nullptr;
   void* context = nullptr;
 };

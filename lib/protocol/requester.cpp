@@ -64,6 +64,7 @@ Error Requester::submit(Call& call) {
     recycle(call);
     return refusal;
   }
+  ++load_;
   call.stage = Stage::waiting;
   waiting_.push_back(call);
   if (call.deadline != never) {
@@ -179,6 +180,7 @@ void Requester::probe() {
   }
   send(call);
   call.finished = call.released = true;
+  ++load_;
   probe_ = &call;
   ++channel_.counters.probes;
 }
@@ -409,6 +411,7 @@ void Requester::finish(Call& call) {
 }
 
 void Requester::settle(Call& call) {
+  --load_;
   call.stage = Stage::settled;
   call.by_stage.unlink();
   call.source.clear();

@@ -56,6 +56,8 @@ class Requester : Immovable {
 
   [[nodiscard]] bool awaits(Xid xid) const { return in_flight_.find(xid) != in_flight_.end(); }
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  /// Calls that wait or are in flight.
+  [[nodiscard]] std::size_t load() const { return load_; }
   [[nodiscard]] std::size_t calls_held() const { return calls_.in_use(); }
   /// How many of our caller's calls may be in flight.
   [[nodiscard]] std::uint32_t window() const {
@@ -109,6 +111,7 @@ class Requester : Immovable {
   std::vector<ByXid::bucket_type> buckets_;
   ByXid in_flight_;
   std::size_t abandoned_ = 0;
+  std::size_t load_ = 0;
   std::uint32_t wish_ = 1;
   std::uint32_t window_ = 1;
   bool short_of_credit_ = false;

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "base/trace.hpp"
+#include "runtime/trunk.hpp"
 
 namespace rpcrdma::runtime {
 namespace {
@@ -18,13 +19,6 @@ constexpr Duration last_nudge = 4s;
 
 memory::Block take_buffer(rpcrdma_buffer* buffer) {
   return memory::Block(static_cast<memory::BulkPool::Memory*>(buffer));
-}
-
-void gather(const rpcrdma_message& message, Gather& out) {
-  out.clear();
-  for (const iovec& piece : std::span(message.pieces, message.count)) {
-    out.append(to_bytes(piece));
-  }
 }
 
 void publish(protocol::Call& call) {
@@ -54,6 +48,13 @@ void publish(protocol::Request& request, Link& link) {
 
 }  // namespace
 
+void gather(const rpcrdma_message& message, Gather& out) {
+  out.clear();
+  for (const iovec& piece : std::span(message.pieces, message.count)) {
+    out.append(to_bytes(piece));
+  }
+}
+
 void fill(rpcrdma_error* out, const Error& error) {
   if (out != nullptr) {
     const std::span text(out->text);
@@ -82,6 +83,50 @@ Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
   attach(std::move(accepted.endpoint));
 }
 
+Link::Link(Loop& loop, Link& first)
+    : loop_(loop),
+      handlers_{},
+      handle_(&first),
+      dialer_(first.dialer_),
+      connection_(Role::client, first.connection_.channel().options, loop.environment()) {
+  info_.fabric = first.info_.fabric;
+  info_.peer = first.info_.peer;
+}
+
+Link::~Link() {
+  loop_.unwatch(*this);
+}
+
+void Link::widen() {
+  trunk_ = std::make_unique<Trunk>(*this);
+  for (std::uint32_t count = 1; count < connection_.channel().options.nconnect; ++count) {
+    auto link = std::make_unique<Link>(loop_, *this);
+    link->is_wanted_ = true;
+    trunk_->add(*link);
+    loop_.adopt(std::move(link));
+  }
+}
+
+void Link::want_connection() {
+  if (!is_wanted_ && has_ended()) {
+    is_wanted_ = true;
+    touch();
+  }
+}
+
+Counters Link::counters() {
+  Counters sum = connection_.counters();
+  if (trunk_) {
+    trunk_->for_others([&sum](Link& link) {
+      const Counters more = link.connection_.counters();
+      for (const auto& [name, counter] : counter_names) {
+        sum.*counter += more.*counter;
+      }
+    });
+  }
+  return sum;
+}
+
 void Link::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
   const Options& options = connection_.channel().options;
   info_.peer = endpoint->properties().peer.storage();
@@ -108,19 +153,21 @@ void Link::on_dial_failed(const Error& why, Time now) {
     return;
   }
   give_up_at_ = never;
+  redial_at_ = handle_->trunk_ ? now + backoff_.next() : never;
   requester.fail_waiting(why);
   report(why);
 }
 
 bool Link::redial(Time now) {
-  if (!connection_.requester().has_waiting()) {
-    give_up_at_ = redial_at_ = never;
-    return false;
-  }
+  const bool has_calls = connection_.requester().has_waiting();
+  give_up_at_ = has_calls ? give_up_at_ : never;
   if (redial_at_ != never && redial_at_ > now) {
     return false;
   }
   redial_at_ = never;
+  if (closed_ || !(std::exchange(is_wanted_, false) || has_calls)) {
+    return false;
+  }
   give_up_at_ = std::min(give_up_at_, now + connection_.channel().options.reconnect_timeout);
   dialer_.value().rewind();
   dial(now);
@@ -135,6 +182,11 @@ void Link::log(LogLevel level, std::string_view text) {
 const rpcrdma_info& Link::info() {
   info_.device = device_.c_str();
   info_.credits = up_ ? connection_.requester().window() : 0;
+  if (trunk_) {
+    trunk_->for_others([this](Link& link) {
+      info_.credits += link.up_ ? link.connection_.requester().window() : 0;
+    });
+  }
   info_.max_message = static_cast<std::uint32_t>(connection_.channel().options.max_message);
   return info_;
 }
@@ -165,6 +217,9 @@ void Link::on_established(Time now) {
   log(LogLevel::info,
       fmt::format("connected{}{}; inline {} out, {} in", device_.empty() ? "" : " through ",
                   device_, info_.send_threshold, info_.receive_threshold));
+  if (dialer_ && handle_ == this && !trunk_ && channel.options.nconnect > 1) {
+    widen();
+  }
   if (handlers_.connected != nullptr) {
     handlers_.connected(handlers_.context, this);
   }
@@ -217,11 +272,13 @@ bool Link::deliver() {
     return false;
   }
   while (protocol::Request* request = responder.take_request()) {
-    if (closed_ || handlers_.request == nullptr) {
+    const rpcrdma_handlers& handlers = handle_->handlers_;
+    if (closed_ || handlers.request == nullptr) {
       responder.drop(*request);
     } else {
-      publish(*request, *this);
-      handlers_.request(handlers_.context, request);
+      publish(*request, *handle_);
+      request->owner = this;
+      handlers.request(handlers.context, request);
     }
   }
   while (protocol::Request* request = responder.take_answered()) {
@@ -307,6 +364,10 @@ bool Link::poll(Time now) {
   } catch (const std::exception&) {
     connection_.fail(current_error());
   }
+  if (handle_ != this && is_spent()) {
+    sibling.unlink();
+    std::exchange(handle_, this)->touch();
+  }
   loop_.schedule(*this, std::min({connection_.next_due(now), connect_by_, nudge_at_, redial_at_,
                                   check_drain_at_}));
   return worked || connection_.requester().has_finished() || connection_.responder().has_news();
@@ -322,7 +383,8 @@ void Link::signalled(int descriptor) {
 }
 
 bool Link::is_spent() const {
-  return (closed_ || !dialer_) && connection_.state() == State::detached && !connection_.in_use();
+  return (closed_ || !dialer_) && connection_.state() == State::detached && !connection_.in_use() &&
+         !(trunk_ && trunk_->has_others());
 }
 
 void Link::drain() {
@@ -355,7 +417,10 @@ void Link::close() {
   drain();
 }
 
-void Link::abort() {
+void Link::abort() {  // NOLINT(misc-no-recursion): the others have no trunk
+  if (trunk_) {
+    trunk_->for_others([](Link& link) { link.abort(); });  // NOLINT(misc-no-recursion)
+  }
   flush();
   closed_ = true;
   const Error why(Errc::cancelled, "the connection was closed at this end");
@@ -365,20 +430,27 @@ void Link::abort() {
 }
 
 rpcrdma_buffer* Link::buffer_get(std::size_t size) {
-  protocol::Channel& channel = connection_.channel();
+  protocol::Channel& channel = (trunk_ ? trunk_->least_loaded() : *this).connection_.channel();
   return size <= channel.options.max_message ? channel.bulk.get(size).release() : nullptr;
 }
 
 void Link::buffer_put(rpcrdma_buffer* buffer) {
   take_buffer(buffer).reset();
   touch();
+  if (trunk_) {
+    trunk_->for_others([](Link& link) { link.touch(); });
+  }
 }
 
 Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
+  return (trunk_ ? trunk_->link_for(arguments) : *this).submit(arguments, handle);
+}
+
+Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
   memory::Block staged = take_buffer(arguments.message.buffer);
-  if (arguments.done == nullptr) {
-    return {Errc::invalid_argument, "a call needs a `done` function"};
+  if (arguments.done == nullptr || (arguments.flags & ~RPCRDMA_FIRST_CONNECTION) != 0) {
+    return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
   }
   if (closed_ || (!dialer_ && !up_)) {
     touch();  // that buffer may have been all that kept this link

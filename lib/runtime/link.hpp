@@ -12,14 +12,17 @@ struct rpcrdma_connection {};
 
 namespace rpcrdma::runtime {
 
+class Trunk;
+
 class Link final : public rpcrdma_connection, public Source {
  public:
-  /// A client's, and a server's. Both throw Failure.
+  /// A client's, a server's, and one more for the trunk of `first`. They throw Failure.
   Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
        std::string_view address);
   Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
        Rota::Arrival accepted);
-  ~Link() override { loop_.unwatch(*this); }
+  Link(Loop& loop, Link& first);
+  ~Link() override;
 
   // As in <rpcrdma/transport.h>.
   void close();
@@ -40,6 +43,11 @@ class Link final : public rpcrdma_connection, public Source {
   void abort();
   [[nodiscard]] bool has_ended() const { return connection_.state() == State::detached; }
 
+  [[nodiscard]] Counters counters();
+
+  [[nodiscard]] bool is_up() const { return up_; }
+  /// Connects again, if it is time to, although no call waits.
+  void want_connection();
   protocol::Connection& connection() { return connection_; }
 
   bool poll(Time now) override;
@@ -49,8 +57,9 @@ class Link final : public rpcrdma_connection, public Source {
   [[nodiscard]] unsigned patience() const override { return patience_; }
   [[nodiscard]] bool is_spent() const override;
 
-  /// For the acceptor that it came from.
+  /// For the acceptor that it came from, or the trunk that it is in.
   ListHook sibling;
+  std::uint64_t last_turn = 0;
 
  private:
   using State = protocol::Connection::State;
@@ -64,6 +73,9 @@ class Link final : public rpcrdma_connection, public Source {
   void on_dial_failed(const Error& why, Time now);
   /// For the calls that wait, once the pause is over.
   bool redial(Time now);
+  Error submit(const rpcrdma_call& arguments, rpcrdma_reply** handle);
+  /// Makes the further connections of `nconnect`, once the first has worked.
+  void widen();
   void on_established(Time now);
   void on_failed(Time now);
   void report(const Error& why);
@@ -75,6 +87,9 @@ class Link final : public rpcrdma_connection, public Source {
 
   Loop& loop_;
   rpcrdma_handlers handlers_;
+  /// The one that the user has. It outlasts the others of its trunk.
+  Link* handle_ = this;
+  std::unique_ptr<Trunk> trunk_;
   Rota::Place place_;
   std::optional<Dialer> dialer_;
   protocol::Connection connection_;
@@ -99,8 +114,10 @@ class Link final : public rpcrdma_connection, public Source {
   bool closed_ = false;
   bool dirty_ = false;
   bool was_drained_ = false;
+  bool is_wanted_ = false;
 };
 
 void fill(rpcrdma_error* out, const Error& error);
+void gather(const rpcrdma_message& message, Gather& out);
 
 }  // namespace rpcrdma::runtime

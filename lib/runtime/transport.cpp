@@ -28,6 +28,10 @@ Link& owner_of(rpcrdma_reply* reply) {
   return *static_cast<Link*>(self(reply).owner);
 }
 
+Link& owner_of(rpcrdma_request* request) {
+  return *static_cast<Link*>(self(request).owner);
+}
+
 int report(rpcrdma_error* out, const Error& error) {
   if (error) {
     fill(out, error);
@@ -122,7 +126,7 @@ int unregister_memory(rpcrdma_loop* loop, void* data) noexcept {
 
 std::size_t counters(rpcrdma_connection* connection, rpcrdma_counter* out,
                      std::size_t count) noexcept {
-  const Counters values = self(connection).connection().counters();
+  const Counters values = self(connection).counters();
   const auto names = std::span(counter_names).first(std::min(count, counter_names.size()));
   std::ranges::transform(names, out, [&values](const auto& each) {
     return rpcrdma_counter{each.first, values.*each.second};
@@ -146,7 +150,7 @@ int call(rpcrdma_connection* connection, const rpcrdma_call* arguments, rpcrdma_
 int reply(rpcrdma_request* request, const rpcrdma_message* message, void (*done)(void*, int),
           void* context) noexcept {
   return attempt(nullptr, [&] {
-    return -raw(self(request->connection).reply(self(request), *message, done, context));
+    return -raw(owner_of(request).reply(self(request), *message, done, context));
   });
 }
 
@@ -180,8 +184,7 @@ constexpr rpcrdma_ops table{
     .cancel = [](rpcrdma_reply* handle) noexcept { owner_of(handle).cancel(self(handle)); },
     .release = [](rpcrdma_reply* handle) noexcept { owner_of(handle).release(self(handle)); },
     .reply = reply,
-    .drop =
-        [](rpcrdma_request* request) noexcept { self(request->connection).drop(self(request)); },
+    .drop = [](rpcrdma_request* request) noexcept { owner_of(request).drop(self(request)); },
     .set_log = set_log_sink,
 };
 

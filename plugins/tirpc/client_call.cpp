@@ -271,7 +271,9 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
                           .max_reply = 0,
                           .timeout_ns = static_cast<std::uint64_t>(invocation.timeout.count()),
                           .done = Awaited::on_done,
-                          .context = &awaited};
+                          .context = &awaited,
+                          // A batch runs in order, and before the call that ends it.
+                          .flags = !waits || unattended_ != 0 ? RPCRDMA_FIRST_CONNECTION : 0};
   if ((waits ? transport().call(peer_->connection, &call, &reply, &refusal)
              : send_unattended(call, refusal)) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));

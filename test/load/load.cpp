@@ -76,8 +76,8 @@ class Client : Immovable {
     for (std::uint32_t xid = 0; xid < 60; ++xid) {
       const iovec piece = to_iovec(flood_.emplace_back(
           echo_call(~xid, Bytes(data).first(xid % 2 == 0 ? 3000 : data.size()), unbound_program)));
-      const rpcrdma_call call{{&piece, 1, nullptr},         {},     0, 0,
-                              [](void*, rpcrdma_reply*) {}, nullptr};
+      const rpcrdma_call call{{&piece, 1, nullptr},         {},      0, 0,
+                              [](void*, rpcrdma_reply*) {}, nullptr, 0};
       ops().call(connection_, &call, nullptr, nullptr);
     }
   }
@@ -111,7 +111,8 @@ class Client : Immovable {
         message_.size() + kib,
         0,
         [](void* client, rpcrdma_reply* reply) { static_cast<Client*>(client)->on_reply(*reply); },
-        this};
+        this,
+        0};
     insist(ops().call(connection_, &call, nullptr, nullptr) == 0, "a call was refused");
   }
 
@@ -209,8 +210,8 @@ void drive(pid_t server, const std::string& address, std::size_t count, Duration
         loop.poll();
         if (sample_at <= Clock::now()) {
           sample_at = Clock::now() + 20ms;
-        server_peaks[period] = std::max(server_peaks[period], resident_mib(server));
-        client_peaks[period] = std::max(client_peaks[period], resident_mib(::getpid()));
+          server_peaks[period] = std::max(server_peaks[period], resident_mib(server));
+          client_peaks[period] = std::max(client_peaks[period], resident_mib(::getpid()));
         }
       }
     } while (Clock::now() < end);

@@ -1,6 +1,8 @@
 // The C table, from an event loop that is not ours.
 #include <dlfcn.h>
 
+#include <map>
+#include <ranges>
 #include <thread>
 
 #include "base/descriptor.hpp"
@@ -113,6 +115,64 @@ TEST_CASE("a call is not sent into a connection that ended while nobody polled",
   server.listen();
   CHECK(call(2) == 0);
   CHECK(client.connects == 2);
+}
+
+TEST_CASE("nconnect spreads calls evenly, keeps some on the first, and mends a lost connection",
+          "[fabric]") {
+  Rig rig;
+  rig.listen();
+  rpcrdma_connection* handle = rig.connect("nconnect=3,credits=10");
+  rig.hold = true;
+  std::uint32_t xid = 0;
+  const auto carriers = [&](const std::vector<Buffer>& calls) {
+    rig.results.clear();
+    for (const Buffer& call : calls) {
+      rig.call(handle, call);
+    }
+    std::map<rpcrdma_connection*, int> counts;
+    for (Result& result : rig.results) {
+      for (; result.times_done == 0;
+           std::ranges::for_each(std::exchange(rig.held, {}), Rig::answer)) {
+        rig.until([&] { return !rig.held.empty() || result.times_done != 0; });
+        for (const rpcrdma_request* request : rig.held) {
+          ++counts[request->connection];
+        }
+      }
+      CHECK((result.reply == echo_of(result.message)));
+    }
+    return counts;
+  };
+  const auto echoes = [&xid](std::size_t count) {
+    std::vector<Buffer> calls;
+    for (; count != 0; --count, ++xid) {
+      calls.push_back(echo_call(xid, noise(9000, xid)));
+    }
+    return calls;
+  };
+  rpcrdma_connection* const first = carriers(echoes(1)).begin()->first;
+  for (int lives = 0; lives < 2; ++lives) {
+    while (carriers(echoes(3)).size() != 3) {
+    }
+    const auto counts = carriers(echoes(30));
+    CHECK(std::ranges::count(counts | std::views::values, 10) == 3);
+    CHECK(ops().info(handle)->credits == 30);
+    ops().close(
+        (counts.begin()->first != first ? counts.begin() : std::next(counts.begin()))->first);
+    rig.until([&] { return ops().info(handle)->credits == 20; });
+  }
+  CHECK(rig.connects == 1);
+
+  const auto compound = [&xid](std::uint32_t operation) {
+    return rpc_call(++xid, 100003, 4, 1, words({0, 1, 1, operation}));
+  };
+  CHECK(carriers({compound(41), compound(43), compound(41), compound(43)}) ==
+        std::map{std::pair{first, 4}});
+  rig.flags = RPCRDMA_FIRST_CONNECTION;
+  CHECK(carriers(echoes(6)) == std::map{std::pair{first, 6}});
+
+  const std::ptrdiff_t before = open_descriptors();
+  ops().close(handle);
+  rig.until([&] { return open_descriptors() <= before - 4; });
 }
 
 TEST_CASE("a listener turns away peers outside `allow`", "[fabric]") {

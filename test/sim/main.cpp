@@ -1,5 +1,6 @@
 // simulate COUNT [FIRST_SEED]: runs that many schedules, and names the seed of one that fails.
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <span>
 
@@ -61,5 +62,7 @@ int main(int argc, char** argv) {  // NOLINT(*-exception-escape)
     fmt::print(stderr, "Usage: simulate COUNT [FIRST_SEED]\n");
     return 2;
   }
+  ::mallopt(M_TRIM_THRESHOLD, 1 << 28);  // NOLINT(concurrency-mt-unsafe)
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 24);  // NOLINT(concurrency-mt-unsafe)
   return rpcrdma::sim::run(*count, *first);
 }

@@ -74,7 +74,8 @@ struct Rig : Immovable {
                             0,
                             static_cast<std::uint64_t>(timeout.count()),
                             on_done,
-                            &result};
+                            &result,
+                            flags};
     REQUIRE(ops().call(connection, &call, &result.handle, nullptr) == 0);
     return result;
   }
@@ -133,6 +134,7 @@ struct Rig : Immovable {
   rpcrdma_error error{};
   std::deque<Result> results;
   std::vector<rpcrdma_request*> held;
+  unsigned flags = 0;
   int connects = 0;
   bool hold = false;
   bool again = false;

@@ -1,8 +1,4 @@
-#include <unistd.h>
-
 #include <algorithm>
-#include <map>
-#include <mutex>
 
 #include "fabric/verbs/device_endpoint.hpp"
 #include "fabric/verbs/verbs.hpp"
@@ -10,20 +6,8 @@
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-using Identity = std::tuple<pid_t, uid_t, uid_t, gid_t, gid_t>;
-
-Identity identity() {
-  return {::getpid(), ::getuid(), ::geteuid(), ::getgid(), ::getegid()};
-}
-
-/// Ours when we first used librdmacm.
-const Identity& first_identity() {
-  static const Identity first = identity();
-  return first;
-}
-
 EventChannel open_channel() {
-  first_identity();
+  DeviceFile::note_identity();
   EventChannel channel(::rdma_create_event_channel());
   if (!channel && errno != ENODEV && errno != ENOENT && errno != ENOSYS) {
     throw Failure(system_error("cannot open the RDMA connection manager"));
@@ -69,6 +53,9 @@ class DeviceListener final : public Listener {
       const int error = errno;
       throw Failure(error == ENODEV ? Error(Errc::no_device)
                                     : system_error("cannot bind " + address.to_string(), error));
+    }
+    if (domain_.id->verbs != nullptr) {
+      domain_.file = DeviceFile::of(*domain_.id->verbs);
     }
   }
 
@@ -118,29 +105,11 @@ Domain::Domain(CmId& accepted) : channel(open_channel()) {
   id = std::move(accepted);
 }
 
-/// librdmacm opens a device once and keeps it. After fork() or a change of user, the kernel refuses
-/// writes to that file, which is how rxe and siw post work; and a child would share its parent's
-/// doorbells. librdmacm takes the context for a queue pair from the id, so we put ours there.
-void Domain::make_device_usable() {
-  if (identity() == first_identity()) {
-    return;
-  }
-  struct Opened {
-    std::mutex mutex;
-    std::map<std::pair<Identity, const ibv_context*>, std::weak_ptr<ibv_context>> contexts;
-  };
-  // Never destroyed: other threads may go on connecting while the process exits.
-  static Opened& opened = *std::make_unique<Opened>().release();
-  const std::lock_guard lock(opened.mutex);
-  std::weak_ptr<ibv_context>& shared = opened.contexts[{identity(), id->verbs}];
-  own_context = shared.lock();
-  if (!own_context) {
-    own_context =
-        own<DeviceContext>(::ibv_open_device(id->verbs->device),
-                           "cannot open the RDMA device after a fork or a change of user");
-    shared = own_context;
-  }
-  id->verbs = own_context.get();
+void Domain::use_device() {
+  file = DeviceFile::of(*id->verbs);
+  // librdmacm takes the context for a queue pair from the id.
+  own_context = file->replacement();
+  id->verbs = own_context ? own_context.get() : id->verbs;
 }
 
 bool has_device_at(const Address& local) {

@@ -84,7 +84,7 @@ DeviceEndpoint::DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, st
 }
 
 void DeviceEndpoint::prepare() {
-  domain_->make_device_usable();
+  domain_->use_device();
   rdma_cm_id& id = *domain_->id;
   ibv_device_attr device{};
   ibv_port_attr port{};
@@ -269,6 +269,12 @@ void DeviceEndpoint::signalled(int descriptor) {
     queues_->take_events();
   } else {
     has_cm_events_ = true;
+  }
+}
+
+void DeviceEndpoint::nudge() {
+  if (state_ == State::established && !error_) {
+    queues_->nudge();
   }
 }
 

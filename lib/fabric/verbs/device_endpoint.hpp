@@ -26,6 +26,7 @@ class DeviceEndpoint final : public Endpoint {
   [[nodiscard]] std::vector<int> descriptors() const override;
   void signalled(int descriptor) override;
   bool arm() override;
+  void nudge() override;
 
  private:
   enum class State : std::uint8_t { resolving, routed, prepared, started, established, stopped };

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "fabric/verbs/device_file.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -67,11 +68,12 @@ struct Domain {
   explicit Domain(CmId& accepted);
 
   /// Once `id` has a device. Throws Failure.
-  void make_device_usable();
+  void use_device();
 
   std::shared_ptr<ibv_context> own_context;
   EventChannel channel;
   CmId id;
+  std::shared_ptr<DeviceFile> file;
   ProtectionDomain pd;
 };
 

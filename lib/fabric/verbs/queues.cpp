@@ -172,6 +172,7 @@ std::size_t Queues::poll(std::span<Completion> out) {
   }
   std::size_t count = 0;
   for (const ibv_wc& wc : std::span(completions_).first(static_cast<std::size_t>(polled))) {
+    has_heard_ = has_heard_ || wc.wr_id == receive_id;
     if (wc.status != IBV_WC_SUCCESS) {
       if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
         failure_ = wc.status;
@@ -185,6 +186,22 @@ std::size_t Queues::poll(std::span<Completion> out) {
     }
   }
   return count;
+}
+
+void Queues::nudge() {
+  if (!is_iwarp_ || posted_ == 0 || has_heard_) {
+    return;
+  }
+  // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
+  // An empty Write needs no key. It is not Work, so it has no number, and is not signalled.
+  ibv_sge nothing{};
+  ibv_send_wr wr{};
+  wr.opcode = IBV_WR_RDMA_WRITE;
+  wr.wr.rdma.rkey = 1;
+  wr.sg_list = &nothing;
+  wr.num_sge = 1;
+  ibv_send_wr* bad = nullptr;
+  ::ibv_post_send(qp_->qp, &wr, &bad);
 }
 
 std::uint64_t Queues::done_with(std::uint64_t id) {

@@ -22,6 +22,8 @@ class Queues : Immovable {
   /// Each returns 0 or an errno value.
   int post(std::span<const Receive> receives);
   int post(std::span<const Work> chain);
+  /// As Endpoint::nudge().
+  void nudge();
 
   /// Returns how many of `out` it filled. Failed requests fill none, and show in failure().
   std::size_t poll(std::span<Completion> out);
@@ -52,6 +54,7 @@ class Queues : Immovable {
   Ring<std::uint64_t> reads_;
   unsigned unsignalled_ = 0;
   unsigned unacknowledged_ = 0;
+  bool has_heard_ = false;
   bool armed_ = false;
   bool drained_ = true;
   ibv_wc_status failure_ = IBV_WC_SUCCESS;

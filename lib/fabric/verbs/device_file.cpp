@@ -1,0 +1,81 @@
+#include "fabric/verbs/device_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "base/descriptor.hpp"
+#include "fabric/verbs/objects.hpp"
+
+namespace rpcrdma::fabric::verbs {
+namespace {
+
+using Identity = std::tuple<pid_t, uid_t, uid_t, gid_t, gid_t>;
+
+Identity identity() {
+  return {::getpid(), ::getuid(), ::geteuid(), ::getgid(), ::getegid()};
+}
+
+struct Files {
+  const Identity first = identity();
+  std::mutex mutex;
+  std::map<std::pair<Identity, const ibv_context*>, std::weak_ptr<DeviceFile>> by_context;
+};
+
+Files& files() {
+  // Never destroyed: other threads may go on connecting while the process exits.
+  static Files& all = *std::make_unique<Files>().release();
+  return all;
+}
+
+bool is_being_removed(const ibv_device& device) {
+  int count = 0;
+  const DeviceList list(::ibv_get_device_list(&count));
+  return list &&
+         std::ranges::count(std::span(list.get(), static_cast<std::size_t>(count)), &device) == 0;
+}
+
+}  // namespace
+
+void DeviceFile::note_identity() {
+  files();
+}
+
+std::shared_ptr<DeviceFile> DeviceFile::of(ibv_context& context) {
+  const std::lock_guard lock(files().mutex);
+  std::weak_ptr<DeviceFile>& known = files().by_context[{identity(), &context}];
+  std::shared_ptr<DeviceFile> file = known.lock();
+  if (!file) {
+    known = file = std::make_shared<DeviceFile>(context);
+  }
+  return file;
+}
+
+DeviceFile::~DeviceFile() {
+  if (is_being_removed(*theirs_.device)) {
+    // The numbers stay taken, for librdmacm to close when it notices.
+    const Descriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    ::dup3(nothing.get(), theirs_.async_fd, O_CLOEXEC);
+    ::dup3(nothing.get(), theirs_.cmd_fd, O_CLOEXEC);
+  }
+}
+
+std::shared_ptr<ibv_context> DeviceFile::replacement() {
+  if (identity() == files().first) {
+    return nullptr;
+  }
+  const std::lock_guard lock(files().mutex);
+  std::shared_ptr<ibv_context> context = ours_.lock();
+  if (!context) {
+    ours_ = context =
+        own<DeviceContext>(::ibv_open_device(theirs_.device),
+                           "cannot open the RDMA device after a fork or a change of user");
+  }
+  return context;
+}
+
+}  // namespace rpcrdma::fabric::verbs

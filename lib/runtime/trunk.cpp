@@ -1,0 +1,44 @@
+#include "runtime/trunk.hpp"
+
+#include "binding/catalog.hpp"
+
+namespace rpcrdma::runtime {
+
+Link& Trunk::least_loaded() {
+  Link* best = nullptr;
+  const auto rank = [](Link& link) {
+    return std::pair(link.connection().requester().load(), link.last_turn);
+  };
+  const auto consider = [&](Link& link) {
+    if (!link.is_up()) {
+      link.want_connection();
+    } else if (best == nullptr || rank(link) < rank(*best)) {
+      best = &link;
+    }
+  };
+  consider(first_);
+  for_others(consider);
+  Link& chosen = best != nullptr ? *best : first_;
+  chosen.last_turn = ++turns_;
+  return chosen;
+}
+
+Link& Trunk::link_for(const rpcrdma_call& call) {
+  Gather message;
+  gather(call.message, message);
+  if ((call.flags & RPCRDMA_FIRST_CONNECTION) != 0 || binding::is_tied_to_connection(message)) {
+    return first_;
+  }
+  // A buffer is registered with the connection that it came from, and was chosen as this would be.
+  Link* owner = nullptr;
+  const auto consider = [&](Link& link) {
+    if (link.is_up() && link.connection().channel().bulk.owns(call.message.buffer)) {
+      owner = &link;
+    }
+  };
+  consider(first_);
+  for_others(consider);
+  return owner != nullptr ? *owner : least_loaded();
+}
+
+}  // namespace rpcrdma::runtime

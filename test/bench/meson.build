@@ -1,0 +1,23 @@
+executable(
+  'peer',
+  'main.cpp',
+  'raw.cpp',
+  'replay.cpp',
+  'rpcgen.cpp',
+  objects: probe_server,
+  dependencies: [probe, rpcrdma, messages],
+)
+
+foreach name, arguments : {
+  'instructions, allocations and copies': ['-m', 'unittest', '-v', 'test_costs'],
+  'the benchmark runs': ['run', '--rounds', '1', '--seconds', '0.05', 'built-in'],
+}
+  test(
+    name,
+    python,
+    args: ['-B', arguments],
+    env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
+    workdir: meson.current_source_dir(),
+    timeout: 600,
+  )
+endforeach

@@ -1,0 +1,152 @@
+"""What the benchmark compares."""
+
+import json
+import pathlib
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+
+from contest import RPCPING, Contestant, Round, Row, Setup, listener, peer, run
+
+import records
+from records import nfs3, opaque, words
+
+MIB = 1 << 20
+# A NULL call and its reply, with their record marks.
+CALL, REPLY = 44, 28
+NULL = words(0, 0, 2, records.NFS, 3, 0, 0, 0, 0, 0)
+RPCPING_WRITE = words(0, 0, 2, 0x20049001, 1, 2, 0, 0, 0, 0)
+
+
+def ping(setup: Setup, op: str = "null", size: int = 0, depth: int = 1, options: str = "") -> Contestant:
+    return Contestant(
+        lambda port: Round.of(RPCPING, "--json", "-W", 60, "--duration", setup.seconds, "--op", op, "--size", size,
+                              "--depth", depth, "-o", f"fabric={setup.fabric},{options}", f"[{setup.host}]:{port}"),
+        listener(setup, options))
+
+
+def raw(setup: Setup, out: int, in_: int, batch: int = 1) -> Contestant:
+    shape = {"host": setup.host, "out": out, "in": in_, "batch": batch}
+    return Contestant(lambda port: Round.of(*peer("raw", port=port, seconds=setup.seconds, **shape)), peer("serve-raw", **shape))
+
+
+def replay(setup: Setup, head: bytes, options: str = "", port: int = 0, **shape: object) -> Contestant:
+    """Against rdma_rpcping's listener, unless there is a `port`."""
+    options = options if options == "tcp" else f"fabric={setup.fabric},{options}"
+    return Contestant(
+        lambda own: Round.of(*peer("replay", host=setup.host, port=port or own, seconds=setup.seconds, head=head.hex(),
+                                   options=options, **shape)),
+        None if port else listener(setup))
+
+
+def rpcgen(setup: Setup, work: str, op: str = "null", size: int = 0, threads: int = 1, options: str = "",
+           under: tuple[str, ...] = ()) -> Row:
+    def contestant(how: str) -> Contestant:
+        shared = {"host": setup.host, "options": how}
+        return Contestant(
+            lambda port: Round.of(*under, *peer("rpcgen", port=port, seconds=setup.seconds, op=op, size=size, threads=threads, **shared)),
+            [*under, *peer("serve-rpcgen", **shared)])
+
+    return Row(f"rpcgen: {work}", "libtirpc", contestant(f"fabric={setup.fabric},{options}"), contestant("tcp"))
+
+
+def small_write(setup: Setup, size: int, options: str = "", **shape: object) -> Contestant:
+    return replay(setup, RPCPING_WRITE + words(size, 0, 0, size), options, out=size, **shape)
+
+
+def built_in(setup: Setup) -> Iterator[Row]:
+    yield Row("NULL", "raw TCP", ping(setup), raw(setup, CALL, REPLY), "time")
+    yield Row("NULL, 32 in flight", "raw TCP, batches of 32", ping(setup, depth=32), raw(setup, CALL, REPLY, 32))
+    for options, name in ("crc=off", "`crc=off`"), ("", "with CRC"):
+        yield Row(f"1 MiB read, {name}", "raw TCP", ping(setup, "read", MIB, options=options), raw(setup, CALL, MIB))
+        yield Row(f"1 MiB write, {name}", "raw TCP", ping(setup, "write", MIB, options=options), raw(setup, MIB, REPLY))
+    yield rpcgen(setup, "NULL")
+    yield rpcgen(setup, "100 bytes", "write", 100)
+    yield rpcgen(setup, "NULL, `spin_us=0`", options="spin_us=0")
+    yield rpcgen(setup, "100 bytes, `spin_us=0`", "write", 100, options="spin_us=0")
+    yield rpcgen(setup, "NULL, on one core", under=("taskset", "--cpu-list", "0"))
+    yield rpcgen(setup, "NULL, 16 threads", threads=16)
+    yield rpcgen(setup, "100 bytes, 16 threads", "write", 100, threads=16)
+    yield rpcgen(setup, "1 MiB read", "read", MIB)
+    yield rpcgen(setup, "1 MiB write", "write", MIB)
+    yield Row("NULL on 1,000 connections", "ours on 100", replay(setup, NULL, connections=1000), replay(setup, NULL, connections=100), "time")
+    yield Row("10 MiB read, by the byte", "ours at 1 MiB", ping(setup, "read", 10 * MIB), ping(setup, "read", MIB), "time", 10)
+
+
+def bouncing(setup: Setup) -> Iterator[Row]:
+    for size in 2 << 10, 8 << 10, 32 << 10, 128 << 10, 512 << 10:
+        in_place, copied = (small_write(setup, size, f"inline=1K,reply_size=0,bounce={bounce}", announce="no") for bounce in ("off", "on"))
+        yield Row(f"{size >> 10} KiB, not announced, in place", "copied", in_place, copied)
+
+
+def nfs_calls(setup: Setup, mount_port: int, nfs_port: int, export: pathlib.Path, size: int) -> dict[str, tuple[bytes, dict[str, int]]]:
+    """A READ and a WRITE of the file `bench` in `export`, each with its payload."""
+    with socket.create_connection((setup.host, mount_port)) as connected:
+        root = records.mount(records.Peer(connected), export)
+    with socket.create_connection((setup.host, nfs_port)) as connected:
+        found = records.Peer(connected).results_of(nfs3(3, root + opaque(b"bench")))
+    handle = opaque(found[8 : 8 + records.word(found, 1)])
+    return {"READ": (nfs3(6, handle + words(0, 0, size)), {"in": size}),
+            "WRITE": (nfs3(7, handle + words(0, 0, size, 0, size)), {"out": size})}
+
+
+def ganesha(setup: Setup) -> Iterator[Row]:
+    import servers
+
+    with tempfile.TemporaryDirectory(dir="/run") as home:
+        server = servers.Ganesha(pathlib.Path(home), setup.host)
+        (server.home / "open/bench").write_bytes(bytes(MIB))
+        server.start(f"fabric={setup.fabric}")
+        try:
+            for name, (head, shape) in nfs_calls(setup, servers.MOUNT_PORT, servers.NFS_PORT, server.home / "open", MIB).items():
+                ours, theirs = replay(setup, head, port=20049, **shape), replay(setup, head, "tcp", servers.NFS_PORT, **shape)
+                ours.server = theirs.server = server.process.pid
+                yield Row(f"Ganesha: 1 MiB {name}", "its own TCP", ours, theirs)
+        finally:
+            server.kill()
+
+
+def ib_send_lat(setup: Setup) -> Round:
+    command = ["ib_send_lat", "--rdma_cm", "--size=68", "--iters=1000", "--CPU-freq"]
+    with subprocess.Popen(setup.there(" ".join(["timeout", "300", *command])), stdout=subprocess.DEVNULL):
+        for _ in range(30):
+            time.sleep(1)
+            done = subprocess.run([*command, setup.host], capture_output=True, text=True, check=False)
+            if done.returncode == 0:
+                break
+    figures = next(line.split() for line in done.stdout.splitlines() if line.split()[:2] == ["68", "1000"])
+    typical, mean, p99 = (2 * float(figures[column]) for column in (4, 5, 7))
+    return Round(1e6 / mean, typical, p99)
+
+
+def verbs(setup: Setup) -> Iterator[Row]:
+    yield Row("NULL", "twice `ib_send_lat`", ping(setup), Contestant(lambda _: ib_send_lat(setup)), "time")
+    yield Row("100 bytes, with a Reply chunk", "our NULL", small_write(setup, 100), replay(setup, NULL), "time")
+
+
+def fio(setup: Setup, file: pathlib.Path, op: str, size: int, depth: int) -> Round:
+    report = json.loads(run("fio", "--name=bench", f"--filename={file}", f"--rw={op}", f"--bs={size}", f"--iodepth={depth}",
+                            "--direct=1", "--ioengine=libaio", "--time_based", "--invalidate=0", "--thread", "--output-format=json",
+                            f"--runtime={setup.seconds * 1000:.0f}ms"))["jobs"][0][op]
+    percentiles = report["clat_ns"]["percentile"]
+    return Round(report["iops"], percentiles["50.000000"] / 1000, percentiles["99.000000"] / 1000)
+
+
+def linux(setup: Setup, export: pathlib.Path) -> Iterator[Row]:
+    with socket.create_connection((setup.host, 111)) as connected:
+        mount_port = records.word(records.Peer(connected).results_of(records.call(words(records.MOUNT, 3, 6, 0), 3, 100000, 2)), 0)
+    with tempfile.TemporaryDirectory() as mount:
+        run("mount", "-t", "nfs", "-o", "vers=3,proto=rdma,port=20049,nolock", f"{setup.host}:{export}", mount)
+        file = pathlib.Path(mount, "bench")
+        try:
+            with file.open("xb") as new:
+                new.write(bytes(16 * MIB))
+            for size, depth, label in (4096, 16, "4 KiB {}, 16 in flight"), (MIB, 1, "1 MiB {}"):
+                for name, (head, shape) in nfs_calls(setup, mount_port, 2049, export, size).items():
+                    yield Row(f"Linux's server: {label.format(name)}", "Linux's client", replay(setup, head, port=20049, depth=depth, **shape),
+                              Contestant(lambda _: fio(setup, file, name.lower(), size, depth)))
+            file.unlink()
+        finally:
+            run("umount", mount)

@@ -1,0 +1,81 @@
+"""What a call costs us, counted and not timed. Each test prints its figure."""
+
+import json
+import pathlib
+import re
+import subprocess
+import tempfile
+import time
+import unittest
+
+from contest import RPCPING, Setup, listener, peer, run
+from rows import MIB, NULL
+
+SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
+
+
+class Costs(unittest.TestCase):
+    def setUp(self):
+        self.directory = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def under_dhat(self, name, mode):
+        return ["valgrind", "--tool=dhat", f"--mode={mode}", "--dhat-out-file=/dev/null", f"--log-file={self.directory / name}"]
+
+    def totals(self, name):
+        """Bytes and blocks."""
+        found = re.search(r"Total: +([\d,]+) bytes in ([\d,]+) blocks", (self.directory / name).read_text())
+        return [int(number.replace(",", "")) for number in found.groups()]
+
+    def per_call(self, mode, counts, *flags):
+        """For the client and the server, what more calls add to the totals."""
+        runs = []
+        for count in counts:
+            with SETUP.serving([*self.under_dhat("server", mode), *listener(SETUP)]) as (_, port):
+                run(*self.under_dhat("client", mode), RPCPING, "-q", "-W", 120, "-c", count, *flags, f"127.0.0.1:{port}")
+            runs.append([*self.totals("client"), *self.totals("server")])
+        return [(many - few) / (counts[1] - counts[0]) for few, many in zip(*runs)]
+
+    def test_instructions_per_null_call(self):
+        calls, profile = 2000, self.directory / "profile"
+        toggles = ["*InStep::counted_calls*", "*iwarp::Stream::poll*", "*iwarp::Stream::post*"]
+        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--zero-before=" + toggles[0],
+            *(f"--toggle-collect={each}" for each in toggles), *peer("in-step", calls=calls))
+        instructions = int(re.search(r"^totals: (\d+)", profile.read_text(), re.M)[1]) / calls
+        print(f"\n{instructions:.0f} instructions a call, at both ends, without the fabric")
+        self.assertGreater(instructions, 200)
+        self.assertLessEqual(instructions, 2000)
+
+    def test_no_allocation_in_steady_state(self):
+        for flags in ("--depth", 8), ("--op", "write", "--size", "20K"):
+            _, client, _, server = self.per_call("heap", (500, 1500), *flags)
+            print(f"\n{flags}: {client:.3f} allocations a call at the client, {server:.3f} at the server")
+            # Queues grow to their longest by chance.
+            self.assertLess(max(client, server), 0.02)
+
+    def test_no_copy_of_announced_payload(self):
+        for op in "read", "write":
+            client, _, server, _ = self.per_call("copy", (4, 20), "--op", op, "--size", MIB)
+            print(f"\n{op}: of 1 MiB, the client copies {client:.0f} bytes and the server {server:.0f}")
+            self.assertLess(client + server, MIB / 100)
+
+    def test_idle_connections_take_little_memory_and_no_processor(self):
+        count = 200
+
+        def status(pid, key):
+            return int(re.search(rf"^{key}:\s+(\d+)", pathlib.Path(f"/proc/{pid}/status").read_text(), re.M)[1])
+
+        with SETUP.serving(listener(SETUP)) as (pid, port):
+            before = status(pid, "VmRSS")
+            command = peer("replay", host=SETUP.host, port=port, seconds=1, head=NULL.hex(), connections=count, depth=64, linger="yes")
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
+                self.assertGreaterEqual(json.loads(client.stdout.readline())["calls"], 64 * count)
+                each = (status(pid, "VmRSS") - before) / count
+                print(f"\n{each:.0f} KiB for each idle connection, after it has used all its credits")
+                self.assertLessEqual(each, 512)
+
+                def wakes_within(seconds):
+                    first = status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)
+                    time.sleep(seconds)
+                    return (status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)) != first
+
+                self.assertFalse(all(wakes_within(1) for _ in range(20)))
