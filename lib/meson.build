@@ -75,8 +75,9 @@ core_library = static_library(
   'wire/rpc.cpp',
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
-  # Most of a sanitized build's time would go into instrumenting the same headers.
-  override_options: get_option('b_sanitize') != 'none' ? ['unity=on', 'unity_size=100'] : [],
+  # As one translation unit, it builds in a third of the time.
+  # With -Doptimization=0 or g, a change compiles only its own file.
+  override_options: get_option('optimization') in ['0', 'g'] ? [] : ['unity=on', 'unity_size=100'],
 )
 # For tests, which look inside.
 core = declare_dependency(link_with: core_library, dependencies: core_dependencies)

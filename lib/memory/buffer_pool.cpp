@@ -40,6 +40,24 @@ Errc BufferPool::grow(Need need) {
   return {};
 }
 
+void BufferPool::trim() {
+  if (std::exchange(gets_at_trim_, gets_) != gets_) {
+    return;
+  }
+  gets_when_shrunk_ = gets_;
+  for (auto slab = slabs_.begin(); slab != slabs_.end() && slabs_.size() > 1;) {
+    const auto is_its = [&slab](const Slot* slot) { return slot->slab == &*slab; };
+    // Some buffer has to stay idle: those that are out may wait for a later Send to complete.
+    if (std::ranges::count_if(idle_, is_its) == std::ssize(slab->slots) &&
+        idle_.size() > slab->slots.size()) {
+      std::erase_if(idle_, is_its);
+      slab = slabs_.erase(slab);
+    } else {
+      ++slab;
+    }
+  }
+}
+
 Errc BufferPool::attach() {
   for (Slab& slab : slabs_) {
     if (const Errc why = registrar_.register_lasting(slab.pages.bytes(), slab.registration);

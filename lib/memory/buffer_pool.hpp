@@ -41,6 +41,11 @@ class BufferPool : Immovable {
   [[nodiscard]] std::uint64_t gets() const { return gets_; }
   [[nodiscard]] std::uint64_t puts() const { return puts_; }
 
+  /// If no buffer has been asked for since the last call, frees the slabs that have none out,
+  /// down to one.
+  void trim();
+  [[nodiscard]] bool may_shrink() const { return slabs_.size() > 1 && gets_ != gets_when_shrunk_; }
+
   /// The fabric's connection has begun, or ended.
   Errc attach();
   void detach();
@@ -64,6 +69,8 @@ class BufferPool : Immovable {
   std::vector<Slot*> idle_;
   std::uint64_t gets_ = 0;
   std::uint64_t puts_ = 0;
+  std::uint64_t gets_at_trim_ = 0;
+  std::uint64_t gets_when_shrunk_ = 0;
 };
 
 }  // namespace rpcrdma::memory

@@ -37,6 +37,7 @@ class SendQueue {
   [[nodiscard]] bool has_room(std::size_t count) const {
     return pushed() - done_ + count <= depth_;
   }
+  void trim() { pool_.trim(); }
   [[nodiscard]] bool is_flushed() const { return waiting_.empty(); }
   [[nodiscard]] const BufferPool& pool() const { return pool_; }
 

@@ -138,7 +138,7 @@ Errc prepare_chunks(Channel& channel, Call& call) {
   }
   const std::size_t size = call.plan->read.size + call.plan->offer_size;
   if (!channel.call_quota.claim(size, call.claim)) {
-    return memory::Registrar::try_later;
+    return try_later;
   }
   if (call.source.runs.empty() && call.sink.runs.empty()) {
     stage(channel, call, Registrable::presumably);
@@ -148,7 +148,7 @@ Errc prepare_chunks(Channel& channel, Call& call) {
     stage(channel, call, Registrable::no);
     why = expose(channel, call, size);
   }
-  if (why != Errc{} && why != memory::Registrar::try_later) {
+  if (why != Errc{} && why != try_later) {
     call.failure = channel.registrar.failure(why, size);
   }
   return why;

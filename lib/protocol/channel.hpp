@@ -9,6 +9,8 @@
 
 namespace rpcrdma::protocol {
 
+inline constexpr Errc try_later = memory::Registrar::try_later;
+
 /// What the connections of one loop share. It outlives them.
 struct Environment {
   binding::Catalog catalog;

@@ -181,6 +181,7 @@ void Connection::flush() {
 bool Connection::keep_time(Time now) {
   if (trim_at_ <= now) {
     channel_.bulk.trim();
+    channel_.sends.trim();
     trim_at_ = never;
   }
   const bool expired = requester_.next_deadline() <= now;

@@ -37,7 +37,9 @@ class Connection : Immovable {
   /// Nothing will complete when that changes, so flush() has to be tried again after a while.
   [[nodiscard]] bool waits_for_memory() const { return starved_; }
   /// It has memory to free, but next_due() has not been asked since.
-  [[nodiscard]] bool needs_timer() const { return trim_at_ == never && channel_.bulk.keeps_any(); }
+  [[nodiscard]] bool needs_timer() const {
+    return trim_at_ == never && (channel_.bulk.keeps_any() || channel_.sends.pool().may_shrink());
+  }
   /// Whether its user still holds a call, a request or a buffer.
   [[nodiscard]] bool in_use() const;
   /// Whether every request that was handed out has been answered, and the replies have left.

@@ -9,7 +9,6 @@ namespace rpcrdma::protocol {
 namespace {
 
 using Stage = Call::Stage;
-constexpr Errc try_later = memory::Registrar::try_later;
 
 /// The binds of a Read chunk and of one offered chunk, and the Send.
 constexpr std::size_t max_work_per_call = memory::max_segments + 2;

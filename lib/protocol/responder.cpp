@@ -9,8 +9,6 @@
 namespace rpcrdma::protocol {
 namespace {
 
-constexpr Errc try_later = memory::Registrar::try_later;
-
 /// The handle for a reply to invalidate. Only a chunk's first segment will do: Linux's client
 /// ends Write chunks with a segment that all its calls share.
 std::optional<Handle> handle_to_invalidate(const wire::Header& header) {

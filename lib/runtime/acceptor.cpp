@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 /// After running out of descriptors, say. No new edge comes for the peers that still wait.
 constexpr Duration retry_interval = 100ms;
 constexpr Duration listen_again_interval = 500ms;
-constexpr Duration drain_interval = 10ms;
+constexpr Duration drain_check_interval = 10ms;
 /// So that a crowd of new peers leaves time for the old ones.
 constexpr int max_accepts_per_poll = 16;
 
@@ -82,7 +82,7 @@ void Acceptor::drain(void (*done)(void*), void* context) {
 
 bool Acceptor::finish_draining(Time now) {
   if (!std::ranges::all_of(links_, &Link::has_ended)) {
-    try_at_ = now + drain_interval;
+    try_at_ = now + drain_check_interval;
     return true;
   }
   draining_ = false;

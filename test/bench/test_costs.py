@@ -12,6 +12,8 @@ from contest import RPCPING, Setup, listener, peer, run
 from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
+# A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
+MAX_INSTRUCTIONS = 7000
 
 
 class Costs(unittest.TestCase):
@@ -37,17 +39,20 @@ class Costs(unittest.TestCase):
 
     def test_instructions_per_null_call(self):
         calls, profile = 2000, self.directory / "profile"
-        toggles = ["*InStep::counted_calls*", "*iwarp::Stream::poll*", "*iwarp::Stream::post*"]
-        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--zero-before=" + toggles[0],
-            *(f"--toggle-collect={each}" for each in toggles), *peer("in-step", calls=calls))
+        # Callgrind takes these only in this order.
+        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--compress-strings=no",
+            "--toggle-collect=*InStep::counted_calls*", "--zero-before=*InStep::counted_calls*",
+            "--toggle-collect=*iwarp::Stream::poll*", "--toggle-collect=*iwarp::Stream::post*", *peer("in-step", calls=calls))
+        counted = re.findall(r"^fn=(.*)\n[+*\d-]\S* [1-9]", profile.read_text(), re.M)
+        self.assertTrue(any("Link::poll" in name for name in counted))
+        self.assertFalse(any("sendmmsg" in name for name in counted))
         instructions = int(re.search(r"^totals: (\d+)", profile.read_text(), re.M)[1]) / calls
         print(f"\n{instructions:.0f} instructions a call, at both ends, without the fabric")
-        self.assertGreater(instructions, 200)
-        self.assertLessEqual(instructions, 2000)
+        self.assertLessEqual(instructions, MAX_INSTRUCTIONS)
 
     def test_no_allocation_in_steady_state(self):
-        for flags in ("--depth", 8), ("--op", "write", "--size", "20K"):
-            _, client, _, server = self.per_call("heap", (500, 1500), *flags)
+        for flags in (), ("--op", "write", "--size", "20K"):
+            _, client, _, server = self.per_call("heap", (300, 1300), *flags)
             print(f"\n{flags}: {client:.3f} allocations a call at the client, {server:.3f} at the server")
             # Queues grow to their longest by chance.
             self.assertLess(max(client, server), 0.02)
@@ -69,13 +74,13 @@ class Costs(unittest.TestCase):
             command = peer("replay", host=SETUP.host, port=port, seconds=1, head=NULL.hex(), connections=count, depth=64, linger="yes")
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
                 self.assertGreaterEqual(json.loads(client.stdout.readline())["calls"], 64 * count)
-                each = (status(pid, "VmRSS") - before) / count
-                print(f"\n{each:.0f} KiB for each idle connection, after it has used all its credits")
-                self.assertLessEqual(each, 512)
 
                 def wakes_within(seconds):
                     first = status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)
                     time.sleep(seconds)
                     return (status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)) != first
 
-                self.assertFalse(all(wakes_within(1) for _ in range(20)))
+                self.assertFalse(all(wakes_within(2) for _ in range(10)))
+                each = (status(pid, "VmRSS") - before) / count
+                print(f"\n{each:.0f} KiB for each idle connection, after it has used all its credits")
+                self.assertLessEqual(each, 512)

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t flags_at = 16;
 constexpr std::size_t revision_at = 17;
 constexpr std::size_t length_at = 18;
-constexpr std::size_t header_size = 20;
+constexpr std::size_t frame_header_size = 20;
 constexpr std::size_t enhancements_size = 4;
 constexpr std::size_t max_private_data = 512;
 
@@ -46,7 +46,7 @@ bool is_enhanced(Bytes frame) {
 
 std::vector<std::byte> StartFrame::encode() const {
   const std::size_t length = (enhanced ? enhancements_size : 0) + private_data.size();
-  std::vector<std::byte> frame(header_size + length);
+  std::vector<std::byte> frame(frame_header_size + length);
   copy(key_of(kind), frame);
   frame[flags_at] =
       static_cast<std::byte>(flag(markers, markers_flag) | flag(crc, crc_flag) |
@@ -55,10 +55,10 @@ std::vector<std::byte> StartFrame::encode() const {
   store(frame, length_at, static_cast<std::uint16_t>(length));
   if (enhanced) {
     const Enhancements& e = *enhanced;
-    store(frame, header_size,
+    store(frame, frame_header_size,
           static_cast<std::uint16_t>(flag(e.peer_to_peer, high_flag) | flag(e.send_rtr, low_flag) |
                                      e.ird));
-    store(frame, header_size + 2,
+    store(frame, frame_header_size + 2,
           static_cast<std::uint16_t>(flag(e.write_rtr, high_flag) | flag(e.read_rtr, low_flag) |
                                      e.ord));
   }
@@ -73,8 +73,8 @@ std::size_t StartFrame::measure(Kind kind, Bytes start) {
                   fmt::format("the peer does not speak iWARP: it began with {}; check the port",
                               quoted({reinterpret_cast<const char*>(start.data()), start.size()})));
   }
-  if (start.size() < header_size) {
-    return header_size;
+  if (start.size() < frame_header_size) {
+    return frame_header_size;
   }
   const unsigned revision = load<std::uint8_t>(start, revision_at);
   if (revision != 1 && revision != 2) {
@@ -86,7 +86,7 @@ std::size_t StartFrame::measure(Kind kind, Bytes start) {
     throw Failure(Errc::protocol_violation,
                   fmt::format("the peer's MPA frame cannot have {} bytes of private data", length));
   }
-  return header_size + length;
+  return frame_header_size + length;
 }
 
 StartFrame StartFrame::decode(Kind kind, Bytes frame) {
@@ -96,7 +96,7 @@ StartFrame StartFrame::decode(Kind kind, Bytes frame) {
                  .crc = (flags & crc_flag) != 0,
                  .reject = (flags & reject_flag) != 0,
                  .revision = load<std::uint8_t>(frame, revision_at)};
-  Bytes rest = frame.subspan(header_size);
+  Bytes rest = frame.subspan(frame_header_size);
   if (is_enhanced(frame)) {
     const auto first = load<std::uint16_t>(rest);
     const auto second = load<std::uint16_t>(rest, 2);
