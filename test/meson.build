@@ -93,6 +93,7 @@ api_tests = executable(
 subdir('tirpc')
 subdir('relay')
 subdir('bench')
+subdir('install')
 
 executable(
   'threads',
@@ -130,7 +131,7 @@ foreach fabric : ['sim-plain', 'iwarp']
   )
 endforeach
 test('table and Asio', api_tests, depends: load, suite: ['unit', 'threads'], timeout: 300)
-test('load', load, args: ['1000', '10s'], is_parallel: false, timeout: 600)
+test('load', load, args: ['1000', '10s'], timeout: 600)
 test(
   'rdma_rpcping and examples',
   python,
@@ -144,7 +145,7 @@ test(
   find_program('interop/in-lab'),
   args: meson.project_build_root(),
   suite: 'lab',
-  is_parallel: false,
+  priority: 2,
   timeout: 1800,
 )
 test(

@@ -121,7 +121,7 @@ struct rpcrdma_info {
   uint32_t callback_request_size;
   uint32_t callback_reply_size;
   uint32_t callback_slots;
-  int remote_invalidation;
+  int remote_invalidation; /* at a client: that it has offered it */
   int crc;
 };
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/descriptor.hpp"
 #include "fabric/iwarp/iwarp.hpp"
 #include "fabric/verbs/verbs.hpp"
 #include "protocol/channel.hpp"
@@ -18,15 +17,6 @@ fabric::Config config_for(const Options& options) {
           .keepalive = options.probe_interval != Duration{}
                            ? options.probe_interval + options.stall_timeout
                            : Duration{}};
-}
-
-/// The local address that the routing table picks. Connecting a datagram socket sends nothing.
-std::optional<Address> route_to(const Address& server) {
-  const Descriptor socket(::socket(server.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!socket || ::connect(socket.get(), server.get(), server.size()) != 0) {
-    return std::nullopt;
-  }
-  return Address::of_socket(socket.get());
 }
 
 /// A host's addresses, or the two wildcards, may include a family that is turned off here.
@@ -84,7 +74,7 @@ Dialer::Dialer(std::string_view address, const Options& options) : config_(confi
   if (options.fabric == FabricChoice::automatic || options.fabric == FabricChoice::all) {
     std::vector<Address> on_devices;
     std::ranges::copy_if(servers_, std::back_inserter(on_devices), [this](const Address& server) {
-      const auto source = sources_.empty() ? route_to(server) : source_for(server);
+      const auto source = sources_.empty() ? server.source() : source_for(server);
       return source && fabric::verbs::has_device_at(*source);
     });
     if (!on_devices.empty()) {

@@ -192,5 +192,5 @@ constexpr rpcrdma_ops table{
 }  // namespace rpcrdma::runtime
 
 const rpcrdma_ops* rpcrdma_transport(unsigned version) {
-  return version == RPCRDMA_TRANSPORT_VERSION ? &rpcrdma::runtime::table : nullptr;
+  return version >= 1 && version <= RPCRDMA_TRANSPORT_VERSION ? &rpcrdma::runtime::table : nullptr;
 }

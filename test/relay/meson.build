@@ -21,6 +21,6 @@ test(
   find_program('in-lab'),
   args: meson.project_build_root(),
   suite: 'lab',
-  is_parallel: false,
+  priority: 2,
   timeout: 1800,
 )
