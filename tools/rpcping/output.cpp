@@ -92,8 +92,8 @@ void print_histogram(const Histogram& latencies) {
 
 void print_speed(const Settings& settings, const Report& report) {
   const Histogram& latencies = report.latencies;
-  fmt::print("{} calls on {}, {} failed; {:.0f} calls/s", report.calls, report.fabric,
-             report.errors, report.calls_per_second());
+  fmt::print("{} call{} on {}, {} failed; {:.0f} calls/s", report.calls,
+             report.calls == 1 ? "" : "s", report.fabric, report.errors, report.calls_per_second());
   if (report.bytes != 0) {
     fmt::print(", {:.1f} MB/s", report.bytes_per_second() / 1e6);
   }
