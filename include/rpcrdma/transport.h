@@ -167,7 +167,8 @@ struct rpcrdma_ops {
                         const struct rpcrdma_handlers* handlers, struct rpcrdma_listener** share,
                         struct rpcrdma_error* error);
   /* Takes no more peers and hands out no more requests. Each connection ends when its replies
-     have left, or after `drain_timeout`. Then `done` runs, unless the listener has been closed. */
+     have left, or after `drain_timeout`. Then the latest `done` runs, unless the listener has
+     been closed. */
   void (*listener_drain)(struct rpcrdma_listener* listener, void (*done)(void* context),
                          void* context);
   /* Closes its connections too, at once. */

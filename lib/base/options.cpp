@@ -168,7 +168,7 @@ const std::vector<Entry>& table() {
       {"process_memory", "2048M", size(&O::process_memory, 64 * kib, mib * mib),
        "The same for all connections of the process together"},
       {"stall_timeout", "30s", time(&O::stall_timeout, 1ms),
-       "How long a peer may leave a Read or a probe unanswered, or take nothing of what is sent"},
+       "How long a peer may take over a probe, the Reads of one call, or taking one reply"},
       {"reconnect_timeout", "60s", time(&O::reconnect_timeout, 0ms),
        "How long a client keeps trying to get a lost connection back for calls that wait"},
       {"probe_interval", "15s", time(&O::probe_interval, 0ms),

@@ -56,10 +56,7 @@ void stage(Channel& channel, Call& call, Registrable registrable) {
   if (plan.form != CallForm::whole) {
     Gather bytes;
     bytes.append(call.message, plan.read.position, plan.read.size);
-    // A block of another connection's pool is as foreign as the caller's own memory.
-    const bool is_ours = channel.bulk.owns(call.staged.get());
-    channel.bouncer.stage(bytes, {.staged = is_ours ? call.staged.get() : nullptr}, registrable,
-                          call.source);
+    channel.bouncer.stage(bytes, {.staged = call.staged.get()}, registrable, call.source);
   }
   if (plan.offer != Offer::none) {
     const MutableBytes wanted =

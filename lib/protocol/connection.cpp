@@ -203,7 +203,8 @@ Time Connection::next_due(Time now) {
     const bool is_busy = channel_.awaited_replies != 0 || responder_.oldest_transfer();
     retry = now + (is_busy ? 100ms : 2ms);
   }
-  return std::min({requester_.next_deadline(), watchdog_.next_due(now), trim_at_, retry});
+  const Time tick = state() == State::established ? watchdog_.next_due(now) : never;
+  return std::min({requester_.next_deadline(), tick, trim_at_, retry});
 }
 
 bool Connection::in_use() const {

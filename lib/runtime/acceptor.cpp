@@ -54,7 +54,7 @@ Acceptor::Acceptor(Loop& loop, const Acceptor& shared, const rpcrdma_handlers& h
 }
 
 void Acceptor::watch() {
-  loop_.watch(*this, std::array{member_.doorbell.get()});
+  loop_.watch(*this, std::array{member_.doorbell.value().get()});
   for (const Binding& binding : listeners_.all) {
     if (binding.listener) {
       loop_.watch(*this, std::array{binding.listener->descriptor()});

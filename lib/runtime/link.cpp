@@ -209,7 +209,8 @@ void Link::on_established(Time now) {
   // Polling a device takes no system call, but arming it does.
   patience_ = fabric.registers ? 256 : 0;
   up_ = true;
-  connect_by_ = give_up_at_ = never;
+  connect_by_ = never;
+  up_since_ = now;
   RPCRDMA_TRACE(connected, &channel, info_.fabric, info_.generation);
   nudge_after_ = first_nudge;
   nudge_at_ = dialer_ ? now + nudge_after_ : never;
@@ -235,10 +236,15 @@ void Link::on_failed(Time now) {
   if (closed_) {
     connection_.requester().fail_waiting(Error(Errc::cancelled));
   } else if (was_up) {
-    // A server that takes connections and answers nothing is no better than one that takes none.
+    // A server that takes connections and hangs up is no better than one that takes none.
     const Counters& counters = connection_.channel().counters;
-    if (std::exchange(replies_before_, counters.replies_received) != counters.replies_received) {
+    if (std::exchange(replies_before_, counters.replies_received) != counters.replies_received ||
+        now - up_since_ > Backoff::longest) {
       backoff_.reset();
+      give_up_at_ = never;
+    } else if (now >= give_up_at_) {
+      give_up_at_ = never;
+      connection_.requester().fail_waiting({Errc::connection_lost, why.text});
     }
     redial_at_ = dialer_ ? now + backoff_.next() : never;
     report(why);
@@ -442,13 +448,28 @@ void Link::buffer_put(rpcrdma_buffer* buffer) {
   }
 }
 
+memory::Block Link::take(const rpcrdma_message& message, Gather& out) {
+  memory::BulkPool& pool = connection_.channel().bulk;
+  const bool is_foreign = message.buffer != nullptr && !pool.owns(message.buffer);
+  memory::Block block = take_buffer(message.buffer);
+  gather(message, out);
+  if (is_foreign) {
+    // It is registered with another connection of the trunk, and must not outlive that.
+    memory::Block own = pool.get(out.size());
+    out.copy_to(own->bytes());
+    out = Gather(own->bytes().first(out.size()));
+    handle_->buffer_put(std::exchange(block, std::move(own)).release());
+  }
+  return block;
+}
+
 Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   return (trunk_ ? trunk_->link_for(arguments) : *this).submit(arguments, handle);
 }
 
 Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
-  memory::Block staged = take_buffer(arguments.message.buffer);
+  memory::Block staged = take(arguments.message, gather_);
   if (arguments.done == nullptr || (arguments.flags & ~RPCRDMA_FIRST_CONNECTION) != 0) {
     return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
   }
@@ -457,7 +478,7 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
     return Error(Errc::not_connected);
   }
   protocol::Call& call = connection_.requester().draft();
-  gather(arguments.message, call.message);
+  call.message = gather_;
   call.staged = std::move(staged);
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;
@@ -496,8 +517,7 @@ Errc Link::reply(protocol::Request& request, const rpcrdma_message& message,
   request.context = context;
   Errc result{};
   try {
-    memory::Block staged = take_buffer(message.buffer);
-    gather(message, gather_);
+    memory::Block staged = take(message, gather_);
     result =
         connection_.responder().reply(request, gather_, std::move(staged),
                                       done != nullptr ? protocol::Lent::yes : protocol::Lent::no);

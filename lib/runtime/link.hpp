@@ -76,6 +76,8 @@ class Link final : public rpcrdma_connection, public Source {
   Error submit(const rpcrdma_call& arguments, rpcrdma_reply** handle);
   /// Makes the further connections of `nconnect`, once the first has worked.
   void widen();
+  /// Gathers `message`, and returns the block of this link that it lies in, if any.
+  memory::Block take(const rpcrdma_message& message, Gather& out);
   void on_established(Time now);
   void on_failed(Time now);
   void report(const Error& why);
@@ -105,6 +107,7 @@ class Link final : public rpcrdma_connection, public Source {
       static_cast<std::uint32_t>(std::chrono::steady_clock::now().time_since_epoch().count())};
   Time redial_at_ = never;
   Time give_up_at_ = never;
+  Time up_since_;
   std::uint64_t replies_before_ = 0;
   Time drain_by_ = never;
   Time check_drain_at_ = never;

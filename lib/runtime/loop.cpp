@@ -100,6 +100,7 @@ bool Loop::take_edges() {
 }
 
 void Loop::run_timers(Time now) {
+  timer_set_for_ = timer_set_for_ <= now ? never : timer_set_for_;
   while (!timers_.empty() && timers_.begin()->due_ <= now) {
     Source& source = *timers_.begin();
     source.timer_.unlink();

@@ -12,7 +12,7 @@ Rota::Member& Rota::join() {
 void Rota::leave(Member& member) {
   std::vector<Arrival> unwanted;  // their places take the lock as they go
   const std::lock_guard lock(mutex_);
-  member.present_ = false;
+  member.doorbell.reset();
   unwanted.swap(member.inbox_);
 }
 
@@ -23,7 +23,7 @@ bool Rota::assign(std::unique_ptr<fabric::Endpoint> endpoint) {
     return false;
   }
   Member& member = *std::ranges::min_element(members_, {}, [](const Member& each) {
-    return each.present_ ? each.connections_ : SIZE_MAX;
+    return each.doorbell ? each.connections_ : SIZE_MAX;
   });
   --vacancies_;
   ++member.connections_;
@@ -36,9 +36,9 @@ bool Rota::assign(std::unique_ptr<fabric::Endpoint> endpoint) {
   };
   Arrival arrival{Place(&member, vacate), std::move(endpoint)};
   const std::lock_guard relock(mutex_);
-  if (member.present_) {
+  if (member.doorbell) {
     member.inbox_.emplace_back() = std::move(arrival);
-    member.doorbell.ring();
+    member.doorbell->ring();
   }
   return true;
 }

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/doorbell.hpp"
@@ -26,14 +27,13 @@ class Rota : public std::enable_shared_from_this<Rota>, Immovable {
 
   class Member {
    public:
-    /// Rings when there is something to take().
-    Doorbell doorbell;
+    /// Rings when there is something to take(). It goes when the member leaves.
+    std::optional<Doorbell> doorbell{std::in_place};
 
    private:
     friend class Rota;
     std::vector<Arrival> inbox_;
     std::size_t connections_ = 0;
-    bool present_ = true;
   };
 
   explicit Rota(std::size_t max_connections) : vacancies_(max_connections) {}

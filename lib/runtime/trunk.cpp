@@ -29,15 +29,15 @@ Link& Trunk::link_for(const rpcrdma_call& call) {
   if ((call.flags & RPCRDMA_FIRST_CONNECTION) != 0 || binding::is_tied_to_connection(message)) {
     return first_;
   }
+  // A server's reply cache may know a retransmission only on the connection of its first try.
+  const Xid xid{wire::Reader(message).word()};
+  if (Link* twin = find([xid](Link& link) { return link.connection().requester().awaits(xid); })) {
+    return *twin;
+  }
   // A buffer is registered with the connection that it came from, and was chosen as this would be.
-  Link* owner = nullptr;
-  const auto consider = [&](Link& link) {
-    if (link.is_up() && link.connection().channel().bulk.owns(call.message.buffer)) {
-      owner = &link;
-    }
-  };
-  consider(first_);
-  for_others(consider);
+  Link* owner = find([&call](Link& link) {
+    return link.is_up() && link.connection().channel().bulk.owns(call.message.buffer);
+  });
   return owner != nullptr ? *owner : least_loaded();
 }
 

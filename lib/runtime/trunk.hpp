@@ -28,6 +28,13 @@ class Trunk : Immovable {
   Link& link_for(const rpcrdma_call& call);
 
  private:
+  template <typename Condition>
+  Link* find(Condition holds) {
+    Link* found = holds(first_) ? &first_ : nullptr;
+    for_others([&](Link& link) { found = found == nullptr && holds(link) ? &link : found; });
+    return found;
+  }
+
   Link& first_;
   List<Link, &Link::sibling> others_;
   std::uint64_t turns_ = 0;

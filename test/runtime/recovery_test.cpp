@@ -345,7 +345,7 @@ TEST_CASE("loops share a listener evenly, and its limit on connections", "[fabri
 TEST_CASE("a peer that never finishes its handshake loses its place") {
   const Lines lines(LOG_ERR);
   Rig rig;
-  rig.listen("connect_timeout=500ms,max_connections=1");
+  rig.listen("connect_timeout=500ms,stall_timeout=100ms,max_connections=1");
   const Address address = resolve("127.0.0.1", rig.port).front();
   const Descriptor silent(::socket(AF_INET, SOCK_STREAM, 0), "socket");
   REQUIRE(::connect(silent.get(), address.get(), address.size()) == 0);

@@ -170,6 +170,20 @@ TEST_CASE("nconnect spreads calls evenly, keeps some on the first, and mends a l
   rig.flags = RPCRDMA_FIRST_CONNECTION;
   CHECK(carriers(echoes(6)) == std::map{std::pair{first, 6}});
 
+  // Buffers come from each connection in turn, whichever the call then takes.
+  for (int i = 0; i < 3; ++i) {
+    Result& result = rig.results.emplace_back(Result{echoes(1).front()});
+    rpcrdma_buffer* buffer = ops().buffer_get(handle, result.message.size());
+    const iovec piece{buffer->data, result.message.size()};
+    copy(result.message, to_bytes(piece));
+    const rpcrdma_call call{{&piece, 1, buffer}, {}, 0, 0, Rig::on_done, &result, rig.flags};
+    REQUIRE(ops().call(handle, &call, nullptr, nullptr) == 0);
+    rig.until([&] { return !rig.held.empty(); });
+    CHECK(rig.held.front()->connection == first);
+    Rig::answer(std::exchange(rig.held, {}).front());
+    CHECK((rig.wait(result).reply == echo_of(result.message)));
+  }
+
   const std::ptrdiff_t before = open_descriptors();
   ops().close(handle);
   rig.until([&] { return open_descriptors() <= before - 4; });

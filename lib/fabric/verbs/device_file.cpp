@@ -33,6 +33,14 @@ Files& files() {
 }
 
 bool is_being_removed(const ibv_device& device) {
+  // Short of descriptors, libibverbs would leave a healthy device out of its list.
+  std::array<Descriptor, 16> spare;
+  for (Descriptor& each : spare) {
+    each = Descriptor(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  }
+  if (!std::exchange(spare, {}).back()) {
+    return false;
+  }
   int count = 0;
   const DeviceList list(::ibv_get_device_list(&count));
   return list &&
