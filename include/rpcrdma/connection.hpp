@@ -17,8 +17,8 @@ struct CallOptions {
   std::span<std::byte> result{};
   /// The largest reply to take; zero leaves that to the program's binding.
   std::size_t max_reply = 0;
-  /// With `nconnect`: keeps it in order with the other calls that say so.
-  bool first_connection = false;
+  /// As RPCRDMA_IN_ORDER.
+  bool in_order = false;
 };
 
 /// Owns a reply's bytes. After an error it is empty.
@@ -175,7 +175,7 @@ class Connection {
         .timeout_ns = timeout < 0 ? 1 : static_cast<std::uint64_t>(timeout),
         .done = Calling::on_done,
         .context = static_cast<Calling*>(&call),
-        .flags = options.first_connection ? RPCRDMA_FIRST_CONNECTION : 0};
+        .flags = options.in_order ? RPCRDMA_IN_ORDER : 0};
     const int refusal = peer.connection != nullptr
                             ? engine.ops.call(peer.connection, &arguments, &call.handle, nullptr)
                             : -ENOTCONN;

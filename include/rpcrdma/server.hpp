@@ -137,6 +137,7 @@ class Server {
     state.peers.emplace(peer.get(), peer);
   }
 
+  // NOLINTNEXTLINE(*-exception-escape): the server still holds that peer
   static void on_disconnected(void* context, rpcrdma_connection* /*connection*/,
                               const rpcrdma_error* why) noexcept {
     static_cast<detail::Peer*>(context)->shared_from_this()->forget(why->code);

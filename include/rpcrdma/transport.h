@@ -63,8 +63,9 @@ struct rpcrdma_reply {
   struct iovec bulk; /* the first bulk result; it is in the call's result buffer, if it had one */
 };
 
-/* With `nconnect`: keeps a call in order with the others that have this flag. */
-#define RPCRDMA_FIRST_CONNECTION 1U
+/* Calls with this flag reach the server in order and without a gap: with `nconnect` they take the
+   first connection, and when one is lost with its connection, so are those that wait behind it. */
+#define RPCRDMA_IN_ORDER 1U
 
 struct rpcrdma_call {
   /* The list of pieces is copied. Their bytes must stay as they are until `done` runs. */
@@ -75,7 +76,7 @@ struct rpcrdma_call {
   /* Runs once, if call() returned 0. The peer can no longer touch the caller's memory. */
   void (*done)(void* context, struct rpcrdma_reply* reply);
   void* context;
-  unsigned flags; /* 0, or RPCRDMA_FIRST_CONNECTION */
+  unsigned flags; /* 0, or RPCRDMA_IN_ORDER */
 };
 
 /* A call from the peer, with its chunks put back in place. Valid until reply() or drop(). */

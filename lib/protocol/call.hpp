@@ -40,6 +40,8 @@ struct Call : CallHandle, Immovable {
   MutableBytes result_buffer;
   std::size_t max_reply = 0;
   Time deadline = never;
+  /// As RPCRDMA_IN_ORDER.
+  bool in_order = false;
 
   // For the caller, once it is finished.
   Error failure;

@@ -364,6 +364,10 @@ void Requester::on_disconnect(const Error& why) {
       lost.push_front(call);
     }
   }
+  if (std::ranges::any_of(lost, &Call::in_order)) {
+    waiting_.remove_and_dispose_if([](const Call& call) { return call.in_order; },
+                                   [&lost](Call* call) { lost.push_back(*call); });
+  }
   const Error loss = why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text);
   while (Call* call = take_front(lost)) {
     if (!call->finished) {
@@ -439,6 +443,7 @@ void Requester::recycle(Call& call) {
   call.result_buffer = {};
   call.max_reply = 0;
   call.deadline = never;
+  call.in_order = false;
   call.failure.code = {};
   call.reply.clear();
   call.first_item = {};

@@ -263,12 +263,16 @@ std::uint32_t Responder::back_grant(const Request& request) {
   const std::size_t most =
       short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
   const std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
-  const std::size_t owed = granted_ - std::min<std::size_t>(granted_, unanswered_ - 1);
-  channel_.receives.fill(channel_.awaited_replies + std::max<std::size_t>(1, owed),
-                         channel_.awaited_replies + std::max(wanted, owed));
+  // The peer's other calls in progress use credits too, and need Receives only with their replies.
+  const std::size_t others = unanswered_ - 1;
+  const std::size_t owed = granted_ - std::min<std::size_t>(granted_, others);
+  const std::size_t needed = channel_.awaited_replies + std::max<std::size_t>(1, owed);
+  channel_.receives.fill(
+      needed, std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, others)));
   const std::size_t posted = channel_.receives.posted();
-  const std::size_t free = posted - std::min(posted, channel_.awaited_replies);
-  return free < owed ? 0 : static_cast<std::uint32_t>(std::min(wanted, free));
+  return posted < needed ? 0
+                         : static_cast<std::uint32_t>(
+                               std::min(wanted, posted - channel_.awaited_replies + others));
 }
 
 bool Responder::transmit() {

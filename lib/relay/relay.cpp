@@ -1,6 +1,7 @@
 #include "relay/relay.hpp"
 
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/epoll.h>
 
 #include <algorithm>
@@ -99,16 +100,16 @@ void Relay::run(std::uint32_t events) {
   readable_ |= hung_up_ || (events & EPOLLIN) != 0;
   writable_ |= hung_up_ || (events & EPOLLOUT) != 0;
   try {
+    // A client that only stops sending still gets its replies. This one has left.
+    if (role_ == Role::client && (events & EPOLLERR) != 0) {
+      end();
+    }
     if (phase_ == Phase::opening && !requests_.empty()) {
       open();
     }
     if (phase_ == Phase::relaying || phase_ == Phase::finishing) {
       read();
       write();
-    }
-    // A client that only stops sending still gets its replies. This one has left.
-    if (role_ == Role::client && (events & EPOLLERR) != 0) {
-      end();
     }
     wind_down();
     keep_time();
@@ -123,7 +124,9 @@ void Relay::open() {
   open_by_ = std::min(open_by_, worker_.now() + options_.connect_timeout);
   const bool is_open = stream_->open(*requests_.front().request);
   worker_.watch(*this, stream_->socket());
-  hung_up_ = hung_up_ && is_open;  // else it was an earlier socket that failed
+  // It may have been an earlier socket that failed.
+  pollfd state{stream_->socket(), POLLRDHUP, 0};
+  hung_up_ = hung_up_ && is_open && ::poll(&state, 1, 0) != 0;
   if (is_open) {
     phase_ = Phase::relaying;
     open_by_ = never;

@@ -423,10 +423,14 @@ void Link::close() {
   drain();
 }
 
-void Link::abort() {  // NOLINT(misc-no-recursion): the others have no trunk
+void Link::abort() {
   if (trunk_) {
-    trunk_->for_others([](Link& link) { link.abort(); });  // NOLINT(misc-no-recursion)
+    trunk_->for_others([](Link& link) { link.cut(); });
   }
+  cut();
+}
+
+void Link::cut() {
   flush();
   closed_ = true;
   const Error why(Errc::cancelled, "the connection was closed at this end");
@@ -470,7 +474,7 @@ Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
 Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
   memory::Block staged = take(arguments.message, gather_);
-  if (arguments.done == nullptr || (arguments.flags & ~RPCRDMA_FIRST_CONNECTION) != 0) {
+  if (arguments.done == nullptr || (arguments.flags & ~RPCRDMA_IN_ORDER) != 0) {
     return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
   }
   if (closed_ || (!dialer_ && !up_)) {
@@ -482,6 +486,7 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   call.staged = std::move(staged);
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;
+  call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
   if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
     call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
   }

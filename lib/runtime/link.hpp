@@ -83,6 +83,7 @@ class Link final : public rpcrdma_connection, public Source {
   void report(const Error& why);
   bool deliver();
   void notice_idle_loss();
+  void cut();
   void keep_time(Time now);
   void end_if_drained(Time now);
   void log(LogLevel level, std::string_view text);

@@ -26,7 +26,7 @@ Link& Trunk::least_loaded() {
 Link& Trunk::link_for(const rpcrdma_call& call) {
   Gather message;
   gather(call.message, message);
-  if ((call.flags & RPCRDMA_FIRST_CONNECTION) != 0 || binding::is_tied_to_connection(message)) {
+  if ((call.flags & RPCRDMA_IN_ORDER) != 0 || binding::is_tied_to_connection(message)) {
     return first_;
   }
   // A server's reply cache may know a retransmission only on the connection of its first try.

@@ -15,13 +15,16 @@ bool covers(const Address& wide, const Address& narrow) {
 
 }  // namespace
 
-std::string listen_address(const Address& tcp, const Options& options) {
+std::string listen_address(const Address& tcp, bool ipv6_only, const Options& options) {
   const Address limit = tcp.unmapped().with_port(options.port);
-  if (limit.is_wildcard() && limit.family() == AF_INET6) {
+  if (limit.is_wildcard() && limit.family() == AF_INET6 && !ipv6_only) {
     return "";  // `bind` decides
   }
   for (const Address& each : resolve(options.bind, options.port)) {
     const Address wanted = each.unmapped();
+    if (ipv6_only && wanted.family() != AF_INET6) {
+      continue;
+    }
     if (covers(limit, wanted)) {
       return wanted.to_string();
     }

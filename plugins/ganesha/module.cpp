@@ -63,7 +63,8 @@ class Module {
     route_log(settings_.options.log);
     auto crew = std::make_unique<relay::Crew>(settings_);
     const rpcrdma_info info = open_rdma_front(
-        *crew, listen_address(listener_.address(), settings_.options), [this](const auto& peer) {
+        *crew, listen_address(listener_.address(), listener_.is_ipv6_only(), settings_.options),
+        [this](const auto& peer) {
           return listener_.stream_for(peer, settings_.options.resvport);
         });
     crew->start();

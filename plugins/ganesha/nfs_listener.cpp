@@ -100,6 +100,12 @@ NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned recei
   }
 }
 
+bool NfsListener::is_ipv6_only() const {
+  int only = 0;
+  socklen_t size = sizeof only;
+  return ::getsockopt(transport_->xp_fd, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size) == 0 && only != 0;
+}
+
 /// In the listener's family, and with no stray byte: Ganesha hashes all of them.
 Address NfsListener::as_accepted(const Address& address, std::uint16_t port) const {
   const auto octets = address.octets();

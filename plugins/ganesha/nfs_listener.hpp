@@ -20,6 +20,7 @@ class NfsListener {
   NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size);
 
   [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] bool is_ipv6_only() const;
   /// For any thread. Ganesha hears of the connection with its first call.
   [[nodiscard]] std::unique_ptr<relay::Stream> stream_for(const rpcrdma_info& info,
                                                           bool resvport) const;

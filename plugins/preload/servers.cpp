@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <net/if.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
@@ -38,6 +39,22 @@ bool covers(const Address& wide, const Address& narrow) {
          (wide.is_wildcard() || wide.octets() == narrow.octets());
 }
 
+/// The program's own socket that a listener stands beside. With -1 there is none.
+class Original {
+ public:
+  explicit Original(int socket) : socket_(socket), inode_(inode()) {}
+  [[nodiscard]] bool is_gone() const { return inode() != inode_; }
+
+ private:
+  [[nodiscard]] ino_t inode() const {
+    struct stat status{};
+    return ::fstat(socket_, &status) == 0 ? status.st_ino : 0;
+  }
+
+  int socket_;
+  ino_t inode_;
+};
+
 /// This process's listeners: one for each address, shared by all programs and versions.
 class Listeners {
  public:
@@ -46,8 +63,9 @@ class Listeners {
     return all;
   }
 
-  void add(const Address& address, Offer offer) {
+  void add(const Address& address, Offer offer, Original original) {
     const std::scoped_lock lock(mutex_);
+    close_orphans();
     auto entry = std::ranges::find_if(
         entries_, [&](const Entry& each) { return covers(each.address, address); });
     std::set<Offer> offers{offer};
@@ -56,8 +74,9 @@ class Listeners {
       entries_.reserve(entries_.size() + 1);
       const std::string where = "[" + tirpc::host_of(address) + "]";
       entry = entries_.insert(entries_.end(),
-                              {address, new tirpc::Service(where.c_str(), nullptr), {}});
+                              {address, new tirpc::Service(where.c_str(), nullptr), {}, {}});
     }
+    entry->originals.push_back(original);
     for (const Offer& each : offers) {
       entry->offers.insert(each);
       entry->service->listener().advertise(each);
@@ -69,6 +88,7 @@ class Listeners {
 
   void withdraw(Offer offer) {
     const std::scoped_lock lock(mutex_);
+    close_orphans();
     for (Entry& entry : entries_) {
       entry.offers.erase(offer);
       entry.service->listener().withdraw(offer);
@@ -80,7 +100,19 @@ class Listeners {
     Address address;
     tirpc::Service* service;
     std::set<Offer> offers;
+    std::vector<Original> originals;
   };
+
+  /// A program that has closed its socket, to bind another perhaps, must not be served more widely.
+  void close_orphans() {
+    std::erase_if(entries_, [](Entry& each) {
+      std::erase_if(each.originals, [](const Original& original) { return original.is_gone(); });
+      if (each.originals.empty()) {
+        svc_destroy(each.service->xprt());
+      }
+      return each.originals.empty();
+    });
+  }
 
   /// They would be in the way of a wildcard on the same port.
   std::set<Offer> close_within(const Address& wildcard) {
@@ -100,21 +132,24 @@ class Listeners {
   std::vector<Entry> entries_;
 };
 
-/// The option `bind` narrows a wildcard.
-void listen_at(const Address& address, Offer offer) {
+/// The option `bind` narrows a wildcard. False if that leaves nothing.
+bool listen_at(const Address& address, Offer offer, Original original) {
+  bool any = false;
   for (const Address& each :
        address.is_wildcard() ? resolve(options().bind, 0) : std::vector{address}) {
     if (each.family() == address.family()) {
-      Listeners::of_process().add(each, offer);
+      Listeners::of_process().add(each, offer, original);
+      any = true;
     }
   }
+  return any;
 }
 
 /// Every address of one family.
-void listen_on(int family, Offer offer) {
+bool listen_on(int family, Offer offer, Original original) {
   sockaddr_storage wildcard{};
   wildcard.ss_family = static_cast<sa_family_t>(family);
-  listen_at(Address(wildcard), offer);
+  return listen_at(Address(wildcard), offer, original);
 }
 
 void listen_beside(int socket, Offer offer) {
@@ -128,9 +163,9 @@ void listen_beside(int socket, Offer offer) {
         fmt::format("it listens on the interface {} alone; give an address of that as `bind`",
                     quoted(interface.data())));
   }
-  listen_at(address, offer);
+  listen_at(address, offer, Original(socket));
   if (address.is_wildcard() && socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY) == 0) {
-    listen_on(AF_INET, offer);
+    listen_on(AF_INET, offer, Original(socket));
   }
 }
 
@@ -161,7 +196,9 @@ bool create_alone(int family, Offer offer, Dispatch dispatch) noexcept {
     if (!tirpc::is_selected(options(), offer.first)) {
       throw Failure(Errc::invalid_argument, "it is not among `programs`");
     }
-    listen_on(family, offer);
+    if (!listen_on(family, offer, Original(-1))) {
+      throw Failure(Errc::invalid_argument, "the option `bind` is of the other IP version");
+    }
     // Without a protocol, this only enters the routine in libtirpc's table.
     SVCXPRT unused{};
     return RPCRDMA_STOCK(svc_register)(&unused, offer.first, offer.second, dispatch, 0) != FALSE;

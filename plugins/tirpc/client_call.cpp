@@ -273,7 +273,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
                           .done = Awaited::on_done,
                           .context = &awaited,
                           // A batch runs in order, and before the call that ends it.
-                          .flags = !waits || unattended_ != 0 ? RPCRDMA_FIRST_CONNECTION : 0};
+                          .flags = !waits || unattended_ != 0 ? RPCRDMA_IN_ORDER : 0};
   if ((waits ? transport().call(peer_->connection, &call, &reply, &refusal)
              : send_unattended(call, refusal)) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
@@ -289,9 +289,10 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
 
   loop.wait(lock, awaited.waiter);
   bool again = false;
-  if (reply->error != 0) {
+  const bool batch_failed = report_unattended(error);
+  if (!batch_failed && reply->error != 0) {
     fail(error, RPC_CANTRECV, reply->error, reply->error_text);
-  } else if (!report_unattended(error)) {
+  } else if (!batch_failed) {
     lock.unlock();
     again = decode(invocation, auth, *reply, error);
     lock.lock();

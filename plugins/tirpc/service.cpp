@@ -229,12 +229,14 @@ void Service::on_readable() {
 
 void Service::run() {
   SharedLoop::Lock lock(*loop_);
-  // A routine that runs a loop of its own gets no further request of ours meanwhile.
-  if (std::exchange(running_, true)) {
-    return;
-  }
   if (std::exchange(rung_, false)) {
     doorbell_.silence();
+  }
+  // A routine that runs a loop of its own gets no further request of ours meanwhile.
+  if (std::exchange(running_, true)) {
+    while (loop_->poll(lock)) {
+    }
+    return;
   }
   const Time end = std::chrono::steady_clock::now() + turn;
   bool more = loop_->poll(lock) || !turns_.empty();

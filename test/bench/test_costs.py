@@ -13,7 +13,7 @@ from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 # A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
-MAX_INSTRUCTIONS = 7000
+MAX_INSTRUCTIONS = 6400
 
 
 class Costs(unittest.TestCase):
@@ -37,16 +37,19 @@ class Costs(unittest.TestCase):
             runs.append([*self.totals("client"), *self.totals("server")])
         return [(many - few) / (counts[1] - counts[0]) for few, many in zip(*runs)]
 
-    def test_instructions_per_null_call(self):
-        calls, profile = 2000, self.directory / "profile"
-        # Callgrind takes these only in this order.
-        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--compress-strings=no",
-            "--toggle-collect=*InStep::counted_calls*", "--zero-before=*InStep::counted_calls*",
+    def instructions_for(self, calls):
+        """In all, and in a function that only the fabric calls."""
+        profile = self.directory / "profile"
+        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--toggle-collect=*InStep::counted_calls*",
             "--toggle-collect=*iwarp::Stream::poll*", "--toggle-collect=*iwarp::Stream::post*", *peer("in-step", calls=calls))
-        counted = re.findall(r"^fn=(.*)\n[+*\d-]\S* [1-9]", profile.read_text(), re.M)
-        self.assertTrue(any("Link::poll" in name for name in counted))
-        self.assertFalse(any("sendmmsg" in name for name in counted))
-        instructions = int(re.search(r"^totals: (\d+)", profile.read_text(), re.M)[1]) / calls
+        summary = run("callgrind_annotate", "--auto=no", "--threshold=100", profile).replace(",", "")
+        return [int(re.search(rf"^ *(\d+) .*{name}", summary, re.M)[1]) for name in ("PROGRAM TOTALS", "sendmmsg")]
+
+    def test_instructions_per_null_call(self):
+        # The difference leaves out the warm-up, in which it is the fabric that is counted.
+        instructions, in_fabric = ((many - few) / 1000 for few, many in zip(*map(self.instructions_for, (500, 1500))))
+        self.assertEqual(in_fabric, 0)
+        self.assertGreater(instructions, 0)
         print(f"\n{instructions:.0f} instructions a call, at both ends, without the fabric")
         self.assertLessEqual(instructions, MAX_INSTRUCTIONS)
 

@@ -133,7 +133,7 @@ TEST_CASE("calls wait for a server that comes back, also if it then offers less"
   Result& later = rig.call(connection, echo_call(3, noise(3000), unbound_program));
   rig.until([&] { return lines.saying("cannot connect") >= 3; });
 
-  Result& impatient = rig.wait(rig.call(connection, null_call(4), 1ms));
+  const Result& impatient = rig.wait(rig.call(connection, null_call(4), 1ms));
   CHECK(impatient.error == -ETIMEDOUT);
   CHECK_SAYS(impatient.error_text, "no connection: cannot connect to");
 

@@ -167,7 +167,7 @@ TEST_CASE("nconnect spreads calls evenly, keeps some on the first, and mends a l
   };
   CHECK(carriers({compound(41), compound(43), compound(41), compound(43)}) ==
         std::map{std::pair{first, 4}});
-  rig.flags = RPCRDMA_FIRST_CONNECTION;
+  rig.flags = RPCRDMA_IN_ORDER;
   CHECK(carriers(echoes(6)) == std::map{std::pair{first, 6}});
 
   // Buffers come from each connection in turn, whichever the call then takes.

@@ -72,7 +72,11 @@ class Network : public std::enable_shared_from_this<Network> {
   class SimWindow;
   struct Side;
 
-  bool fails() { return calls_until_failure != 0 && --calls_until_failure == 0; }
+  bool fails() {
+    const bool is_due = calls_until_failure == 1;
+    calls_until_failure -= calls_until_failure != 0 ? 1 : 0;
+    return is_due;
+  }
 
   std::vector<std::weak_ptr<Side>> sides_;
   std::uint32_t last_key_ = 0;

@@ -275,6 +275,21 @@ TEST_CASE("a batched call that is lost fails a later call", "[fabric]") {
   CHECK(noted(client.get()) == 0);
 }
 
+TEST_CASE("nothing of a batch runs behind a gap", "[fabric]") {
+  const Probe probe;
+  const ClientHandle client = probe.connect("credits=2");
+  REQUIRE(ping(client.get()) == RPC_SUCCESS);
+  REQUIRE(post_void(client.get(), PROBE_WAIT) == RPC_SUCCESS);
+  REQUIRE(post_void(client.get(), PROBE_HANG_UP) == RPC_SUCCESS);
+  for (int i = 0; i < 10; ++i) {
+    REQUIRE(post(client.get(), 0) == RPC_SUCCESS);
+  }
+  CHECK(eventually([&] { return counters_of(client.get()).at("calls_sent") >= 3; }));
+  probe_state().gate_is_open = true;
+  CHECK(ping(client.get()) == RPC_CANTSEND);
+  CHECK(noted(client.get()) == 0);
+}
+
 TEST_CASE("a client serves callbacks, inside a call and while it makes none", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();

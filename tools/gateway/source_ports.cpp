@@ -154,6 +154,8 @@ bool SourcePorts::Lease::try_port(Slot& slot, const Address& server) {
   reset_on_close(socket);
   if (slot.socket >= 0) {
     dissolve(std::exchange(slot.socket, -1));
+    // Or a connection that had the port in between would resend too, and take it back.
+    std::ranges::fill(slot.fingerprints, 0);
   }
   slot.freed_at = std::chrono::steady_clock::now();
   if (slot.port == server.port()) {
