@@ -198,7 +198,11 @@ struct InStep {
 
 void replay(const Arguments& arguments) {
   Job job(arguments);
-  (arguments.on_tcp() ? over_tcp : over_rdma)(arguments, job);
+  if (arguments.on_tcp()) {
+    over_tcp(arguments, job);
+  } else {
+    over_rdma(arguments, job);
+  }
 }
 
 void call_in_step(const Arguments& arguments) {

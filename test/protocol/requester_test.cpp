@@ -289,7 +289,7 @@ TEST_CASE("giving up a call whose reply has landed, but not been polled, keeps t
   Pair pair("", "", Wiring(sim::Device{}));
   pair.server.hold = true;
   Buffer result(100'000);
-  Outcome& outcome = pair.client.call(read_call(1, 100'000), {.result = result});
+  const Outcome& outcome = pair.client.call(read_call(1, 100'000), {.result = result});
   pair.wiring.settle();
   pair.server.answer(*pair.server.held.front());
   while (pair.server.step() || pair.server.step()) {

@@ -149,7 +149,8 @@ TEST_CASE("nconnect spreads calls evenly, keeps some on the first, and mends a l
     }
     return calls;
   };
-  rpcrdma_connection* const first = carriers(echoes(1)).begin()->first;
+  rpcrdma_connection* const first =  // NOLINT(misc-const-correctness): a key of the map
+      carriers(echoes(1)).begin()->first;
   for (int lives = 0; lives < 2; ++lives) {
     while (carriers(echoes(3)).size() != 3) {
     }
