@@ -76,8 +76,8 @@ core_library = static_library(
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
   # As one translation unit, it builds in a third of the time.
-  # With -Doptimization=0 or g, a change compiles only its own file.
-  override_options: get_option('optimization') in ['0', 'g'] ? [] : ['unity=on', 'unity_size=100'],
+  # With -Doptimization=g, a change compiles only its own file.
+  override_options: get_option('optimization') == 'g' ? [] : ['unity=on', 'unity_size=100'],
 )
 # For tests, which look inside.
 core = declare_dependency(link_with: core_library, dependencies: core_dependencies)

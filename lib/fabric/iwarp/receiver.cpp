@@ -7,8 +7,6 @@ namespace {
 
 /// A payload from this size on is worth a system call of its own.
 constexpr std::size_t long_payload = 8 * kib;
-/// A trailer, a header and a short Send.
-constexpr std::size_t min_lookahead = 512;
 /// So that one busy stream leaves time for others.
 constexpr int max_reads_per_pump = 32;
 
@@ -25,8 +23,7 @@ Receiver::Receiver(int socket, bool crc, Placer& placer)
     : socket_(socket),
       crc_on_(crc),
       placer_(placer),
-      buffer_(std::make_unique_for_overwrite<std::array<std::byte, buffer_size>>()),
-      lookahead_(min_lookahead) {}
+      buffer_(std::make_unique_for_overwrite<std::array<std::byte, buffer_size>>()) {}
 
 bool Receiver::parse_header() {
   if (unparsed_.size() <= length_size) {

@@ -20,6 +20,8 @@ class Receiver {
 
  private:
   static constexpr std::size_t buffer_size = 64 * kib;
+  /// A trailer, a header and a short Send.
+  static constexpr std::size_t min_lookahead = 512;
   enum class Part : std::uint8_t { header, payload, trailer };
 
   /// Each is false if it needs more bytes.
@@ -39,7 +41,7 @@ class Receiver {
   /// The part of the buffer that has been read but not parsed.
   Bytes unparsed_;
   /// How much to read beyond the present payload. Bulk data that is read ahead has to be copied.
-  std::size_t lookahead_;
+  std::size_t lookahead_ = min_lookahead;
 
   Part part_ = Part::header;
   MutableBytes room_;
