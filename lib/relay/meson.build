@@ -8,6 +8,7 @@ relay = declare_dependency(
     'relay.cpp',
     'worker.cpp',
     dependencies: [base, threads],
+    override_options: one_unit,
     gnu_symbol_visibility: 'inlineshidden',
     build_by_default: false,
   ),

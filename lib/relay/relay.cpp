@@ -45,6 +45,7 @@ Relay::Relay(Worker& worker, Role role, const Address& peer, std::unique_ptr<Str
       role_(role),
       peer_(peer),
       stream_(std::move(stream)),
+      shortcut_(stream_->shortcut()),
       reader_(std::in_place, options_.max_message) {}
 
 rpcrdma_handlers Relay::handlers() {
@@ -124,6 +125,9 @@ void Relay::open() {
   open_by_ = std::min(open_by_, worker_.now() + options_.connect_timeout);
   const bool is_open = stream_->open(*requests_.front().request);
   worker_.watch(*this, stream_->socket());
+  if (shortcut_ != nullptr) {
+    worker_.watch(*this, shortcut_->descriptor());
+  }
   // It may have been an earlier socket that failed.
   pollfd state{stream_->socket(), POLLRDHUP, 0};
   hung_up_ = hung_up_ && is_open && ::poll(&state, 1, 0) != 0;
@@ -137,11 +141,14 @@ void Relay::open() {
 
 void Relay::on_request(rpcrdma_request* request) noexcept {
   try {
+    const Bytes call(static_cast<const std::byte*>(request->data), request->size);
+    std::unique_ptr<Loan> loan = shortcut_ != nullptr ? shortcut_->lend(call) : nullptr;
     Exchange& exchange = exchanges_.get();
     exchange.request = request;
     exchange.xid = Xid{request->xid};
     exchange.deadline = worker_.now() + options_.reply_timeout;
-    exchange.piece = to_iovec({static_cast<const std::byte*>(request->data), request->size});
+    exchange.piece = to_iovec(loan ? loan->note() : call);
+    exchange.loan = std::move(loan);
     requests_.push_back(exchange);
     writer_.push(exchange, {&exchange.piece, 1});
     worker_.touch(*this);
@@ -243,6 +250,7 @@ void Relay::read() {
 
 /// False if a call has to wait. Nothing more is then read, so its sender waits too.
 bool Relay::pass_on_records() {
+  pass_on_parcels();  // first, so that no callback overtakes a reply
   while (const Record* record = reader_->next(connection_)) {
     if (type_of(*record) == wire::MessageType::reply) {
       pass_on_reply(reader_->take());
@@ -286,12 +294,34 @@ void Relay::pass_on_call(Record record) {
   }
 }
 
+Relay::Exchange* Relay::take_awaited(Xid xid) {
+  const auto found = awaited_.lower_bound(xid);
+  if (found == awaited_.end() || found->xid != xid) {
+    return nullptr;
+  }
+  found->by_xid.unlink();
+  return &*found;
+}
+
+void Relay::pass_on_parcels() {
+  while (auto parcel = shortcut_ != nullptr ? shortcut_->take_reply() : nullptr) {
+    const std::span pieces = parcel->pieces();
+    const auto discard = [](void* sent, int /*error*/) noexcept {
+      std::default_delete<Parcel>()(static_cast<Parcel*>(sent));
+    };
+    Exchange* exchange = take_awaited(Xid{load<std::uint32_t>(to_bytes(pieces.front()))});
+    if (exchange == nullptr) {
+      ++worker_.past().counters["dropped_unknown_xid"];
+    } else if (answer(*exchange, {pieces.data(), pieces.size(), nullptr}, discard, parcel.get())) {
+      std::ignore = parcel.release();
+    }
+  }
+}
+
 void Relay::pass_on_reply(Record record) {
   const Xid xid = xid_of(record);
-  // Of several calls with one XID, the oldest.
-  if (const auto found = awaited_.lower_bound(xid); found != awaited_.end() && found->xid == xid) {
-    found->by_xid.unlink();
-    answer(*found, std::move(record));
+  if (Exchange* exchange = take_awaited(xid)) {
+    answer(*exchange, std::move(record));
     return;
   }
   // A server may turn a call down after its header. The request has to last until it is written.
@@ -305,15 +335,22 @@ void Relay::pass_on_reply(Record record) {
 
 void Relay::answer(Exchange& exchange, Record record) {
   const iovec piece = to_iovec(record.bytes());
-  const rpcrdma_message message{&piece, 1, record.buffer.release()};
+  answer(exchange, {&piece, 1, record.buffer.release()}, nullptr, nullptr);
+}
+
+bool Relay::answer(Exchange& exchange, const rpcrdma_message& reply, void (*done)(void*, int),
+                   void* context) {
   rpcrdma_request* request = std::exchange(exchange.request, nullptr);
+  exchange.loan.reset();
   exchange.by_age.unlink();
   exchanges_.put(exchange);
-  if (ops().reply(request, &message, nullptr, nullptr) == -raw(Errc::too_big)) {
+  const int result = ops().reply(request, &reply, done, context);
+  if (result == -raw(Errc::too_big)) {
     log(LogLevel::error,
         "answered ERR_CHUNK: a reply outgrew its call's chunks, or the call had a Write chunk for "
         "a program other than NFS");
   }
+  return result == 0;
 }
 
 // Deadlines and endings.
@@ -412,6 +449,9 @@ void Relay::lose_connection() {
 
 void Relay::close_stream() {
   reader_.reset();
+  if (shortcut_ != nullptr) {
+    worker_.unwatch(std::exchange(shortcut_, nullptr)->descriptor());
+  }
   if (stream_) {
     worker_.unwatch(stream_->socket());
     stream_.reset();
@@ -439,6 +479,7 @@ void Relay::end() {
   awaited_.clear();
   while (Exchange* exchange = take_front(requests_)) {
     exchange->early = {};
+    exchange->loan.reset();
     ops().drop(exchange->request);
   }
   phase_ = Phase::over;

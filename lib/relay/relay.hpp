@@ -54,6 +54,7 @@ class Relay final : public Task {
 
     // Of a call from RDMA.
     rpcrdma_request* request = nullptr;
+    std::unique_ptr<Loan> loan;
     Time deadline;
     ListHook by_age;
     boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>
@@ -88,7 +89,13 @@ class Relay final : public Task {
   [[nodiscard]] bool takes_calls() const;
   void pass_on_call(Record record);
   void pass_on_reply(Record record);
+  void pass_on_parcels();
+  /// Of several calls with one XID, the oldest; null if none has been written.
+  Exchange* take_awaited(Xid xid);
   void answer(Exchange& exchange, Record record);
+  /// True if the library has taken `reply`.
+  bool answer(Exchange& exchange, const rpcrdma_message& reply, void (*done)(void*, int),
+              void* context);
   void refuse(Exchange& exchange, std::string_view why);
   void retire(Exchange& exchange);
 
@@ -108,6 +115,7 @@ class Relay final : public Task {
   Phase phase_ = Phase::opening;
   rpcrdma_connection* connection_ = nullptr;
   std::unique_ptr<Stream> stream_;
+  Shortcut* shortcut_;
   std::optional<RecordReader> reader_;
   RecordWriter writer_;
 

@@ -2,7 +2,7 @@
 
 #include <rpcrdma/transport.h>
 
-#include "base/types.hpp"
+#include "relay/shortcut.hpp"
 
 namespace rpcrdma::relay {
 
@@ -17,6 +17,8 @@ class Stream : Immovable {
   virtual bool open(const rpcrdma_request& /*first*/) { return true; }
   /// Sees each request that has been written.
   virtual void note(const rpcrdma_request& /*request*/) {}
+  /// Null if it has none. It lasts as long as the stream.
+  virtual Shortcut* shortcut() { return nullptr; }
 };
 
 }  // namespace rpcrdma::relay

@@ -1,16 +1,20 @@
 # It is not linked with libntirpc: it has to load beside any version, if only to say which it needs.
 ganesha_module = shared_module(
   'ganesha',
+  'encoded_reply.cpp',
+  'lent_call.cpp',
   'listen_address.cpp',
   'log.cpp',
   'module.cpp',
   'nfs_listener.cpp',
+  'shortcut.cpp',
   name_prefix: '',
   include_directories: plugin_headers,
   dependencies: [relay, ntirpc.partial_dependency(compile_args: true), dependency('dl')],
   # One of its structures names a member like a type, which GCC takes only with this.
   cpp_args: cpp.get_id() == 'gcc' ? '-fpermissive' : [],
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: one_unit,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'ganesha.map',
   link_depends: 'ganesha.map',
   install: true,

@@ -6,6 +6,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "ganesha/ntirpc.hpp"
+#include "ganesha/shortcut.hpp"
 
 namespace rpcrdma::ganesha {
 namespace {
@@ -16,7 +17,10 @@ namespace {
 constexpr std::uint16_t client_port = 20049;
 constexpr std::uint16_t reserved_client_port = IPPORT_RESERVED - 1;
 
-/// So that a READ or a WRITE passes in one piece.
+/// The shortcut rests on how this version encodes READ and decodes WRITE.
+constexpr bool has_shortcut = NTIRPC_VERSION_MAJOR == 4;
+
+/// So that a READ or a WRITE without the shortcut passes in one piece.
 void enlarge(int socket) {
   constexpr int size = mib;
   if (::setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size) != 0) {
@@ -37,6 +41,7 @@ class NfsListener::Pair final : public relay::Stream {
       : listener_(listener), peer_(peer), local_(local) {}
 
   [[nodiscard]] int socket() const override { return ours_.get(); }
+  relay::Shortcut* shortcut() override { return shortcut_.get(); }
 
   bool open(const rpcrdma_request& /*first*/) override {
     std::array<int, 2> ends{};
@@ -76,6 +81,9 @@ class NfsListener::Pair final : public relay::Stream {
     // This hook lets go of the duplicate request cache. It is unset until a TCP client has come.
     SVC_CONTROL(&transport, SVCSET_XP_FREE_USER_DATA,
                 reinterpret_cast<void*>(parent->xp_ops->xp_free_user_data));
+    if (shortcut_) {
+      shortcut_->install_in(transport);
+    }
     SVC_REF(parent, SVC_REF_FLAG_NONE);
     transport.xp_parent = parent;
     return parent->xp_dispatch.rendezvous_cb(&transport) == XPRT_IDLE &&
@@ -86,6 +94,7 @@ class NfsListener::Pair final : public relay::Stream {
   Address peer_;
   Address local_;
   Descriptor ours_;
+  std::shared_ptr<Shortcut> shortcut_ = has_shortcut ? std::make_shared<Shortcut>() : nullptr;
 };
 
 NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size)

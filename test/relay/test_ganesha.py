@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import pathlib
 import re
 import signal
 import socket
@@ -12,7 +13,7 @@ from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
 RDMA_PORT = 20049
-GETATTR, REMOVE = 1, 12
+GETATTR, LOOKUP, READ, WRITE, REMOVE = 1, 3, 6, 7, 12
 NFS3_OK, NFS3ERR_NOENT = 0, 2
 
 
@@ -55,6 +56,57 @@ class Serving(GaneshaCase):
             self.assertTrue(filecmp.cmp(original, copy, shallow=False))
         counters = front.counters()
         self.assertEqual((counters["read_chunk_bytes"], counters["write_chunk_bytes"]), (size, size))
+
+    def test_payloads_stay_off_the_socket_pair(self):
+        ganesha = self.ganesha().start("")
+        (file := ganesha.home / "open/file").touch()
+        client = self.connect(self.front(RDMA_PORT).port)
+        found = client.results_of(nfs3(LOOKUP, self.handle_of(file.parent) + opaque(b"file")))
+        handle = opaque(found[8 : 8 + word(found, 1)])
+        putrootfh, lookup, read, write, getfh = 24, 15, 25, 38, 10
+        path = words(putrootfh, lookup) + opaque(b"open") + words(lookup) + opaque(b"file")
+        stateid_and_offset = bytes(24)
+
+        def compound(count, operations):
+            return call(words(0, 0, 3 + count) + path + operations, 1, NFS, 4)
+
+        def bytes_read():
+            """By read() and readv(). Sockets count only where the relay reads them."""
+            return int(re.search(r"rchar: (\d+)", pathlib.Path(f"/proc/{ganesha.process.pid}/io").read_text())[1])
+
+        # Around the size from which calls are lent, and with every length of padding.
+        for size in *range(16_250, 16_400, 13), 1_000_001:
+            for version in 3, 4:
+                data = os.urandom(size)
+                if version == 3:
+                    put = nfs3(WRITE, handle + words(0, 0, size, 2) + opaque(data))
+                    get = nfs3(READ, handle + words(0, 0, size))
+                else:
+                    put = compound(2, words(write) + stateid_and_offset + words(2) + opaque(data) + words(getfh))
+                    get = compound(2, words(read) + stateid_and_offset + words(size, getfh))
+                with self.subTest(size=size, version=version):
+                    self.assertEqual(word(client.results_of(put), 0), NFS3_OK)
+                    self.assertTrue(file.read_bytes() == data)
+                    before = bytes_read()
+                    self.assertTrue(opaque(data) in (results := client.results_of(get)))
+                    self.assertEqual(word(results, 0), NFS3_OK)
+                    self.assertLess(bytes_read() - before, 1.5 * size)  # once, from the file
+
+    def test_a_client_that_leaves_amid_its_writes(self):
+        ganesha = self.ganesha().start("")
+        (file := ganesha.home / "open/file").touch()
+        port = self.front(RDMA_PORT).port
+        found = self.connect(port).results_of(nfs3(LOOKUP, self.handle_of(file.parent) + opaque(b"file")))
+        handle = opaque(found[8 : 8 + word(found, 1)])
+        data = os.urandom(1 << 20)
+        for _ in range(20):
+            client = self.connect(port)
+            client.results_of(nfs3(0, b""))
+            client.send(*(nfs3(WRITE, handle + words(0, 0, len(data), 0) + opaque(data)) for _ in range(8)),
+                        *(nfs3(READ, handle + words(0, 0, len(data))) for _ in range(8)))
+            client.socket.recv(1)
+            client.reset()
+        self.assertTrue(self.connect(port).results_of(nfs3(READ, handle + words(0, 0, len(data)))).endswith(data))
 
     def test_export_rules_hold_as_they_do_over_tcp(self):
         ganesha = self.ganesha(TRUSTED).start("")

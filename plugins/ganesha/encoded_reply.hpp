@@ -1,0 +1,14 @@
+// Has Ganesha encode a reply that refers to the data of a READ, and does not copy it.
+#pragma once
+
+#include "relay/shortcut.hpp"
+
+struct svc_req;
+
+namespace rpcrdma::ganesha {
+
+/// For a call that succeeded, and whose flavour has no verifier. Null if Ganesha's routine fails.
+/// That gives its buffers away, so it cannot be run again.
+std::unique_ptr<relay::Parcel> encode_reply(const svc_req& request);
+
+}  // namespace rpcrdma::ganesha
