@@ -20,6 +20,7 @@ tirpc_objects = static_library(
   include_directories: plugin_headers,
   dependencies: [base, rpcrdma, tirpc],
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: one_unit,
 )
 tirpc_library = shared_library(
   'rpcrdma-tirpc',

@@ -10,6 +10,7 @@
 
 #include "base/ring.hpp"
 #include "tirpc/listener.hpp"
+#include "tirpc/reply_batch.hpp"
 #include "tirpc/session.hpp"
 
 namespace rpcrdma::tirpc {
@@ -68,6 +69,7 @@ class Service : Immovable {
   bool rung_ = false;
   bool running_ = false;
 
+  ReplyBatch batch_;
   std::shared_ptr<Caller> seated_;
   bool doomed_ = false;
 };

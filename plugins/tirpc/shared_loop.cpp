@@ -23,9 +23,21 @@ void SharedLoop::lock() {
   }
 }
 
+void SharedLoop::unlock() {
+  decltype(to_wake_) woken;
+  if (!to_wake_.empty()) {
+    woken.swap(to_wake_);
+  }
+  mutex_.unlock();
+  while (Waiter* waiter = take_front(woken)) {
+    ::sem_post(&waiter->semaphore_);
+  }
+}
+
 bool SharedLoop::poll(Lock& lock) {
   // A mutex is not fair: one who spins with it would take it back before a sleeper had woken.
-  if (contenders_ != 0) {
+  // And threads that have just got their replies are about to call again, best in one batch.
+  if (contenders_ != 0 || waking_ != 0) {
     lock.unlock();
     ::sched_yield();
     lock.lock();
@@ -49,20 +61,32 @@ void SharedLoop::lead(Lock& lock, Waiter& waiter) {
     }
   }
   leader_ = nullptr;
-  if (Waiter* next = take_front(followers_)) {
-    ::sem_post(&next->semaphore_);
+  if (waking_ != 0) {
+    return;  // the last of those sees to it, unless one has come back with a call by then
+  }
+  if (!followers_.empty()) {
+    wake(followers_.front());
   } else if (driven_) {
     transport().wake(get());
   }
 }
 
+void SharedLoop::wake(Waiter& follower) {
+  follower.sleeps_ = false;
+  follower.hook_.unlink();
+  to_wake_.push_back(follower);
+  ++waking_;
+}
+
 void SharedLoop::wait(Lock& lock, Waiter& waiter) {
   while (!waiter.done_ && leader_ != nullptr) {
+    waiter.sleeps_ = true;
     followers_.push_back(waiter);
     lock.unlock();
     while (::sem_wait(&waiter.semaphore_) != 0) {
     }
     lock.lock();
+    --waking_;
   }
   // Also when its own wait is over: it may have been woken to take the lead, and must pass it on.
   if (leader_ == nullptr) {
@@ -72,9 +96,8 @@ void SharedLoop::wait(Lock& lock, Waiter& waiter) {
 
 void SharedLoop::finish(Waiter& waiter) {
   waiter.done_ = true;
-  if (waiter.hook_.is_linked()) {
-    waiter.hook_.unlink();
-    ::sem_post(&waiter.semaphore_);
+  if (waiter.sleeps_) {
+    wake(waiter);
   } else if (&waiter == leader_) {
     alert_leader();
   }

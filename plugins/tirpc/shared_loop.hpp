@@ -34,6 +34,8 @@ class Waiter : Immovable {
 
   sem_t semaphore_{};
   bool done_ = false;
+  /// It is among the followers.
+  bool sleeps_ = false;
   ListHook hook_;
 };
 
@@ -55,7 +57,7 @@ class SharedLoop : Immovable {
 
   /// All that follows, and all use of the table, is done with the lock held.
   void lock();
-  void unlock() { mutex_.unlock(); }
+  void unlock();
 
   [[nodiscard]] rpcrdma_loop* get() const { return loop_.get(); }
 
@@ -81,6 +83,7 @@ class SharedLoop : Immovable {
   };
 
   void lead(Lock& lock, Waiter& waiter);
+  void wake(Waiter& follower);
 
   std::string option_text_;
   Options options_;
@@ -94,6 +97,10 @@ class SharedLoop : Immovable {
   bool leader_sleeps_ = false;
   bool driven_ = false;
   List<Waiter, &Waiter::hook_> followers_;
+  /// They are woken once the lock is free, or they would only go on to wait for that.
+  List<Waiter, &Waiter::hook_> to_wake_;
+  /// Those, and the woken ones that have yet to take the lock.
+  unsigned waking_ = 0;
   Ranges registered_;
 };
 
