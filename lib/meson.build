@@ -10,6 +10,7 @@ base_library = static_library(
   'base/text.cpp',
   include_directories: [public_headers, internal_headers],
   dependencies: fmt,
+  override_options: one_unit,
   gnu_symbol_visibility: 'inlineshidden',
 )
 base = declare_dependency(
@@ -75,9 +76,7 @@ core_library = static_library(
   'wire/rpc.cpp',
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
-  # As one translation unit, it builds in a third of the time.
-  # With -Doptimization=g, a change compiles only its own file.
-  override_options: get_option('optimization') == 'g' ? [] : ['unity=on', 'unity_size=100'],
+  override_options: one_unit,
 )
 # For tests, which look inside.
 core = declare_dependency(link_with: core_library, dependencies: core_dependencies)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,14 +12,11 @@ namespace rpcrdma {
 /// The XDR of some unsigned integers.
 template <typename... Words>
 constexpr std::array<std::byte, 4 * sizeof...(Words)> xdr_words(Words... words) {
-  std::array<std::byte, 4 * sizeof...(Words)> bytes{};
-  std::size_t at = 0;
-  for (const std::uint32_t word : {static_cast<std::uint32_t>(words)...}) {
-    for (int shift = 24; shift >= 0; shift -= 8) {
-      bytes[at++] = static_cast<std::byte>(word >> shift);
-    }
-  }
-  return bytes;
+  const auto big_endian = [](std::uint32_t word) {
+    return std::endian::native == std::endian::big ? word : __builtin_bswap32(word);
+  };
+  return std::bit_cast<std::array<std::byte, 4 * sizeof...(Words)>>(
+      std::array{big_endian(static_cast<std::uint32_t>(words))...});
 }
 
 /// The arguments follow it.

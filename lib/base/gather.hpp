@@ -25,6 +25,12 @@ class Gather {
     }
   }
 
+  void append(const Gather& from) {
+    for (const Bytes piece : from.pieces()) {
+      append(piece);
+    }
+  }
+
   /// Appends `length` bytes of `from`, starting `offset` bytes into it.
   void append(const Gather& from, std::size_t offset, std::size_t length) {
     for (Bytes piece : from.pieces_) {

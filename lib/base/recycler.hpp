@@ -11,10 +11,8 @@ class Recycler {
  public:
   /// An object as it was put back, or a new one.
   T& get() {
-    if (idle_.empty()) {
-      all_.push_back(std::make_unique<T>());
-      idle_.reserve(all_.capacity());  // so that put() cannot fail
-      return *all_.back();
+    if (idle_.empty()) [[unlikely]] {
+      return make();
     }
     T* object = idle_.back();
     idle_.pop_back();
@@ -26,6 +24,12 @@ class Recycler {
   [[nodiscard]] std::size_t in_use() const { return all_.size() - idle_.size(); }
 
  private:
+  [[gnu::noinline]] T& make() {
+    all_.push_back(std::make_unique<T>());
+    idle_.reserve(all_.capacity());  // so that put() cannot fail
+    return *all_.back();
+  }
+
   std::vector<std::unique_ptr<T>> all_;
   std::vector<T*> idle_;
 };

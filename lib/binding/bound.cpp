@@ -15,7 +15,7 @@ void Bound::add(const Layout& layout, std::size_t asked) {
   }
 }
 
-void Bound::add(const Field& field, std::size_t asked) {
+[[gnu::noinline]] void Bound::add(const Field& field, std::size_t asked) {
   using enum Field::Kind;
   using enum Excess;
   const Field::Kind kind = field.kind;

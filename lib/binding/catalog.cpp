@@ -86,9 +86,19 @@ void Catalog::describe(const rpcrdma_program& description) {
     refuse(twin->number, "is given twice");
   }
   described_.push_back(std::move(program));
+  last_key_.reset();
 }
 
 const Procedure* Catalog::find(const wire::RpcCall& call) const {
+  const Key key{call.program, call.version, call.procedure, call.protection};
+  if (key != last_key_) {
+    last_found_ = look_up(call);
+    last_key_ = key;
+  }
+  return last_found_;
+}
+
+[[gnu::noinline]] const Procedure* Catalog::look_up(const wire::RpcCall& call) const {
   if (call.protection == wire::Protection::wrapped) {
     return nullptr;
   }

@@ -3,6 +3,7 @@
 #include <rpcrdma/binding.h>
 
 #include <list>
+#include <tuple>
 
 #include "binding/layout.hpp"
 #include "wire/rpc.hpp"
@@ -19,7 +20,14 @@ class Catalog {
   [[nodiscard]] const Procedure* find(const wire::RpcCall& call) const;
 
  private:
+  using Key = std::tuple<std::uint32_t, std::uint32_t, std::uint32_t, wire::Protection>;
+
+  [[nodiscard]] const Procedure* look_up(const wire::RpcCall& call) const;
+
   std::list<Program> described_;
+  // Calls come in runs. A catalog belongs to one loop, so this needs no lock.
+  mutable std::optional<Key> last_key_;
+  mutable const Procedure* last_found_ = nullptr;
 };
 
 /// Whether a call makes, or needs, state that a server keeps with the connection: a context of

@@ -38,7 +38,7 @@ class Walk {
   [[nodiscard]] bool is_lost() const { return lost_; }
 
  private:
-  bool step(const Field& field) {
+  [[gnu::noinline]] bool step(const Field& field) {
     switch (field.kind) {
       using enum Field::Kind;
       case fixed:
@@ -132,8 +132,8 @@ class Walk {
 // NOLINTEND(misc-no-recursion)
 
 /// RFC 5661, section 16.2.
-void read_compound(const Procedure& compound, wire::Reader& in, Walk& walk, Shape& shape,
-                   Bound& bound) {
+[[gnu::noinline]] void read_compound(const Procedure& compound, wire::Reader& in, Walk& walk,
+                                     Shape& shape, Bound& bound) {
   const std::size_t tag = padded(in.word());
   in.skip(tag);
   bound.size = 3 * word_size + tag;
@@ -193,7 +193,8 @@ bool read_arguments(const Procedure& procedure, wire::Reader& in, Shape& shape) 
   return in.ok();
 }
 
-bool read_results(const Procedure& procedure, wire::Reader& in, FirstItem first, Items& items) {
+[[gnu::noinline]] bool read_results(const Procedure& procedure, wire::Reader& in, FirstItem first,
+                                    Items& items) {
   items.clear();
   Walk walk(in, items, first);
   if (procedure.operations.empty()) {

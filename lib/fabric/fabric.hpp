@@ -160,6 +160,9 @@ class Endpoint : Immovable {
   [[nodiscard]] virtual std::vector<int> descriptors() const = 0;
   /// One of them had an edge.
   virtual void signalled(int /*descriptor*/) {}
+  /// While this holds, poll() need not ask the kernel for input before the next signalled(). It
+  /// may then miss a hang-up that shared its edge with the last bytes.
+  virtual void rely_on_edges(bool /*relies*/) {}
   /// After a poll() that found nothing: true if the next event will cause an edge, false if there
   /// is something to poll for already.
   virtual bool arm() = 0;

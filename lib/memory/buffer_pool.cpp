@@ -8,19 +8,7 @@ std::size_t BufferPool::slots_per_slab() const {
   return std::max<std::size_t>(2, 64 * kib / buffer_size_);
 }
 
-BufferPool::Buffer BufferPool::get() {
-  Buffer buffer(idle_.back());
-  idle_.pop_back();
-  ++gets_;
-  return buffer;
-}
-
-void BufferPool::put(Slot& slot) noexcept {
-  idle_.push_back(&slot);
-  ++puts_;
-}
-
-Errc BufferPool::grow(Need need) {
+[[gnu::noinline]] Errc BufferPool::grow(Need need) {
   if (need == Need::optional && !registrar_.can_spare(slab_size())) {
     return Registrar::try_later;
   }
@@ -31,10 +19,9 @@ Errc BufferPool::grow(Need need) {
     return why;
   }
   slab.slots.reserve(slots_per_slab());
-  idle_.reserve(std::bit_ceil((slabs_.size() + 1) * slots_per_slab()));  // put() must not fail
   for (std::size_t at = 0; at < slab_size(); at += buffer_size_) {
     slab.slots.push_back({slab.pages.bytes().subspan(at, buffer_size_), &slab, this});
-    idle_.push_back(&slab.slots.back());
+    idle_.push_front(slab.slots.back());
   }
   slabs_.splice(slabs_.end(), fresh);
   return {};
@@ -46,11 +33,11 @@ void BufferPool::trim() {
   }
   gets_when_shrunk_ = gets_;
   for (auto slab = slabs_.begin(); slab != slabs_.end() && slabs_.size() > 1;) {
-    const auto is_its = [&slab](const Slot* slot) { return slot->slab == &*slab; };
+    const auto is_its = [&slab](const Slot& slot) { return slot.slab == &*slab; };
     // Some buffer has to stay idle: those that are out may wait for a later Send to complete.
-    if (std::ranges::count_if(idle_, is_its) == std::ssize(slab->slots) &&
+    if (std::count_if(idle_.begin(), idle_.end(), is_its) == std::ssize(slab->slots) &&
         idle_.size() > slab->slots.size()) {
-      std::erase_if(idle_, is_its);
+      idle_.remove_if(is_its);
       slab = slabs_.erase(slab);
     } else {
       ++slab;

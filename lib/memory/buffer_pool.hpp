@@ -1,8 +1,10 @@
 #pragma once
 
+#include <boost/intrusive/slist.hpp>
 #include <list>
 #include <vector>
 
+#include "base/list.hpp"
 #include "memory/pages.hpp"
 #include "memory/registrar.hpp"
 
@@ -17,6 +19,8 @@ class BufferPool : Immovable {
     MutableBytes bytes;
     Slab* slab;
     BufferPool* pool;
+    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>
+        hook{};
 
     [[nodiscard]] const fabric::Region* region() const { return slab->registration.region.get(); }
   };
@@ -35,7 +39,10 @@ class BufferPool : Immovable {
 
   /// Sees to it that get() has a buffer.
   Errc reserve(Need need) { return idle_.empty() ? grow(need) : Errc{}; }
-  Buffer get();
+  Buffer get() {
+    ++gets_;
+    return Buffer(take_front(idle_));
+  }
   [[nodiscard]] bool exhausted() const { return idle_.empty(); }
   [[nodiscard]] std::size_t slab_size() const { return slots_per_slab() * buffer_size_; }
   [[nodiscard]] std::uint64_t gets() const { return gets_; }
@@ -61,12 +68,18 @@ class BufferPool : Immovable {
 
   [[nodiscard]] std::size_t slots_per_slab() const;
   Errc grow(Need need);
-  void put(Slot& slot) noexcept;
+  void put(Slot& slot) noexcept {
+    idle_.push_front(slot);
+    ++puts_;
+  }
 
   Registrar& registrar_;
   std::size_t buffer_size_;
   std::list<Slab> slabs_;
-  std::vector<Slot*> idle_;
+  boost::intrusive::slist<
+      Slot, boost::intrusive::member_hook<Slot, decltype(Slot::hook), &Slot::hook>,
+      boost::intrusive::constant_time_size<false>, boost::intrusive::linear<true>>
+      idle_;
   std::uint64_t gets_ = 0;
   std::uint64_t puts_ = 0;
   std::uint64_t gets_at_trim_ = 0;

@@ -13,7 +13,7 @@ std::size_t capacity_for(std::size_t size) {
 
 }  // namespace
 
-Block BulkPool::get(std::size_t size) {
+[[gnu::noinline]] Block BulkPool::get(std::size_t size) {
   const std::size_t capacity = capacity_for(size);
   const auto fit = std::ranges::find_if(idle_, [capacity](const Memory& memory) {
     return memory.bytes().size() >= capacity && memory.bytes().size() <= 2 * capacity;
@@ -30,7 +30,7 @@ Block BulkPool::get(std::size_t size) {
   return Block(&busy_.front());
 }
 
-void BulkPool::put(Memory& memory) noexcept {
+[[gnu::noinline]] void BulkPool::put(Memory& memory) noexcept {
   constexpr std::size_t max_idle = 256;
   memory.size = memory.bytes().size();  // a user has had it
   memory.used_lately_ = true;

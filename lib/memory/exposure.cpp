@@ -71,7 +71,7 @@ bool Exposer::invalidated(Exposures& exposures, Handle handle) {
   return false;
 }
 
-bool Exposer::revoke(Exposures& exposures) {
+[[gnu::noinline]] bool Exposer::revoke(Exposures& exposures) {
   bool queued = false;
   for (Exposure& each : exposures) {
     if (!each.bound) {
@@ -106,7 +106,7 @@ bool Exposer::withdraw(Exposures& exposures, SendQueue::Ticket binds) {
   return true;
 }
 
-void Exposer::release(Exposures& exposures) {
+[[gnu::noinline]] void Exposer::release(Exposures& exposures) {
   for (Exposure& each : exposures) {
     if (each.window && !each.bound) {
       idle_windows_.push_back(std::move(each.window));

@@ -19,7 +19,8 @@ BufferPool::Buffer ReceiveQueue::take() {
   return buffer;
 }
 
-Errc ReceiveQueue::post_more(std::size_t needed, std::size_t wanted) {
+[[gnu::noinline, gnu::flatten]] Errc ReceiveQueue::post_more(std::size_t needed,
+                                                             std::size_t wanted) {
   const std::size_t target = std::min(wanted + batch, endpoint_->properties().receive_depth);
   Errc why{};
   chain_.clear();
@@ -29,8 +30,8 @@ Errc ReceiveQueue::post_more(std::size_t needed, std::size_t wanted) {
     if (why != Errc{}) {
       break;
     }
-    posted_.push_back(pool_.get());
-    chain_.push_back({posted_.back()->bytes, posted_.back()->region()});
+    const BufferPool::Buffer& buffer = posted_.extend() = pool_.get();
+    chain_.push_back({buffer->bytes, buffer->region()});
   }
   if (!chain_.empty()) {
     endpoint_->post(chain_);

@@ -21,6 +21,7 @@ void SendQueue::detach() {
 
 SendQueue::Ticket SendQueue::push(const fabric::Work& work) {
   waiting_.push_back(work);
+  has_reads_ |= work.opcode == Opcode::read;
   return last();
 }
 
@@ -32,13 +33,13 @@ SendQueue::Ticket SendQueue::awaited() {
 MutableBytes SendQueue::send(std::size_t size, std::optional<Handle> invalidate, bool notify) {
   BufferPool::Buffer buffer = pool_.get();
   const MutableBytes bytes = buffer->bytes.first(size);
-  const Ticket ticket = push({.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send,
-                              // Buffers come back only with a completion.
-                              .notify = notify || pool_.exhausted(),
-                              .handle = invalidate.value_or(Handle{}),
-                              .local = bytes,
-                              .region = buffer->region()});
-  sending_.push_back({ticket, std::move(buffer)});
+  fabric::Work& work = waiting_.emplace_back();
+  work.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send;
+  work.notify = notify || pool_.exhausted();  // buffers come back only with a completion
+  work.handle = invalidate.value_or(Handle{});
+  work.local = bytes;
+  work.region = buffer->region();
+  sending_.push_back({last(), std::move(buffer)});
   return bytes;
 }
 
@@ -46,6 +47,16 @@ void SendQueue::flush() {
   if (waiting_.empty()) {
     return;
   }
+  if (next_ != 0 || has_reads_ || !has_room(0)) {
+    flush_within_limits();
+    return;
+  }
+  endpoint_->post(waiting_);
+  posted_ += waiting_.size();
+  waiting_.clear();
+}
+
+[[gnu::noinline]] void SendQueue::flush_within_limits() {
   const std::size_t first = next_;
   const std::size_t max_reads = endpoint_->properties().max_reads;
   for (; next_ < waiting_.size() && posted_ - done_ < depth_; ++next_, ++posted_) {
@@ -63,6 +74,7 @@ void SendQueue::flush() {
   if (2 * next_ >= waiting_.size()) {
     waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(next_));
     next_ = 0;
+    has_reads_ &= !waiting_.empty();
   }
 }
 

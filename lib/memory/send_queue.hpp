@@ -43,11 +43,12 @@ class SendQueue {
 
  private:
   struct Sending {
-    Ticket ticket;
+    Ticket ticket{};
     BufferPool::Buffer buffer;
   };
 
   [[nodiscard]] std::uint64_t pushed() const { return posted_ + waiting_.size() - next_; }
+  void flush_within_limits();
 
   BufferPool pool_;
   fabric::Endpoint* endpoint_ = nullptr;
@@ -55,6 +56,8 @@ class SendQueue {
   /// Entries before `next_` have been posted.
   std::vector<fabric::Work> waiting_;
   std::size_t next_ = 0;
+  /// Some of `waiting_` may be Reads.
+  bool has_reads_ = false;
   std::uint64_t posted_ = 0;
   std::uint64_t done_ = 0;
   Ring<Ticket> reads_;

@@ -34,6 +34,8 @@ struct Call : CallHandle, Immovable {
 
   Call() : CallHandle{} {}
 
+  [[nodiscard]] bool has_chunks() const { return plan && plan->has_chunks(); }
+
   // From the caller.
   Gather message;
   memory::Block staged;

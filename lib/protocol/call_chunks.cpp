@@ -93,24 +93,54 @@ std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& off
   return to_size(first.length);
 }
 
-Error mismatch(std::string_view what) {
-  return {Errc::bad_reply, fmt::format("{}: {}", what, explain(Errc::bad_reply))};
+[[gnu::cold, gnu::noinline]] void mismatch(Call& call, std::string_view what) {
+  call.failure = {Errc::bad_reply, fmt::format("{}: {}", what, explain(Errc::bad_reply))};
 }
 
 /// Puts the item from the Write chunk back between the inline bytes.
-Error splice_item(Call& call, Bytes stream, const binding::Items& items) {
+[[gnu::noinline]] void splice_item(Call& call, Bytes stream, const binding::Items& items) {
   const binding::Item item = items.empty() ? binding::Item{stream.size(), 0} : items.front();
   // Older responders count the padding as written.
   if (call.placed < item.size || call.placed > padded(item.size)) {
-    return mismatch(
-        fmt::format("{} bytes came in the Write chunk for a result of {}", call.placed, item.size));
+    mismatch(call, fmt::format("{} bytes came in the Write chunk for a result of {}", call.placed,
+                               item.size));
+    return;
   }
   call.first_item = call.sink.runs.front().bytes.first(item.size);
   call.reply.append(stream.first(item.position));
   call.reply.append(call.first_item);
   call.reply.append(padding_for(item.size));
   call.reply.append(stream.subspan(item.position));
-  return {};
+}
+
+/// The result came inline, in the Reply chunk or through a bounce buffer.
+[[gnu::noinline]] void copy_to_result_buffer(Call& call) {
+  if (call.first_item.size() > call.result_buffer.size()) {
+    call.failure = {Errc::too_big, fmt::format("a result of {} bytes does not fit its buffer of {}",
+                                               call.first_item.size(), call.result_buffer.size())};
+    return;
+  }
+  copy(call.first_item, call.result_buffer);
+  call.first_item = call.result_buffer.first(call.first_item.size());
+}
+
+[[gnu::noinline]] Errc claim_and_expose(Channel& channel, Call& call) {
+  const std::size_t size = call.plan->read.size + call.plan->offer_size;
+  if (!channel.call_quota.claim(size, call.claim)) {
+    return try_later;
+  }
+  if (call.source.runs.empty() && call.sink.runs.empty()) {
+    stage(channel, call, Registrable::presumably);
+  }
+  Errc why = expose(channel, call, size);
+  if (memory::Registrar::is_unregistrable(why)) {
+    stage(channel, call, Registrable::no);
+    why = expose(channel, call, size);
+  }
+  if (why != Errc{} && why != try_later) {
+    call.failure = channel.registrar.failure(why, size);
+  }
+  return why;
 }
 
 }  // namespace
@@ -130,25 +160,7 @@ Errc prepare_chunks(Channel& channel, Call& call) {
       return Errc::too_big;
     }
   }
-  if (call.plan->form == CallForm::whole && call.plan->offer == Offer::none) {
-    return {};
-  }
-  const std::size_t size = call.plan->read.size + call.plan->offer_size;
-  if (!channel.call_quota.claim(size, call.claim)) {
-    return try_later;
-  }
-  if (call.source.runs.empty() && call.sink.runs.empty()) {
-    stage(channel, call, Registrable::presumably);
-  }
-  Errc why = expose(channel, call, size);
-  if (memory::Registrar::is_unregistrable(why)) {
-    stage(channel, call, Registrable::no);
-    why = expose(channel, call, size);
-  }
-  if (why != Errc{} && why != try_later) {
-    call.failure = channel.registrar.failure(why, size);
-  }
-  return why;
+  return call.has_chunks() ? claim_and_expose(channel, call) : Errc{};
 }
 
 void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload) {
@@ -178,36 +190,33 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
   channel.counters.read_chunk_bytes += plan.read.size;
 }
 
-Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header, Bytes payload) {
+[[gnu::noinline]] void accept_chunk_lists(Channel& channel, Call& call,
+                                          const wire::Header& header) {
   const Offer offer = call.plan->offer;
   if (header.write_list.size() > (offer == Offer::write_chunk ? 1U : 0U) ||
       (header.has_reply_chunk && offer != Offer::reply_chunk)) {
-    return mismatch("a chunk came back that was not offered");
+    mismatch(call, "a chunk came back that was not offered");
+    return;
   }
-  call.placed = 0;
-  call.inline_reply = payload;
-  if (header.has_chunks()) {
-    const auto used =
-        used_of(header.has_reply_chunk ? header.reply_chunk : header.write_list.front(),
-                call.exposures.back().segment);
-    if (!used) {
-      return mismatch("a chunk came back changed or longer");
-    }
-    call.placed = *used;
+  const auto used = used_of(header.has_reply_chunk ? header.reply_chunk : header.write_list.front(),
+                            call.exposures.back().segment);
+  if (!used) {
+    mismatch(call, "a chunk came back changed or longer");
+    return;
   }
+  call.placed = *used;
   const bool is_long = offer == Offer::reply_chunk && call.placed != 0;
   if (is_long != (header.procedure == wire::Procedure::nomsg)) {
-    return mismatch("the reply is both inline and in the Reply chunk, or in neither");
+    mismatch(call, "the reply is both inline and in the Reply chunk, or in neither");
+    return;
   }
   (is_long ? channel.counters.long_reply_bytes : channel.counters.write_chunk_bytes) += call.placed;
-  channel.counters.inline_bytes += payload.size();
   if (call.placed != 0 && call.sink_bounce != nullptr) {
     channel.counters.*call.sink_bounce += call.placed;
   }
-  return {};
 }
 
-bool retry_longer(const Options& options, Call& call) {
+[[gnu::noinline]] bool retry_longer(const Options& options, Call& call) {
   if (!may_retry_longer(call) || call.retries == max_retries ||
       call.plan->offer_size >= options.max_message) {
     return false;
@@ -223,13 +232,14 @@ bool retry_longer(const Options& options, Call& call) {
   return true;
 }
 
-Error rebuild_reply(Channel& channel, Call& call) {
+void rebuild_reply(Channel& channel, Call& call) {
   const bool reduced = call.plan->offer == Offer::write_chunk;
   const Bytes stream = call.placed != 0 && !reduced
                            ? call.sink.runs.front().bytes.first(call.placed)
                            : call.inline_reply;
   if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
-    return mismatch("the Reply chunk holds no reply to this call");
+    mismatch(call, "the Reply chunk holds no reply to this call");
+    return;
   }
   if (call.retries != 0) {
     store(writable(stream), 0, raw(call.callers_xid));
@@ -245,9 +255,7 @@ Error rebuild_reply(Channel& channel, Call& call) {
   }
 
   if (reduced) {
-    if (Error error = splice_item(call, stream, items)) {
-      return error;
-    }
+    splice_item(call, stream, items);
   } else {
     call.reply.append(stream);
     if (!items.empty()) {
@@ -256,17 +264,11 @@ Error rebuild_reply(Channel& channel, Call& call) {
   }
 
   if (!call.result_buffer.empty() && call.first_item.data() != call.result_buffer.data()) {
-    if (call.first_item.size() > call.result_buffer.size()) {
-      return {Errc::too_big, fmt::format("a result of {} bytes does not fit its buffer of {}",
-                                         call.first_item.size(), call.result_buffer.size())};
-    }
-    copy(call.first_item, call.result_buffer);
-    call.first_item = call.result_buffer.first(call.first_item.size());
+    copy_to_result_buffer(call);
   }
-  if (call.reply.size() > reply_limit(channel.options, call)) {
-    return Error(Errc::too_big);
+  if (call.reply.size() > reply_limit(channel.options, call) && !call.failure) {
+    call.failure = Error(Errc::too_big);
   }
-  return {};
 }
 
 }  // namespace rpcrdma::protocol

@@ -12,13 +12,14 @@ Errc prepare_chunks(Channel& channel, Call& call);
 /// Fills in the chunk lists, and gathers what stays inline.
 void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload);
 
-/// Checks a reply's chunk lists against the offer, and notes where its bytes are.
-Error accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header, Bytes payload);
+/// Checks a reply's chunks against the offer, and notes what they hold, or the call's `failure`.
+void accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header);
 
 /// After ERR_CHUNK: gives the call a new XID and more room, if RFC 8267, section 3.1, allows.
 bool retry_longer(const Options& options, Call& call);
 
-/// Builds the unreduced reply. The peer must have lost access, or it could change what is checked.
-Error rebuild_reply(Channel& channel, Call& call);
+/// Builds the unreduced reply, or sets the call's `failure`. The peer must have lost access, or it
+/// could change what is checked.
+void rebuild_reply(Channel& channel, Call& call);
 
 }  // namespace rpcrdma::protocol

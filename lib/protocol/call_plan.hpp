@@ -26,6 +26,8 @@ struct CallPlan {
   binding::Item read;
   Offer offer = Offer::none;
   std::size_t offer_size = 0;
+
+  [[nodiscard]] bool has_chunks() const { return form != CallForm::whole || offer != Offer::none; }
 };
 
 /// The most that a reply can take up, and how much of that is its first eligible item.

@@ -50,7 +50,13 @@ void Channel::send(const wire::Header& header, const Gather& payload,
   counters.inline_bytes += payload.size();
 }
 
-void Channel::fail(Error why) {
+void Channel::send_bare(Xid xid, std::uint32_t credit, const Gather& payload) {
+  const MutableBytes room = sends.send(wire::min_header_size + payload.size(), std::nullopt, false);
+  payload.copy_to(wire::encode_bare(xid, credit, room));
+  counters.inline_bytes += payload.size();
+}
+
+[[gnu::cold, gnu::noinline]] void Channel::fail(Error why) {
   if (endpoint && !failure) {
     endpoint->stop();
     failure = std::move(why);

@@ -54,6 +54,8 @@ struct Channel : Immovable {
   /// Queues a Send. The send queue has a buffer reserved.
   void send(const wire::Header& header, const Gather& payload, std::optional<Handle> invalidate,
             bool notify);
+  /// The same for a message without chunks.
+  void send_bare(Xid xid, std::uint32_t credit, const Gather& payload);
 
   /// Ends the connection; the first reason is the one that is kept.
   void fail(Error why);

@@ -59,7 +59,7 @@ wire::PrivateData Connection::own_private_data() const {
           .receive_size = options.inline_size};
 }
 
-void Connection::on_prepared() {
+[[gnu::cold, gnu::noinline]] void Connection::on_prepared() {
   fabric::Endpoint& endpoint = *channel_.endpoint;
   channel_.registrar.attach(endpoint);
   channel_.bouncer.attach(endpoint.properties());
@@ -80,7 +80,7 @@ void Connection::on_prepared() {
   endpoint.start(channel_.options.private_data ? Bytes(private_data) : Bytes());
 }
 
-void Connection::on_established() {
+[[gnu::cold, gnu::noinline]] void Connection::on_established() {
   const wire::PrivateData own = own_private_data();
   const auto peer = wire::PrivateData::decode(channel_.endpoint->properties().peer_private_data);
   channel_.terms = {
@@ -98,7 +98,14 @@ bool Connection::poll() {
   if (state() == State::detached || state() == State::failed) {
     return false;
   }
-  const std::size_t count = channel_.endpoint->poll(completions_);
+  // A caller that answers each reply with a call would otherwise move all of them as one batch,
+  // and each end would idle while the other works. Two batches keep both busy.
+  constexpr std::size_t min_batch = 12;
+  const std::size_t batch =
+      channel_.role == Role::client
+          ? std::clamp(channel_.awaited_replies / 2 + 2, min_batch, completions_.size())
+          : completions_.size();
+  const std::size_t count = channel_.endpoint->poll(std::span(completions_).first(batch));
   for (const fabric::Completion& completion : std::span(completions_).first(count)) {
     if (channel_.failure) {
       break;
@@ -117,7 +124,9 @@ bool Connection::poll() {
       case Event::done:
         channel_.sends.complete(completion.count);
         requester_.on_send_progress();
-        responder_.on_send_progress();
+        if (responder_.has_transfers()) {
+          responder_.on_send_progress();
+        }
         break;
       case Event::progress:
         watchdog_.hear();
@@ -161,21 +170,28 @@ void Connection::on_received(const fabric::Completion& completion) {
 }
 
 void Connection::flush() {
-  // What went to a fabric that has failed would count as sent.
-  if (state() != State::established || channel_.endpoint->error()) {
+  if (state() != State::established) {
     return;
   }
-  const bool responder_starved = responder_.transmit();
+  // What went to a fabric that has failed would count as sent.
+  if ((starved_ || requester_.has_waiting() || responder_.has_queued()) &&
+      !channel_.endpoint->error()) {
+    transmit();
+  }
+  if (!channel_.failure) {
+    channel_.top_up();  // replaces the Receives of messages that were discarded
+    channel_.sends.flush();
+  }
+}
+
+void Connection::transmit() {
+  const bool responder_starved = responder_.has_queued() && responder_.transmit();
   const bool requester_starved = !channel_.failure && requester_.transmit();
   if (!requester_starved) {
     channel_.call_quota.stop_waiting();  // the call may have timed out
   }
   const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
   channel_.counters.memory_waits += starved_ && !was_starved ? 1 : 0;
-  if (!channel_.failure) {
-    channel_.top_up();  // replaces the Receives of messages that were discarded
-    channel_.sends.flush();
-  }
 }
 
 bool Connection::keep_time(Time now) {

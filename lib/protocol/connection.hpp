@@ -26,6 +26,11 @@ class Connection : Immovable {
   bool poll();
   /// Posts all that can go, as one chain.
   void flush();
+  /// False if flush() would do nothing.
+  [[nodiscard]] bool has_output() const {
+    return starved_ || requester_.has_waiting() || responder_.has_queued() ||
+           !channel_.sends.is_flushed() || channel_.receives.posted() < channel_.receives_owed();
+  }
   /// Ends overdue calls, probes, and frees idle memory. True if a flush() is due.
   bool keep_time(Time now);
   /// When to poll, flush and keep time again at the latest.
@@ -55,6 +60,7 @@ class Connection : Immovable {
   void on_prepared();
   void on_established();
   void on_received(const fabric::Completion& completion);
+  void transmit();
 
   Channel channel_;
   Requester requester_;
@@ -64,7 +70,7 @@ class Connection : Immovable {
   bool starved_ = false;
   Time trim_at_ = never;
   wire::Header header_;
-  std::array<fabric::Completion, 32> completions_;
+  std::array<fabric::Completion, 34> completions_;
 };
 
 }  // namespace rpcrdma::protocol

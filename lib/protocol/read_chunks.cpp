@@ -128,11 +128,10 @@ Errc pull_call(Channel& channel, Request& request, std::size_t size) {
   }
   request.leases.push_back(std::move(lease));
   request.message = whole;
-  request.received.reset();
   return {};
 }
 
-bool chunks_are_eligible(const Request& request, wire::Reader& in) {
+[[gnu::noinline]] bool chunks_are_eligible(const Request& request, wire::Reader& in) {
   if (request.rpc.protection == wire::Protection::wrapped) {
     return false;
   }

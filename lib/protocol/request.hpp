@@ -25,6 +25,7 @@ struct Request : RequestHandle, Immovable {
 
   /// As it arrived, and later as it goes back: the reply echoes its chunks.
   wire::Header header;
+  bool had_chunks = false;
   memory::BufferPool::Buffer received;
   /// For `assembly`, and for as long a reply as the call has made room for.
   memory::Quota::Claim claim;

@@ -19,7 +19,7 @@ constexpr std::uint8_t max_transmissions = 4;
 /// For a call whose reply came just in time.
 constexpr std::chrono::seconds time_to_revoke(2);
 
-Error error_from(const wire::Header& header) {
+[[gnu::noinline]] Error error_from(const wire::Header& header) {
   if (header.error == wire::ErrorCode::chunk) {
     return Error(Errc::err_chunk);
   }
@@ -112,7 +112,7 @@ bool Requester::transmit() {
 
 /// A call waits for what abandoned calls hold. A server keeps the connection all the same, since
 /// its client's own calls may be doing well.
-void Requester::break_deadlock() {
+[[gnu::noinline]] void Requester::break_deadlock() {
   const std::size_t callers = channel_.awaited_replies - (probe_ != nullptr ? 1 : 0);
   if (abandoned_ != 0 && abandoned_ == callers && channel_.role == Role::client) {
     channel_.fail({Errc::connection_lost,
@@ -143,12 +143,20 @@ Errc Requester::prepare(Call& call) {
   }
 }
 
-void Requester::send(Call& call) {
+[[gnu::noinline]] void Requester::send_with_chunks(Call& call) {
   call.ticket = channel_.exposer.open(call.exposures);
   header_.xid = call.rpc.xid;
   header_.credit = wish_;
   build_chunk_lists(channel_, call, header_, payload_);
   channel_.send(header_, payload_, std::nullopt, false);
+}
+
+void Requester::send(Call& call) {
+  if (call.has_chunks()) {
+    send_with_chunks(call);
+  } else {
+    channel_.send_bare(call.rpc.xid, wish_, call.message);
+  }
 
   call.stage = Stage::sent;
   call.by_stage.unlink();
@@ -189,7 +197,7 @@ bool Requester::has_patient_calls() const {
       sent_, [](const Call& call) { return !call.finished && call.deadline != never; });
 }
 
-bool Requester::on_invalidation(Xid xid, Handle handle) {
+[[gnu::noinline]] bool Requester::on_invalidation(Xid xid, Handle handle) {
   const auto call = in_flight_.find(xid);
   return call != in_flight_.end() && channel_.exposer.invalidated(call->exposures, handle);
 }
@@ -218,8 +226,10 @@ void Requester::on_reply(Arrival arrival) {
                                 arrival.payload.size(), call.max_reply)};
   } else {
     ++channel_.counters.replies_received;
-    if (Error error = accept_chunk_lists(channel_, call, header, arrival.payload)) {
-      call.failure = std::move(error);
+    channel_.counters.inline_bytes += arrival.payload.size();
+    call.inline_reply = arrival.payload;
+    if (header.has_chunks()) {
+      accept_chunk_lists(channel_, call, header);
     }
     call.received = std::move(arrival.buffer);
   }
@@ -253,7 +263,9 @@ void Requester::land(Call& call) {
 }
 
 void Requester::conclude(Call& call) {
-  channel_.exposer.release(call.exposures);
+  if (!call.exposures.empty()) {
+    channel_.exposer.release(call.exposures);
+  }
   if (!call.finished && call.failure.code == Errc::err_chunk && !channel_.failure &&
       retry_longer(channel_.options, call)) {
     unplan(call);
@@ -266,9 +278,7 @@ void Requester::conclude(Call& call) {
   }
   if (!call.finished) {
     if (!call.failure) {
-      if (Error error = rebuild_reply(channel_, call)) {
-        call.failure = std::move(error);
-      }
+      rebuild_reply(channel_, call);
     }
     finish(call);
   }
@@ -391,12 +401,14 @@ void Requester::fail_waiting(const Error& why) {
 
 /// The next connection may have other thresholds, and will have other handles.
 void Requester::unplan(Call& call) {
-  channel_.exposer.release(call.exposures);
+  if (call.has_chunks()) {
+    channel_.exposer.release(call.exposures);
+    call.source.clear();
+    call.sink.clear();
+    call.claim.shrink(0);
+    call.placed = 0;
+  }
   call.plan.reset();
-  call.source.clear();
-  call.sink.clear();
-  call.claim.shrink(0);
-  call.placed = 0;
 }
 
 void Requester::finish(Call& call) {
@@ -417,13 +429,15 @@ void Requester::settle(Call& call) {
   --load_;
   call.stage = Stage::settled;
   call.by_stage.unlink();
-  call.source.clear();
-  call.staged.reset();
-  // What is left is the caller's to keep, for as long as it likes.
-  call.claim.shrink(0);
-  if (call.reply.size() == 0 || call.placed == 0) {
-    call.sink.clear();
+  if (call.has_chunks()) {
+    call.source.clear();
+    // What is left is the caller's to keep, for as long as it likes.
+    call.claim.shrink(0);
+    if (call.reply.size() == 0 || call.placed == 0) {
+      call.sink.clear();
+    }
   }
+  call.staged.reset();
   if (call.released) {
     recycle(call);
   }

@@ -92,6 +92,7 @@ class Requester : Immovable {
   Errc prepare(Call& call);
   void break_deadlock();
   void send(Call& call);
+  void send_with_chunks(Call& call);
   void land(Call& call);
   void conclude(Call& call);
   void give_up(Call& call, Errc why);

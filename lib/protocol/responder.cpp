@@ -49,6 +49,18 @@ bool lies_in(const memory::Block& block, const Gather& message) {
          });
 }
 
+[[gnu::noinline]] void forget_chunks(Request& request) {
+  request.leases.clear();
+  request.payloads.clear();
+  request.contents.clear();
+  request.assembly.reset();
+  request.claim.shrink(0);
+  request.read_chunks.clear();
+  request.header.clear_chunks();
+  request.invalidate.reset();
+  request.ticket = {};
+}
+
 }  // namespace
 
 Request* Responder::take_request() {
@@ -87,7 +99,7 @@ Request* Responder::admit(const wire::Header& header) {
   return &request;
 }
 
-void Responder::refuse(const wire::Header& header, wire::ErrorCode code) {
+[[gnu::noinline]] void Responder::refuse(const wire::Header& header, wire::ErrorCode code) {
   if (Request* request = admit(header)) {
     answer_with_error(*request, code);
   }
@@ -100,32 +112,40 @@ void Responder::on_call(Arrival arrival) {
   }
   request->message = arrival.payload;
   request->received = std::move(arrival.buffer);
+  ++receives_held_;
   channel_.counters.inline_bytes += arrival.payload.size();
 
   if (arrival.header.has_chunks()) {
-    request->header = arrival.header;
-    if (channel_.terms.remote_invalidation) {
-      request->invalidate = handle_to_invalidate(arrival.header);
-    }
-    const auto size = measure_call(*request);
-    const std::size_t read_list = request->header.read_list.size() * wire::read_segment_size;
-    const bool echo_fits =
-        encoded_size(request->header) - read_list <= channel_.terms.send_threshold;
-    const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
-    const bool over_limit = size && (*size > channel_.options.max_message ||
-                                     count_chunks(*request) > channel_.options.max_chunks);
-    if (!size || *size < word_size || over_limit || !echo_fits || !can_pull) {
-      channel_.counters.dropped_over_limit += over_limit ? 1 : 0;
-      answer_with_error(*request, wire::ErrorCode::chunk);
-      return;
-    }
-    request->whole_size = *size;
-  }
-  if (request->header.read_list.empty() && arrived_.empty() && pulling_.empty() &&
-      (!request->header.has_chunks() || claim_memory(*request))) {
+    take_chunk_lists(*request, arrival.header);
+  } else if (is_next()) {
     examine(*request);
   } else {
     arrived_.push_back(*request);
+  }
+}
+
+[[gnu::noinline]] void Responder::take_chunk_lists(Request& request, const wire::Header& header) {
+  request.header = header;
+  request.had_chunks = true;
+  if (channel_.terms.remote_invalidation) {
+    request.invalidate = handle_to_invalidate(header);
+  }
+  const auto size = measure_call(request);
+  const std::size_t read_list = header.read_list.size() * wire::read_segment_size;
+  const bool echo_fits = encoded_size(header) - read_list <= channel_.terms.send_threshold;
+  const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
+  const bool over_limit = size && (*size > channel_.options.max_message ||
+                                   count_chunks(request) > channel_.options.max_chunks);
+  if (!size || *size < word_size || over_limit || !echo_fits || !can_pull) {
+    channel_.counters.dropped_over_limit += over_limit ? 1 : 0;
+    answer_with_error(request, wire::ErrorCode::chunk);
+    return;
+  }
+  request.whole_size = *size;
+  if (read_list == 0 && is_next() && claim_memory(request)) {
+    examine(request);
+  } else {
+    arrived_.push_back(request);
   }
 }
 
@@ -146,6 +166,9 @@ Errc Responder::pull(Request& request) {
   }
   request.hook.unlink();
   if (why == Errc{}) {
+    if (request.assembly) {
+      give_back_receive(request);
+    }
     pulling_.push_back(request);
   } else {
     answer_with_error(request, wire::ErrorCode::chunk);
@@ -155,7 +178,6 @@ Errc Responder::pull(Request& request) {
 
 /// The whole call is here: it goes to the handler, or is answered as RFC 8166, section 4.5, says.
 void Responder::examine(Request& request) {
-  request.leases.clear();
   wire::Reader in(request.message);
   const bool sound = wire::read_call(in, request.rpc);
   if (request.message.size() < word_size || request.message.size() > channel_.options.max_message ||
@@ -164,15 +186,18 @@ void Responder::examine(Request& request) {
     return;
   }
   request.arguments_offset = in.position();
-  request.binding =
-      sound && request.header.has_chunks() ? channel_.catalog.find(request.rpc) : nullptr;
+  request.binding = sound && request.had_chunks ? channel_.catalog.find(request.rpc) : nullptr;
   if (sound && (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
     ++channel_.counters.calls_received;
     ready_.push_back(request);
     RPCRDMA_TRACE(call_received, &channel_, raw(request.rpc.xid), request.rpc.program,
                   request.rpc.procedure, request.message.size());
-    return;
+  } else {
+    reject(request);
   }
+}
+
+[[gnu::cold, gnu::noinline]] void Responder::reject(Request& request) {
   const bool other_version =
       request.message.size() >= 3 * word_size && request.rpc.rpc_version != wire::rpc_version;
   const wire::ShortReply answer = other_version ? wire::rpc_mismatch_reply(request.rpc.xid)
@@ -180,24 +205,18 @@ void Responder::examine(Request& request) {
   reply(request, Gather(answer), nullptr, Lent::no);
 }
 
-void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
+[[gnu::noinline]] void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
   request.header.procedure = wire::Procedure::error;
   request.header.error = code;
   request.header.lowest_version = request.header.highest_version = wire::version_one;
-  request.header.clear_chunks();
-  request.invalidate.reset();
+  forget_chunks(request);
   request.stream.clear();
-  request.contents.clear();
-  request.received.reset();
-  request.leases.clear();
-  request.payloads.clear();
+  give_back_receive(request);
   request.staged.reset();
-  request.assembly.reset();
-  request.claim.shrink(0);
   replying_.push_back(request);
 }
 
-void Responder::drop(Request& request) {
+[[gnu::noinline]] void Responder::drop(Request& request) {
   ++channel_.counters.dropped_unanswered;
   if (request.generation == generation_ && !binding::caller_resends(request.rpc)) {
     answer_with_error(request, wire::ErrorCode::chunk);
@@ -217,13 +236,28 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
     release(request);
     return Errc::not_connected;
   }
-  if (wire::Reader in(message); Xid{in.word()} != request.header.xid ||
-                                wire::MessageType{in.word()} != wire::MessageType::reply ||
-                                message.size() % word_size != 0) {
+  if (const auto [xid, type] = wire::Reader(message).words<2>();
+      Xid{xid} != request.header.xid || wire::MessageType{type} != wire::MessageType::reply ||
+      message.size() % word_size != 0) {
     drop(request);
     return Errc::invalid_argument;
   }
 
+  const bool is_bare = !request.had_chunks && replying_.empty() &&
+                       wire::min_header_size + message.size() <= channel_.terms.send_threshold &&
+                       message.size() <= channel_.options.max_message;
+  if (const std::uint32_t grant = is_bare ? back_grant(request) : 0; grant != 0) {
+    request.borrowed = lent == Lent::yes;
+    channel_.send_bare(request.header.xid, grant, message);
+    on_sent(request, grant);
+    finish(request, Errc{});
+    return {};
+  }
+  return reduce_and_reply(request, message, lent);
+}
+
+[[gnu::noinline]] Errc Responder::reduce_and_reply(Request& request, const Gather& message,
+                                                   Lent lent) {
   // What can go inline at once is copied only into its send buffer.
   const bool small = encoded_size(request.header) + message.size() <= channel_.terms.send_threshold;
   const bool only_inline = small && request.header.write_list.empty();
@@ -242,7 +276,7 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
     return {};
   }
   if (!usable || lent == Lent::no) {
-    request.received.reset();
+    give_back_receive(request);
   }
   replying_.push_back(request);
   return {};
@@ -267,15 +301,17 @@ std::uint32_t Responder::back_grant(const Request& request) {
   const std::size_t others = unanswered_ - 1;
   const std::size_t owed = granted_ - std::min<std::size_t>(granted_, others);
   const std::size_t needed = channel_.awaited_replies + std::max<std::size_t>(1, owed);
+  // But only those that have a buffer to give back by then can stand behind a new grant.
+  const std::size_t returning = std::min(others, receives_held_ - (request.received ? 1 : 0));
   channel_.receives.fill(
-      needed, std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, others)));
+      needed, std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, returning)));
   const std::size_t posted = channel_.receives.posted();
   return posted < needed ? 0
                          : static_cast<std::uint32_t>(
-                               std::min(wanted, posted - channel_.awaited_replies + others));
+                               std::min(wanted, posted - channel_.awaited_replies + returning));
 }
 
-bool Responder::transmit() {
+[[gnu::noinline]] bool Responder::transmit() {
   bool starved = false;
   while (!starved && !arrived_.empty()) {
     starved = pull(arrived_.front()) == try_later;
@@ -307,6 +343,17 @@ void Responder::send(Request& request, std::uint32_t grant) {
   const bool wrote = !request.contents.empty();
   request.header.credit = grant;
   channel_.send(request.header, request.stream, request.invalidate, wrote);
+  on_sent(request, grant);
+  channel_.counters.remote_invalidations += request.invalidate ? 1 : 0;
+  if (wrote) {
+    request.ticket = channel_.sends.last();
+    sending_.push_back(request);
+  } else {
+    finish(request, request.outcome);
+  }
+}
+
+void Responder::on_sent(const Request& request, std::uint32_t grant) {
   RPCRDMA_TRACE(reply_sent, &channel_, raw(request.header.xid), raw(request.header.procedure),
                 grant);
   granted_ = std::max(granted_, grant);
@@ -316,17 +363,11 @@ void Responder::send(Request& request, std::uint32_t grant) {
   Counters& counters = channel_.counters;
   ++(request.header.procedure == wire::Procedure::error ? counters.errors_sent
                                                         : counters.replies_sent);
-  counters.remote_invalidations += request.invalidate ? 1 : 0;
-  if (wrote) {
-    request.ticket = channel_.sends.last();
-    sending_.push_back(request);
-  } else {
-    finish(request, request.outcome);
-  }
 }
 
-void Responder::on_send_progress() {
+[[gnu::noinline]] void Responder::on_send_progress() {
   while (!pulling_.empty() && channel_.sends.done(pulling_.front().ticket)) {
+    pulling_.front().leases.clear();
     examine(*take_front(pulling_));
   }
   while (!sending_.empty() && channel_.sends.done(sending_.front().ticket)) {
@@ -365,19 +406,20 @@ void Responder::finish(Request& request, Errc outcome) {
   answered_.push_back(request);
 }
 
+void Responder::give_back_receive(Request& request) {
+  if (request.received) {
+    request.received.reset();
+    --receives_held_;
+  }
+}
+
 void Responder::release(Request& request) {
-  request.leases.clear();
-  request.payloads.clear();
-  request.contents.clear();
+  if (std::exchange(request.had_chunks, false)) {
+    forget_chunks(request);
+  }
   request.stream.clear();
   request.staged.reset();
-  request.assembly.reset();
-  request.claim.shrink(0);
-  request.received.reset();
-  request.read_chunks.clear();
-  request.header.clear_chunks();
-  request.invalidate.reset();
-  request.ticket = {};
+  give_back_receive(request);
   request.borrowed = false;
   handed_out_ -= std::exchange(request.handed_out, false) ? 1 : 0;
   request.outcome = {};

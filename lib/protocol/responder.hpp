@@ -47,6 +47,8 @@ class Responder : Immovable {
   void refuse(const wire::Header& header, wire::ErrorCode code);
   /// Queues the Reads and replies that can go. True if one waits for memory.
   bool transmit();
+  [[nodiscard]] bool has_queued() const { return !is_next() || !replying_.empty(); }
+  [[nodiscard]] bool has_transfers() const { return !pulling_.empty() || !sending_.empty(); }
   void on_send_progress();
   /// The fabric has stopped.
   void on_disconnect();
@@ -60,15 +62,23 @@ class Responder : Immovable {
 
   Request* admit(const wire::Header& header);
   void set_open_grants();
+  /// Whether a call that arrives now has none ahead of it.
+  [[nodiscard]] bool is_next() const { return arrived_.empty() && pulling_.empty(); }
+  void take_chunk_lists(Request& request, const wire::Header& header);
   bool claim_memory(Request& request);
   Errc pull(Request& request);
   void examine(Request& request);
+  /// With the RPC reply for a header that is unsound, or a chunk that is not eligible.
+  void reject(Request& request);
+  Errc reduce_and_reply(Request& request, const Gather& message, Lent lent);
   void answer_with_error(Request& request, wire::ErrorCode code);
   /// Copies a reply into the pool.
   Gather keep(Request& request, const Gather& message);
   /// The credits that the next reply can grant; 0 if it has to wait for memory.
   std::uint32_t back_grant(const Request& request);
   void send(Request& request, std::uint32_t grant);
+  void on_sent(const Request& request, std::uint32_t grant);
+  void give_back_receive(Request& request);
   void finish(Request& request, Errc outcome);
 
   Channel& channel_;
@@ -81,6 +91,8 @@ class Responder : Immovable {
   Requests answered_;
   /// Requests whose reply has not been queued, so that the peer cannot have their credits back.
   std::size_t unanswered_ = 0;
+  /// Requests that lie in a receive buffer.
+  std::size_t receives_held_ = 0;
   std::uint32_t max_grant_ = 1;
   /// The highest grant so far. The peer may be using it still, whatever came after.
   std::uint32_t granted_ = 1;

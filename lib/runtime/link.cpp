@@ -158,7 +158,7 @@ void Link::on_dial_failed(const Error& why, Time now) {
   report(why);
 }
 
-bool Link::redial(Time now) {
+[[gnu::cold, gnu::noinline]] bool Link::redial(Time now) {
   const bool has_calls = connection_.requester().has_waiting();
   give_up_at_ = has_calls ? give_up_at_ : never;
   if (redial_at_ != never && redial_at_ > now) {
@@ -189,6 +189,15 @@ const rpcrdma_info& Link::info() {
   }
   info_.max_message = static_cast<std::uint32_t>(connection_.channel().options.max_message);
   return info_;
+}
+
+[[gnu::cold, gnu::noinline]] void Link::follow_start_up(Time now) {
+  if (const auto& endpoint = connection_.channel().endpoint) {
+    loop_.watch(*this, endpoint->descriptors());
+    if (connection_.was_established() && !closed_) {
+      on_established(now);
+    }
+  }
 }
 
 void Link::on_established(Time now) {
@@ -226,7 +235,8 @@ void Link::on_established(Time now) {
   }
 }
 
-void Link::on_failed(Time now) {
+[[gnu::cold, gnu::noinline]] void Link::on_failed(Time now) {
+  rely_on_edges(false);
   loop_.unwatch(*this);
   const Error why = connection_.detach();
   const bool was_up = std::exchange(up_, false);
@@ -298,7 +308,7 @@ bool Link::deliver() {
   return true;
 }
 
-void Link::keep_time(Time now) {
+[[gnu::noinline]] void Link::keep_time(Time now) {
   dirty_ |= connection_.keep_time(now);
   if (connect_by_ <= now) {
     connection_.fail({Errc::timed_out,
@@ -317,12 +327,21 @@ void Link::keep_time(Time now) {
 
 /// Nobody polls a client that has nothing to do. If its server has left meanwhile, a call would go
 /// into the dead connection, and could then not be told from one that has run.
-void Link::notice_idle_loss() {
-  protocol::Channel& channel = connection_.channel();
-  if (!dialer_ || channel.awaited_replies != 0 || !connection_.requester().has_waiting() ||
-      std::chrono::steady_clock::now() - polled_at_ < unwatched_after) {
-    return;
+bool Link::may_have_missed_loss() {
+  return connection_.requester().has_waiting() && connection_.channel().awaited_replies == 0 &&
+         dialer_ && std::chrono::steady_clock::now() - polled_at_ >= unwatched_after;
+}
+
+void Link::rely_on_edges(bool relies) {
+  if (relies != relies_on_edges_) {
+    relies_on_edges_ = relies;
+    connection_.channel().endpoint->rely_on_edges(relies);
   }
+}
+
+[[gnu::noinline]] void Link::catch_up() {
+  rely_on_edges(false);
+  protocol::Channel& channel = connection_.channel();
   for (const int descriptor : channel.endpoint->descriptors()) {
     channel.endpoint->signalled(descriptor);
   }
@@ -330,11 +349,13 @@ void Link::notice_idle_loss() {
   }
 }
 
-void Link::flush() {
+[[gnu::flatten, gnu::noinline]] void Link::flush() {
   try {
     dirty_ = false;
     if (up_) {
-      notice_idle_loss();
+      if (may_have_missed_loss()) {
+        catch_up();
+      }
       connection_.flush();
     }
   } catch (const std::exception&) {
@@ -342,23 +363,23 @@ void Link::flush() {
   }
 }
 
-bool Link::poll(Time now) {
+[[gnu::flatten]] bool Link::poll(Time now) {
   bool worked = true;
   try {
     if (dirty_ || connection_.waits_for_memory()) {
       flush();
     }
+    rely_on_edges(up_ && loop_.edges_suffice_for(*this));
     worked = connection_.poll();
     polled_at_ = now;
-    if (!up_ && connection_.channel().endpoint) {
-      loop_.watch(*this, connection_.channel().endpoint->descriptors());
-      if (connection_.was_established() && !closed_) {
-        on_established(now);
-      }
+    if (!up_) {
+      follow_start_up(now);
     }
-    keep_time(now);
+    if (next_due_ <= now) {
+      keep_time(now);
+    }
     worked |= deliver();
-    if (worked || dirty_) {
+    if (dirty_ || (worked && connection_.has_output())) {
       flush();
     }
     if (connection_.state() == State::failed) {
@@ -374,8 +395,9 @@ bool Link::poll(Time now) {
     sibling.unlink();
     std::exchange(handle_, this)->touch();
   }
-  loop_.schedule(*this, std::min({connection_.next_due(now), connect_by_, nudge_at_, redial_at_,
-                                  check_drain_at_}));
+  next_due_ = std::min(std::min(connection_.next_due(now), std::min(connect_by_, nudge_at_)),
+                       std::min(redial_at_, check_drain_at_));
+  loop_.schedule(*this, next_due_);
   return worked || connection_.requester().has_finished() || connection_.responder().has_news();
 }
 
@@ -454,17 +476,20 @@ void Link::buffer_put(rpcrdma_buffer* buffer) {
 
 memory::Block Link::take(const rpcrdma_message& message, Gather& out) {
   memory::BulkPool& pool = connection_.channel().bulk;
-  const bool is_foreign = message.buffer != nullptr && !pool.owns(message.buffer);
   memory::Block block = take_buffer(message.buffer);
   gather(message, out);
-  if (is_foreign) {
-    // It is registered with another connection of the trunk, and must not outlive that.
-    memory::Block own = pool.get(out.size());
-    out.copy_to(own->bytes());
-    out = Gather(own->bytes().first(out.size()));
-    handle_->buffer_put(std::exchange(block, std::move(own)).release());
+  if (block && !pool.owns(block.get())) {
+    move_into_own_pool(block, out);
   }
   return block;
+}
+
+/// The block is registered with another connection of the trunk, and must not outlive that.
+[[gnu::noinline]] void Link::move_into_own_pool(memory::Block& block, Gather& message) {
+  memory::Block own = connection_.channel().bulk.get(message.size());
+  message.copy_to(own->bytes());
+  message = Gather(own->bytes().first(message.size()));
+  handle_->buffer_put(std::exchange(block, std::move(own)).release());
 }
 
 Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
@@ -482,7 +507,7 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
     return Error(Errc::not_connected);
   }
   protocol::Call& call = connection_.requester().draft();
-  call.message = gather_;
+  call.message.append(gather_);
   call.staged = std::move(staged);
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;

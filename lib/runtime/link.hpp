@@ -78,11 +78,15 @@ class Link final : public rpcrdma_connection, public Source {
   void widen();
   /// Gathers `message`, and returns the block of this link that it lies in, if any.
   memory::Block take(const rpcrdma_message& message, Gather& out);
+  void move_into_own_pool(memory::Block& block, Gather& message);
+  void follow_start_up(Time now);
   void on_established(Time now);
   void on_failed(Time now);
   void report(const Error& why);
   bool deliver();
-  void notice_idle_loss();
+  bool may_have_missed_loss();
+  void catch_up();
+  void rely_on_edges(bool relies);
   void cut();
   void keep_time(Time now);
   void end_if_drained(Time now);
@@ -101,6 +105,8 @@ class Link final : public rpcrdma_connection, public Source {
   Gather gather_;
 
   Time polled_at_;
+  /// The earliest of all timers, as of the last poll.
+  Time next_due_;
   Time connect_by_ = never;
   Time nudge_at_ = never;
   Duration nudge_after_{};
@@ -117,6 +123,7 @@ class Link final : public rpcrdma_connection, public Source {
   bool up_ = false;
   bool closed_ = false;
   bool dirty_ = false;
+  bool relies_on_edges_ = false;
   bool was_drained_ = false;
   bool is_wanted_ = false;
 };

@@ -12,7 +12,7 @@ namespace {
 /// This few sources are asked directly, which saves a system call for each message.
 constexpr std::size_t max_spun_on = 2;
 /// Meanwhile the others, such as a listener, are looked at only this often.
-constexpr unsigned passes_per_look = 8;
+constexpr std::chrono::microseconds look_interval(100);
 
 }  // namespace
 
@@ -43,7 +43,7 @@ void Loop::watch(Source& source, std::span<const int> descriptors) {
   for (const int descriptor : descriptors) {
     if (std::ranges::find(source.watches_, descriptor, &Source::Watch::descriptor) ==
         source.watches_.end()) {
-      add_to_set(descriptor, EPOLLIN | EPOLLOUT,
+      add_to_set(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP,
                  &source.watches_.emplace_back(Source::Watch{&source, descriptor}));
     }
   }
@@ -54,9 +54,10 @@ void Loop::unwatch(Source& source) {
     ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.descriptor, nullptr);
   }
   source.watches_.clear();
+  source.hung_up_ = false;
 }
 
-void Loop::reschedule(Source& source, Time due) {
+[[gnu::noinline]] void Loop::reschedule(Source& source, Time due) {
   if (source.timer_.is_linked()) {
     source.timer_.unlink();
   }
@@ -68,7 +69,7 @@ void Loop::wake() const {
   ::eventfd_write(waker_.get(), 1);
 }
 
-void Loop::interrupt_sleep(Source& source) {
+[[gnu::noinline]] void Loop::interrupt_sleep(Source& source) {
   asleep_ = false;
   source.flush();
   wake();
@@ -86,12 +87,13 @@ void Loop::flush() {
   }
 }
 
-bool Loop::take_edges() {
+[[gnu::noinline]] bool Loop::take_edges() {
   std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (const epoll_event& event :
        std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
     if (auto* watch = static_cast<Source::Watch*>(event.data.ptr)) {
+      watch->source->hung_up_ |= (event.events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
       watch->source->signalled(watch->descriptor);
       rouse(*watch->source);
     }
@@ -129,7 +131,7 @@ bool Loop::poll_awake(Time now) {
   return worked;
 }
 
-bool Loop::prepare_to_sleep() {
+[[gnu::noinline]] bool Loop::prepare_to_sleep() {
   for (auto each = awake_.begin(); each != awake_.end();) {
     if (Source& source = *each++; source.arm()) {
       rest(source);
@@ -147,17 +149,21 @@ bool Loop::prepare_to_sleep() {
 
 bool Loop::poll() {
   const Time now = std::chrono::steady_clock::now();
-  const bool look = std::exchange(asleep_, false) || ++passes_ % passes_per_look == 0 ||
-                    sources_.size() > awake_count_ + 1 || awake_.empty();
+  const bool look = std::exchange(asleep_, false) || now >= look_at_ ||
+                    sources_.size() > awake_count_ + 1 || awake_count_ > max_spun_on ||
+                    (awake_.empty() && spinner_.spins());
+  look_at_ = look ? now + look_interval : look_at_;
   const bool edges = look && take_edges();
   run_timers(now);
+  spins_on_sources_ = spinner_.spins() && awake_count_ <= max_spun_on;
   const bool worked = poll_awake(now);
   if (std::exchange(touched_, false) || worked) {
     spinner_.on_work(now);
     return true;
   }
   // An edge that has been taken may be that of wake(), which our caller has to see.
-  if (edges || spinner_.keep_spinning(now) || (!look && take_edges())) {
+  // Spinning leaves edges behind, of input that it has already found.
+  if (edges || spinner_.keep_spinning(now) || (spins_on_sources_ && !look && take_edges())) {
     return true;
   }
   asleep_ = prepare_to_sleep();

@@ -46,6 +46,11 @@ class Loop : public rpcrdma_loop, Immovable {
     }
   }
 
+  /// Whether, in this pass, `source` need not look for input that no edge has announced.
+  [[nodiscard]] bool edges_suffice_for(const Source& source) const {
+    return !spins_on_sources_ && !source.hung_up_;
+  }
+
   void allow_spinning(Duration limit) { spinner_.allow(limit); }
   protocol::Environment& environment() { return environment_; }
   [[nodiscard]] const std::list<std::unique_ptr<Source>>& sources() const { return sources_; }
@@ -84,10 +89,11 @@ class Loop : public rpcrdma_loop, Immovable {
   Timers timers_;
   std::list<std::unique_ptr<Source>> sources_;
   Spinner spinner_;
-  unsigned passes_ = 0;
+  Time look_at_;
   /// The last poll() said that it need not be called again.
   bool asleep_ = true;
   bool touched_ = false;
+  bool spins_on_sources_ = false;
 };
 
 }  // namespace rpcrdma::runtime

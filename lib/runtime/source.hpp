@@ -41,6 +41,8 @@ class Source : Immovable {
       timer_;
   Time due_ = never;
   unsigned empty_polls_ = 0;
+  /// The end of its input makes no edge of its own.
+  bool hung_up_ = false;
 };
 
 }  // namespace rpcrdma::runtime

@@ -11,6 +11,9 @@ class Spinner {
   /// The longest that any caller has allowed holds.
   void allow(Duration limit);
 
+  /// Whether it would, after the next poll that finds nothing.
+  [[nodiscard]] bool spins() const { return budget_ >= std::chrono::microseconds(1); }
+
   void on_work(Time now);
   /// After a poll that found nothing.
   bool keep_spinning(Time now);

@@ -93,7 +93,7 @@ void loop_destroy(rpcrdma_loop* loop) noexcept {
   }
 }
 
-int poll(rpcrdma_loop* loop) noexcept {
+[[gnu::flatten]] int poll(rpcrdma_loop* loop) noexcept {
   return attempt(nullptr, [loop] { return self(loop).poll() ? 1 : 0; }) != 0 ? 1 : 0;
 }
 
@@ -142,16 +142,20 @@ rpcrdma_buffer* buffer_get(rpcrdma_connection* connection, std::size_t size) noe
   }
 }
 
-int call(rpcrdma_connection* connection, const rpcrdma_call* arguments, rpcrdma_reply** reply,
-         rpcrdma_error* error) noexcept {
+[[gnu::flatten]] int call(rpcrdma_connection* connection, const rpcrdma_call* arguments,
+                          rpcrdma_reply** reply, rpcrdma_error* error) noexcept {
   return attempt(error, [&] { return report(error, self(connection).call(*arguments, reply)); });
 }
 
-int reply(rpcrdma_request* request, const rpcrdma_message* message, void (*done)(void*, int),
-          void* context) noexcept {
+[[gnu::flatten]] int reply(rpcrdma_request* request, const rpcrdma_message* message,
+                           void (*done)(void*, int), void* context) noexcept {
   return attempt(nullptr, [&] {
     return -raw(owner_of(request).reply(self(request), *message, done, context));
   });
+}
+
+[[gnu::flatten]] void release(rpcrdma_reply* handle) noexcept {
+  owner_of(handle).release(self(handle));
 }
 
 constexpr rpcrdma_ops table{
@@ -182,7 +186,7 @@ constexpr rpcrdma_ops table{
                      rpcrdma_buffer* buffer) noexcept { self(connection).buffer_put(buffer); },
     .call = call,
     .cancel = [](rpcrdma_reply* handle) noexcept { owner_of(handle).cancel(self(handle)); },
-    .release = [](rpcrdma_reply* handle) noexcept { owner_of(handle).release(self(handle)); },
+    .release = release,
     .reply = reply,
     .drop = [](rpcrdma_request* request) noexcept { owner_of(request).drop(self(request)); },
     .set_log = set_log_sink,

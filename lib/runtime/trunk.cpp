@@ -23,7 +23,7 @@ Link& Trunk::least_loaded() {
   return chosen;
 }
 
-Link& Trunk::link_for(const rpcrdma_call& call) {
+[[gnu::noinline]] Link& Trunk::link_for(const rpcrdma_call& call) {
   Gather message;
   gather(call.message, message);
   if ((call.flags & RPCRDMA_IN_ORDER) != 0 || binding::is_tied_to_connection(message)) {

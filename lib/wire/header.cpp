@@ -7,6 +7,16 @@ namespace {
 
 constexpr std::size_t fixed_size = 4 * word_size;
 constexpr std::size_t segment_size = 16;
+/// Most messages have three empty chunk lists.
+constexpr std::array<std::byte, min_header_size - fixed_size> no_chunks{};
+
+void decode_fixed(Reader& in, Header& header) {
+  const auto [xid, version, credit, procedure] = in.words<4>();
+  header.xid = Xid{xid};
+  header.version = version;
+  header.credit = credit;
+  header.procedure = Procedure{procedure};
+}
 
 /// The word before each list entry, and before optional data.
 bool present(Reader& in) {
@@ -108,6 +118,14 @@ void encode_chunk(Writer& out, const Chunk& chunk) {
   }
 }
 
+[[gnu::noinline]] Decoded decode_any(Bytes message, Header& header, Limits limits) {
+  Reader in(message);
+  decode_fixed(in, header);
+  const Verdict verdict = decode_body(in, header, limits);
+  const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
+  return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
+}
+
 }  // namespace
 
 std::size_t size_of(const Chunk& chunk) {
@@ -120,14 +138,15 @@ std::size_t size_of(const Chunk& chunk) {
 
 Decoded decode(Bytes message, Header& header, Limits limits) {
   header.clear_chunks();
-  Reader in(message);
-  header.xid = Xid{in.word()};
-  header.version = in.word();
-  header.credit = in.word();
-  header.procedure = Procedure{in.word()};
-  const Verdict verdict = decode_body(in, header, limits);
-  const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
-  return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
+  if (message.size() >= min_header_size &&
+      same(message.subspan(fixed_size, no_chunks.size()), no_chunks)) {
+    Reader in(message.first(fixed_size));
+    decode_fixed(in, header);
+    if (header.version == version_one && header.procedure == Procedure::msg) {
+      return {Verdict::valid, message.subspan(min_header_size)};
+    }
+  }
+  return decode_any(message, header, limits);
 }
 
 std::size_t encoded_size(const Header& header) {
@@ -174,6 +193,15 @@ MutableBytes encode(const Header& header, MutableBytes room) {
     encode_chunk(out, header.reply_chunk);
   }
   return out.rest();
+}
+
+MutableBytes encode_bare(Xid xid, std::uint32_t credit, MutableBytes room) {
+  Writer out(room);
+  out.word(raw(xid));
+  out.word(version_one);
+  out.word(credit);
+  out.word(raw(Procedure::msg));
+  return copy(no_chunks, out.rest());
 }
 
 }  // namespace rpcrdma::wire

@@ -91,5 +91,7 @@ Decoded decode(Bytes message, Header& header, Limits limits = {});
 std::size_t encoded_size(const Header& header);
 /// `room` holds at least encoded_size(); returns what is left of it.
 MutableBytes encode(const Header& header, MutableBytes room);
+/// The same for RDMA_MSG without chunks, which takes `min_header_size`.
+MutableBytes encode_bare(Xid xid, std::uint32_t credit, MutableBytes room);
 
 }  // namespace rpcrdma::wire

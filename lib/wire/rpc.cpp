@@ -11,35 +11,24 @@ constexpr std::uint32_t rpc_mismatch = 0;
 constexpr std::uint32_t auth_none = 0;
 constexpr std::uint32_t rpcsec_gss = 6;
 
-std::size_t read_auth_size(Reader& in) {
-  const std::size_t size = in.word();
+void skip_auth(Reader& in, std::size_t size) {
   if (size > max_auth_size) {
     in.fail();
   }
-  return padded(size);
+  in.skip(padded(size));
 }
 
-void skip_verifier(Reader& in) {
-  in.word();
-  in.skip(read_auth_size(in));
-}
-
-Protection read_credential(Reader& in) {
+[[gnu::noinline]] Protection read_gss_credential(Reader& in, std::size_t size) {
   constexpr std::uint32_t gss_data = 0;
   constexpr std::uint32_t service_none = 1;
-  constexpr std::size_t gss_fields = 4 * word_size;
+  constexpr std::size_t fields = 4;
 
-  const std::uint32_t flavor = in.word();
-  const std::size_t size = read_auth_size(in);
-  if (flavor != rpcsec_gss || size < gss_fields) {
-    in.skip(size);
-    return flavor == rpcsec_gss ? Protection::wrapped : Protection::none;
+  if (padded(size) < fields * word_size || size > max_auth_size) {
+    skip_auth(in, size);
+    return Protection::wrapped;
   }
-  in.word();  // version
-  const std::uint32_t procedure = in.word();
-  in.word();  // sequence number
-  const std::uint32_t service = in.word();
-  in.skip(size - gss_fields);
+  const auto [version, procedure, sequence_number, service] = in.words<fields>();
+  in.skip(padded(size) - fields * word_size);
   return procedure == gss_data && service == service_none ? Protection::authentication
                                                           : Protection::wrapped;
 }
@@ -65,23 +54,23 @@ std::optional<MessageType> peek_type(Bytes message, Xid xid) {
 }
 
 bool read_call(Reader& in, RpcCall& call) {
-  call.xid = Xid{in.word()};
-  const MessageType type{in.word()};
-  call.rpc_version = in.word();
-  call.program = in.word();
-  call.version = in.word();
-  call.procedure = in.word();
-  call.protection = read_credential(in);
-  skip_verifier(in);
-  return in.ok() && type == MessageType::call && call.rpc_version == rpc_version;
+  const auto [xid, type, rpcvers, program, version, procedure, flavor, size] = in.words<8>();
+  call = {Xid{xid}, rpcvers, program, version, procedure, Protection::none};
+  if (flavor == rpcsec_gss) {
+    call.protection = read_gss_credential(in, size);
+  } else {
+    skip_auth(in, size);
+  }
+  skip_auth(in, in.words<2>().back());  // the verifier
+  return in.ok() && MessageType{type} == MessageType::call && rpcvers == rpc_version;
 }
 
 bool read_success(Reader& in) {
-  in.word();  // XID
-  if (MessageType{in.word()} != MessageType::reply || in.word() != msg_accepted) {
+  const auto [xid, type, status, flavor, size] = in.words<5>();
+  if (MessageType{type} != MessageType::reply || status != msg_accepted) {
     return false;
   }
-  skip_verifier(in);
+  skip_auth(in, size);
   return in.word() == success && in.ok();
 }
 

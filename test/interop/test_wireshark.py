@@ -115,7 +115,7 @@ class TransportHeaders(unittest.TestCase):
 
     def test_an_echo_and_an_error_have_the_fields_that_we_meant(self):
         call, reply, too_big, error = self.agree("ours-ping.pcap")
-        self.assertEqual((call["version"], call["procedure"], call["credit"]), (1, 0, 24))
+        self.assertEqual((call["version"], call["procedure"], call["credit"]), (1, 0, 24 + 1))  # one is for a probe
         self.assertEqual((call["positions"], call["counts"], lengths(call)), ([56], [1], [70_001, 70_001]))
         self.assertEqual((reply["xid"], reply["procedure"], reply["credit"]), (call["xid"], 0, 20))
         self.assertEqual((reply["positions"], reply["segments"]), ([], call["segments"][1:]))

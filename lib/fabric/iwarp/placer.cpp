@@ -25,7 +25,7 @@ std::optional<std::uint64_t> Placer::oldest_read() const {
   return reads_.empty() ? std::nullopt : std::optional(reads_.front().work);
 }
 
-void Placer::refuse(Cause cause, Bytes request) const {
+[[gnu::cold, gnu::noinline]] void Placer::refuse(Cause cause, Bytes request) const {
   throw Violation(cause, Bytes(encoded_header_).first(header_size(header_.tagged)), request);
 }
 
@@ -112,19 +112,19 @@ MutableBytes Placer::room_for_untagged() {
   return buffer.subspan(inbound.size, header_.payload_size);
 }
 
-std::optional<Completion> Placer::end() {
+bool Placer::end(Completion& completion) {
   const bool is_first = !std::exchange(heard_, true);
   placing_ = false;
   if (header_.tagged) {
     if (header_.operation == Operation::read_response) {
       end_response();
     }
-    return std::nullopt;
+    return false;
   }
   Inbound& inbound = queues_[raw(header_.queue)];
   inbound.size += header_.payload_size;
   if (!header_.last) {
-    return std::nullopt;
+    return false;
   }
   const std::size_t size = std::exchange(inbound, {inbound.msn + 1, 0}).size;
   if (header_.queue == Queue::terminate) {
@@ -132,12 +132,13 @@ std::optional<Completion> Placer::end() {
   }
   if (header_.queue == Queue::read_request) {
     serve_read(Bytes(read_request_).first(size));
-    return std::nullopt;
+    return false;
   }
   if (is_first && send_rtr_ && size == 0) {
-    return std::nullopt;
+    return false;
   }
-  return end_send(size);
+  end_send(size, completion);
+  return true;
 }
 
 void Placer::end_response() {
@@ -147,7 +148,7 @@ void Placer::end_response() {
   }
 }
 
-void Placer::serve_read(Bytes request) {
+[[gnu::noinline]] void Placer::serve_read(Bytes request) {
   if (request.size() != read_request_.size()) {
     refuse(Cause::bad_read_request);
   }
@@ -155,7 +156,7 @@ void Placer::serve_read(Bytes request) {
     refuse(Cause::too_many_reads, request);
   }
   const auto [sink, sink_offset, source] = ReadRequest::decode(request);
-  Message response{.operation = Operation::read_response, .stag = sink, .offset = sink_offset};
+  Bytes payload;
   if (const std::size_t size = to_size(source.length); size != 0) {
     const TaggedBuffer* buffer = stags_.find(source.handle);
     if (buffer == nullptr) {
@@ -168,14 +169,16 @@ void Placer::serve_read(Bytes request) {
       refuse(wraps(source.offset, size) ? Cause::read_offset_wraps : Cause::read_out_of_bounds,
              request);
     }
-    response.payload = buffer->bytes.subspan(source.offset, size);
-    response.source = source.handle;
+    payload = buffer->bytes.subspan(source.offset, size);
   }
-  transmitter_.push(response);
+  transmitter_.push(Operation::read_response, payload, sink, sink_offset).source =
+      payload.empty() ? Handle{} : source.handle;
 }
 
-Completion Placer::end_send(std::size_t size) {
-  Completion completion{Event::received, size};
+void Placer::end_send(std::size_t size, Completion& completion) {
+  completion.event = Event::received;
+  completion.count = size;
+  completion.invalidated.reset();
   if (header_.operation == Operation::send_invalidate ||
       header_.operation == Operation::send_solicited_invalidate) {
     TaggedBuffer* buffer = stags_.find(header_.stag);
@@ -186,7 +189,6 @@ Completion Placer::end_send(std::size_t size) {
     completion.invalidated = header_.stag;
   }
   receives_.pop_front();
-  return completion;
 }
 
 }  // namespace rpcrdma::fabric::iwarp

@@ -21,8 +21,8 @@ class Placer {
 
   /// Checks a segment's header, and returns room for exactly its payload.
   MutableBytes begin(Bytes header);
-  /// The payload is in place and its CRC is right. A Send's last segment gives a completion.
-  std::optional<Completion> end();
+  /// The payload is in place and its CRC is right. True if that completes a Send.
+  bool end(Completion& completion);
 
   [[nodiscard]] const FpduHeader& header() const { return header_; }
   [[nodiscard]] std::optional<std::uint64_t> oldest_read() const;
@@ -34,8 +34,8 @@ class Placer {
  private:
   struct Read {
     MutableBytes sink;
-    Handle stag;
-    std::uint64_t work;
+    Handle stag{};
+    std::uint64_t work = 0;
     std::size_t placed = 0;
   };
 
@@ -51,7 +51,7 @@ class Placer {
   MutableBytes room_for_untagged();
   void end_response();
   void serve_read(Bytes request);
-  Completion end_send(std::size_t size);
+  void end_send(std::size_t size, Completion& completion);
 
   StagTable& stags_;
   Transmitter& transmitter_;

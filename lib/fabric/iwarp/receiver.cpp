@@ -84,8 +84,7 @@ bool Receiver::parse_trailer(std::span<Completion>& out) {
   }
   unparsed_ = unparsed_.subspan(size);
   part_ = Part::header;
-  if (const auto completion = placer_.end()) {
-    out.front() = *completion;
+  if (placer_.end(out.front())) {
     out = out.subspan(1);
   }
   return true;
@@ -141,16 +140,13 @@ Receiver::Outcome Receiver::read() {
 
 bool Receiver::pump(std::span<Completion>& out) {
   const std::size_t room = out.size();
-  bool moved = parse(out);
-  for (int reads = 0; out.size() == room && reads < max_reads_per_pump; ++reads) {
+  bool moved = !unparsed_.empty() && parse(out);
+  for (int reads = 0; !is_dry_ && out.size() == room && reads < max_reads_per_pump; ++reads) {
     const Outcome outcome = read();
-    if (outcome == Outcome::nothing) {
-      break;
-    }
-    moved = true;
-    parse(out);
-    if (outcome == Outcome::all_there_was) {
-      break;
+    is_dry_ = outcome != Outcome::maybe_more;
+    if (outcome != Outcome::nothing) {
+      moved = true;
+      parse(out);
     }
   }
   return moved;

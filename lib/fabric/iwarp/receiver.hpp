@@ -17,6 +17,8 @@ class Receiver {
   /// Fills the front of `out` with completed Receives and takes that part off it, also when it
   /// throws Failure. True if any bytes moved.
   bool pump(std::span<Completion>& out);
+  /// Once pump() has emptied the socket, it reads again only after this.
+  void expect_input() { is_dry_ = false; }
 
  private:
   static constexpr std::size_t buffer_size = 64 * kib;
@@ -42,6 +44,7 @@ class Receiver {
   Bytes unparsed_;
   /// How much to read beyond the present payload. Bulk data that is read ahead has to be copied.
   std::size_t lookahead_ = min_lookahead;
+  bool is_dry_ = false;
 
   Part part_ = Part::header;
   MutableBytes room_;

@@ -80,7 +80,7 @@ void Stream::guarded(Step step) {
   }
 }
 
-void Stream::stop() {
+[[gnu::cold, gnu::noinline]] void Stream::stop() {
   if (state_ == State::failed || state_ == State::closed) {
     return;
   }
@@ -186,7 +186,7 @@ void Stream::open(const StartFrame& peers, bool crc) {
   }
 }
 
-std::optional<Event> Stream::advance_start_up() {
+[[gnu::cold, gnu::noinline]] std::optional<Event> Stream::advance_start_up() {
   if (state_ == State::connecting && is_connected()) {
     state_ = State::prepared;
     return Event::prepared;
@@ -235,7 +235,7 @@ void Stream::revoke(TaggedBuffer& buffer) {
   stags_.remove(buffer);
 }
 
-void Stream::post(std::span<const Receive> receives) {
+[[gnu::flatten]] void Stream::post(std::span<const Receive> receives) {
   for (const Receive& receive : receives) {
     if (pipeline_) {
       pipeline_->placer.post_receive(receive.buffer);
@@ -246,28 +246,26 @@ void Stream::post(std::span<const Receive> receives) {
 }
 
 void Stream::queue(const Work& work) {
-  Message message{.payload = work.local, .work = ++posted_};
+  Transmitter& transmitter = pipeline_->transmitter;
+  ++posted_;
   switch (work.opcode) {
     case Opcode::send:
-      break;
+      transmitter.push(Operation::send, work.local).work = posted_;
+      return;
     case Opcode::send_with_invalidate:
-      message.operation = Operation::send_invalidate;
-      message.stag = work.handle;
-      break;
+      transmitter.push(Operation::send_invalidate, work.local, work.handle).work = posted_;
+      return;
     case Opcode::write:
-      message.operation = Operation::write;
-      message.stag = work.handle;
-      message.offset = work.offset;
-      break;
-    case Opcode::read:
-      message.operation = Operation::read_request;
-      message.payload = {};
-      message.request = ReadRequest{
-          .sink = pipeline_->placer.post_read(work.local, posted_),
-          .source = {
-              work.handle, to_length(work.local.size()),
-              work.offset}}.encode();
-      break;
+      transmitter.push(Operation::write, work.local, work.handle, work.offset).work = posted_;
+      return;
+    case Opcode::read: {
+      const ReadRequest request{.sink = pipeline_->placer.post_read(work.local, posted_),
+                                .source = {work.handle, to_length(work.local.size()), work.offset}};
+      Message& message = transmitter.push(Operation::read_request, {});
+      message.request = request.encode();
+      message.work = posted_;
+      return;
+    }
     case Opcode::bind_for_read:
       static_cast<StagWindow*>(work.window)->bind(work.local, TaggedBuffer::Access::read);
       return;
@@ -278,15 +276,15 @@ void Stream::queue(const Work& work) {
       work.window->invalidate_now();
       return;
   }
-  pipeline_->transmitter.push(message);
 }
 
 bool Stream::transmit() {
   // A responder does not send the first FPDU (RFC 5044, section 7.1.2).
-  return (role_ == Role::client || pipeline_->placer.has_heard()) && pipeline_->transmitter.pump();
+  return !pipeline_->transmitter.is_idle() &&
+         (role_ == Role::client || pipeline_->placer.has_heard()) && pipeline_->transmitter.pump();
 }
 
-void Stream::post(std::span<const Work> chain) {
+[[gnu::flatten]] void Stream::post(std::span<const Work> chain) {
   if (state_ != State::open) {
     return;
   }
@@ -312,13 +310,16 @@ bool Stream::is_unreachable() const {
 void Stream::nudge() {
   // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
   if (state_ == State::open && posted_ != 0 && !pipeline_->placer.has_heard()) {
-    pipeline_->transmitter.push({.operation = Operation::write, .stag = Handle{1}});
+    pipeline_->transmitter.push(Operation::write, {}, Handle{1});
     guarded([this] { transmit(); });
   }
 }
 
 void Stream::transfer(std::span<Completion>& out) {
   const std::size_t room = out.size();
+  if (std::exchange(is_signalled_, false) || !relies_on_edges_) {
+    pipeline_->receiver.expect_input();
+  }
   bool moved = pipeline_->receiver.pump(out);
   moved |= transmit();
   if (moved && out.size() == room) {
@@ -327,7 +328,7 @@ void Stream::transfer(std::span<Completion>& out) {
   }
 }
 
-std::size_t Stream::poll(std::span<Completion> out) {
+[[gnu::flatten]] std::size_t Stream::poll(std::span<Completion> out) {
   // The last two places are kept for what is added below.
   std::span<Completion> room = out.first(out.size() - 2);
   if (state_ == State::open) {

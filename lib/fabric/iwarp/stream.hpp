@@ -22,6 +22,8 @@ class Stream final : public Endpoint {
   void post(std::span<const Work> chain) override;
   std::size_t poll(std::span<Completion> out) override;
   [[nodiscard]] std::vector<int> descriptors() const override { return {socket_.get()}; }
+  void signalled(int /*descriptor*/) override { is_signalled_ = true; }
+  void rely_on_edges(bool relies) override { relies_on_edges_ = relies; }
   bool arm() override { return true; }
   [[nodiscard]] bool has_unsent() const override;
   [[nodiscard]] bool is_unreachable() const override;
@@ -82,6 +84,8 @@ class Stream final : public Endpoint {
   std::unique_ptr<Pipeline> pipeline_;
   std::uint64_t posted_ = 0;
   std::uint64_t reported_ = 0;
+  bool relies_on_edges_ = false;
+  bool is_signalled_ = false;
 };
 
 }  // namespace rpcrdma::fabric::iwarp

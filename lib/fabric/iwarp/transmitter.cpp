@@ -26,7 +26,7 @@ Transmitter::Transmitter(int socket, bool crc)
   learn_segment_size();
 }
 
-void Transmitter::learn_segment_size() {
+[[gnu::noinline]] void Transmitter::learn_segment_size() {
   constexpr std::size_t min_fpdu_size = 136;  // RFC 5044, section 4.5
   int size = 0;
   socklen_t length = sizeof size;
@@ -35,13 +35,22 @@ void Transmitter::learn_segment_size() {
   fpdu_size_ = std::clamp(segment_size_ - segment_size_ % word_size, min_fpdu_size, max_fpdu_size);
 }
 
-void Transmitter::push(const Message& message) {
-  const bool tagged = is_tagged(message.operation);
-  queue_.push_back({message, tagged ? 0 : ++last_msn_[raw(queue_of(message.operation))]});
-  read_responses_ += message.operation == Operation::read_response ? 1 : 0;
-  if (message.payload.size() > std::max(fpdu_size_, 16 * kib)) {
+Message& Transmitter::push(Operation operation, Bytes payload, Handle stag, std::uint64_t offset) {
+  if (payload.size() > std::max(fpdu_size_, 16 * kib)) {
     learn_segment_size();  // it changes with the path, and grows with the peer's window
   }
+  // Field by field: copying a structure that has just been written stalls the processor.
+  Entry& entry = queue_.extend();
+  entry.msn = is_tagged(operation) ? 0 : ++last_msn_[raw(queue_of(operation))];
+  Message& message = entry.message;
+  message.operation = operation;
+  message.payload = payload;
+  message.stag = stag;
+  message.offset = offset;
+  message.work = 0;
+  message.source = {};
+  read_responses_ += operation == Operation::read_response ? 1 : 0;
+  return message;
 }
 
 void Transmitter::add_to_batch(Bytes bytes) {
@@ -83,7 +92,6 @@ bool Transmitter::frame(Entry& entry) {
   }
   record_size_ += size;
 
-  const MutableBytes front = stage(copied ? size - crc_size : head);
   const FpduHeader header{.operation = message.operation,
                           .tagged = tagged,
                           .last = payload.size() == left.size(),
@@ -92,21 +100,23 @@ bool Transmitter::frame(Entry& entry) {
                           .offset = message.offset + framed_payload_,
                           .queue = queue_of(message.operation),
                           .msn = entry.msn};
+  Crc32c crc;
+  MutableBytes front = stage(copied ? size : head);
   header.encode(front);
   if (!copied) {
-    add_to_batch(payload);
-  }
-  const MutableBytes padding = copied ? copy(payload, front.subspan(head)) : stage(tail - crc_size);
-  std::ranges::fill(padding, std::byte{});
-  Crc32c crc;
-  if (crc_) {
-    crc.add(front);
-    if (!copied) {
+    if (crc_) {
+      crc.add(front);
       crc.add(payload);
-      crc.add(padding);
     }
+    add_to_batch(payload);
+    front = stage(tail);
   }
-  copy(crc.field(), stage(crc_size));
+  const MutableBytes trailer = copied ? copy(payload, front.subspan(head)) : front;
+  store(trailer, 0, std::uint32_t{0});  // the padding, which is shorter than this
+  if (crc_) {
+    crc.add(front.first(front.size() - crc_size));
+  }
+  copy(crc.field(), front.last(crc_size));
 
   framed_ += size;
   framed_payload_ += payload.size();
@@ -128,7 +138,7 @@ void Transmitter::frame_batch() {
   record_ends_.push_back(pieces_.size());
 }
 
-std::size_t Transmitter::write_batch() {
+[[gnu::noinline]] ssize_t Transmitter::write_records(int flags) {
   records_.clear();
   std::size_t first = next_piece_;
   for (const std::size_t end : record_ends_) {
@@ -138,8 +148,20 @@ std::size_t Transmitter::write_batch() {
       record.msg_iovlen = end - std::exchange(first, end);
     }
   }
-  const int sent = ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()),
-                              MSG_DONTWAIT | MSG_NOSIGNAL | (crc_ ? MSG_EOR : 0));
+  const int sent =
+      ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()), flags);
+  ssize_t size = std::min(sent, 0);
+  for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent - size))) {
+    size += record.msg_len;
+  }
+  return size;
+}
+
+std::size_t Transmitter::write_batch() {
+  const int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (crc_ ? MSG_EOR : 0);
+  const ssize_t sent = pieces_.size() == 1
+                           ? ::send(socket_, pieces_[0].iov_base, pieces_[0].iov_len, flags)
+                           : write_records(flags);
   if (sent < 0) {
     if (errno == EAGAIN || errno == EINTR) {
       return 0;
@@ -147,10 +169,7 @@ std::size_t Transmitter::write_batch() {
     throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
   }
 
-  std::size_t size = 0;
-  for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent))) {
-    size += record.msg_len;
-  }
+  const auto size = static_cast<std::size_t>(sent);
   for (std::size_t left = size; left != 0;) {
     iovec& piece = pieces_[next_piece_];
     const std::size_t taken = std::min(left, piece.iov_len);
@@ -161,7 +180,7 @@ std::size_t Transmitter::write_batch() {
   return size;
 }
 
-bool Transmitter::pump() {
+[[gnu::flatten, gnu::noinline]] bool Transmitter::pump() {
   const std::uint64_t before = written_;
   while (!queue_.empty()) {
     if (written_ == framed_) {
@@ -179,29 +198,32 @@ bool Transmitter::pump() {
   return written_ != before;
 }
 
-void Transmitter::terminate(Bytes payload) {
+[[gnu::noinline]] void Transmitter::terminate(Bytes payload) {
   if (written_ != framed_) {
     return;
   }
   queue_.clear();
   framed_entries_ = framed_payload_ = 0;
-  push({.operation = Operation::terminate, .payload = payload});
+  push(Operation::terminate, payload);
   pump();
 }
 
 std::optional<std::uint64_t> Transmitter::oldest_work() const {
-  for (const Entry& entry : queue_) {
-    if (entry.message.work != 0) {
-      return entry.message.work;
+  for (std::size_t i = 0; i < queue_.size(); ++i) {
+    if (const std::uint64_t work = queue_[i].message.work; work != 0) {
+      return work;
     }
   }
   return std::nullopt;
 }
 
 bool Transmitter::reads_from(Handle stag) const {
-  return read_responses_ != 0 && std::ranges::any_of(queue_, [stag](const Entry& entry) {
-           return entry.message.source == stag;
-         });
+  for (std::size_t i = 0; read_responses_ != 0 && i < queue_.size(); ++i) {
+    if (queue_[i].message.source == stag) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace rpcrdma::fabric::iwarp

@@ -33,12 +33,14 @@ class Transmitter {
  public:
   Transmitter(int socket, bool crc);
 
-  void push(const Message& message);
+  /// Returns the message, to be completed before the next pump().
+  Message& push(Operation operation, Bytes payload, Handle stag = {}, std::uint64_t offset = 0);
   /// Writes what the socket takes; true if that is anything. Throws Failure.
   bool pump();
   /// Drops all that is queued, and sends a Terminate if the stream is between FPDUs.
   void terminate(Bytes payload);
 
+  [[nodiscard]] bool is_idle() const { return queue_.empty(); }
   /// The number of the oldest Work that is not wholly written.
   [[nodiscard]] std::optional<std::uint64_t> oldest_work() const;
   [[nodiscard]] std::size_t read_responses() const { return read_responses_; }
@@ -60,6 +62,8 @@ class Transmitter {
   bool frame(Entry& entry);
   void add_to_batch(Bytes bytes);
   MutableBytes stage(std::size_t size);
+  /// Returns what send() would.
+  ssize_t write_records(int flags);
   std::size_t write_batch();
 
   int socket_;
