@@ -1,6 +1,6 @@
 # Instrumented code takes far longer to optimize than these tests take to run.
 sanitized = get_option('b_sanitize') != 'none'
-test_options = ['optimization=' + (sanitized ? '0' : '1'), 'debug=false']
+test_options = ['optimization=' + (sanitized ? '0' : '1'), 'debug=false'] + one_unit
 python = find_program('python3')
 sandbox = find_program('../tools/sandbox')
 catch = dependency('catch2', include_type: 'system')
@@ -32,7 +32,7 @@ harness = declare_dependency(
     'support/stack.cpp',
     'support/wiring.cpp',
     dependencies: [core, messages],
-    override_options: ['debug=false'],
+    override_options: ['debug=false'] + one_unit,
   ),
   dependencies: [core, messages],
 )
@@ -45,7 +45,7 @@ simulate = executable(
   'sim/simulation.cpp',
   dependencies: harness,
   link_args: '-Wl,--wrap=mmap64,--wrap=munmap',
-  override_options: ['debug=false'],
+  override_options: ['debug=false'] + one_unit,
 )
 test('simulation', simulate, args: sanitized ? '1000' : '4000', suite: 'unit', timeout: 300)
 test('breaks for the simulation', find_program('sim/mutations'))
@@ -54,11 +54,16 @@ if '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
   subdir('fuzz')
 endif
 
+nfs4_cases = static_library(
+  'nfs4-cases',
+  'binding/nfs4_cases.cpp',
+  dependencies: [base, messages],
+  override_options: test_options,
+)
 core_tests = executable(
   'core-tests',
   'base/options_test.cpp',
   'binding/nfs3_test.cpp',
-  'binding/nfs4_cases.cpp',
   'binding/nfs4_test.cpp',
   'fabric/iwarp_test.cpp',
   'protocol/backchannel_test.cpp',
@@ -71,6 +76,7 @@ core_tests = executable(
   'protocol/responder_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
+  link_with: nfs4_cases,
   dependencies: [harness, support, cpp.find_library('rapidcheck')],
   override_options: test_options,
 )
@@ -98,23 +104,22 @@ subdir('install')
 executable(
   'threads',
   'interop/threads.cpp',
-  objects: probe_server,
+  link_with: probe_server,
   dependencies: [probe, messages],
   override_options: test_options,
 )
 
-nfs4_cases = core_tests.extract_objects('binding/nfs4_cases.cpp')
 executable(
   'linux-tests',
   'interop/linux_server_test.cpp',
-  objects: nfs4_cases,
+  link_with: nfs4_cases,
   dependencies: [base, rpcrdma_tirpc, support, threads],
   override_options: test_options,
 )
 executable(
   'dissect',
   'interop/dissect.cpp',
-  objects: nfs4_cases,
+  link_with: nfs4_cases,
   dependencies: [core, support, json],
   override_options: test_options,
 )

@@ -14,6 +14,7 @@ if built['tools']
     'rpcping/tcp.cpp',
     cpp_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
     dependencies: [base, rpcrdma, cli11, ibverbs, json, rdmacm],
+    override_options: one_unit,
     install: true,
     install_rpath: program_rpath,
   )

@@ -8,6 +8,7 @@ preload = shared_module(
   include_directories: plugin_headers,
   dependencies: [base, rpcrdma, tirpc, dependency('dl')],
   gnu_symbol_visibility: 'inlineshidden',
+  override_options: one_unit,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',
   link_depends: 'preload.map',
   install: true,

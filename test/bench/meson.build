@@ -4,8 +4,9 @@ executable(
   'raw.cpp',
   'replay.cpp',
   'rpcgen.cpp',
-  objects: probe_server,
+  link_with: probe_server,
   dependencies: [probe, rpcrdma, messages],
+  override_options: one_unit,
 )
 
 foreach name, arguments : {

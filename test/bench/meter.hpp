@@ -40,6 +40,9 @@ class Meter {
     return now < end_ || calls_ == 0;
   }
 
+  /// The server's processor time covers them too.
+  void add_untimed(std::size_t calls) { all_calls_ += calls; }
+
   /// Of another thread, which ran meanwhile.
   void merge(const Meter& other) {
     latencies_.insert(latencies_.end(), other.latencies_.begin(), other.latencies_.end());

@@ -11,6 +11,24 @@
 
 namespace rpcrdma::bench {
 
+/// A baseline's buffer. One from malloc() starts 16 bytes into a page, and some processors copy
+/// between that and the start of a socket's page at a fraction of their speed.
+class MidPage {
+ public:
+  explicit MidPage(std::size_t size) : memory_(size + 2 * page, std::byte{1}) {
+    const std::size_t start = address_of(memory_);
+    bytes_ = MutableBytes(memory_).subspan(round_up(start, page) - start + page / 2, size);
+  }
+
+  [[nodiscard]] MutableBytes bytes() const { return bytes_; }
+
+ private:
+  static constexpr std::size_t page = 4 * kib;
+
+  std::vector<std::byte> memory_;
+  MutableBytes bytes_;
+};
+
 /// KEY=VALUE words from the command line.
 struct Arguments {
   [[nodiscard]] std::string text(const std::string& key) const {

@@ -24,8 +24,8 @@ bool move_all(Span bytes, Move move) {
   return true;
 }
 
-std::vector<std::byte> buffer_for(const Arguments& arguments, const std::string& key) {
-  return std::vector(arguments.number(key) * arguments.number("batch", 1), std::byte{1});
+std::size_t size_of(const Arguments& arguments, const std::string& key) {
+  return arguments.number(key) * arguments.number("batch", 1);
 }
 
 }  // namespace
@@ -64,24 +64,24 @@ bool receive_all(int socket, MutableBytes bytes) {
 void serve_raw(const Arguments& arguments) {
   const Descriptor listener = listen_on(arguments.address());
   announce_port(Address::of_socket(listener.get()).port());
-  auto request = buffer_for(arguments, "out");
-  const auto response = buffer_for(arguments, "in");
+  const MidPage request(size_of(arguments, "out"));
+  const MidPage response(size_of(arguments, "in"));
   for (;;) {
     const Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept");
-    while (receive_all(socket.get(), request) && send_all(socket.get(), response)) {
+    while (receive_all(socket.get(), request.bytes()) && send_all(socket.get(), response.bytes())) {
     }
   }
 }
 
 void call_raw(const Arguments& arguments) {
   const Descriptor socket = connect_to(arguments.address());
-  const auto request = buffer_for(arguments, "out");
-  auto response = buffer_for(arguments, "in");
+  const MidPage request(size_of(arguments, "out"));
+  const MidPage response(size_of(arguments, "in"));
   const std::size_t batch = arguments.number("batch", 1);
   Meter meter(arguments.length());
   for (Time now = Clock::now(), began = now; meter.record(began, now, batch); now = Clock::now()) {
     began = now;
-    require(send_all(socket.get(), request) && receive_all(socket.get(), response),
+    require(send_all(socket.get(), request.bytes()) && receive_all(socket.get(), response.bytes()),
             "the server left");
   }
   meter.print();

@@ -72,7 +72,8 @@ struct Slot {
     slot.job.check(to_bytes(*reply->pieces), reply->size);
     ops().release(reply);
     --slot.job.in_flight;
-    if (const Time now = Clock::now(); slot.job.meter.record(slot.began, now)) {
+    const Time now = Clock::now();
+    if (slot.warm_up != 0 ? --slot.warm_up != 0 : slot.job.meter.record(slot.began, now)) {
       slot.call(now);
     }
   }
@@ -82,6 +83,8 @@ struct Slot {
   Buffer message;
   Buffer result;
   Time began{};
+  /// Calls that are still to be made before any is timed.
+  std::size_t warm_up = 0;
 };
 
 void over_rdma(const Arguments& arguments, Job& job) {
@@ -115,11 +118,20 @@ void over_rdma(const Arguments& arguments, Job& job) {
     }
   }
   run_while([&connecting] { return connecting != 0; });
-  job.meter = Meter(arguments.length());
-  for (Slot& slot : slots) {
-    slot.call(Clock::now());
+  const auto run = [&](std::size_t warm_up) {
+    job.meter = Meter(arguments.length());
+    for (Slot& slot : slots) {
+      slot.warm_up = warm_up;
+      slot.call(Clock::now());
+    }
+    run_while([&job] { return job.in_flight != 0; });
+  };
+  const std::size_t warm_up = arguments.number("warm_up");
+  if (warm_up != 0) {
+    run(warm_up);
   }
-  run_while([&job] { return job.in_flight != 0; });
+  run(0);
+  job.meter.add_untimed(warm_up * slots.size());
   job.meter.print();
   // For whoever wants to look at idle connections.
   if (char ignored = 0; arguments.text("linger") == "yes" && std::fflush(stdout) == 0) {
@@ -132,9 +144,12 @@ void over_rdma(const Arguments& arguments, Job& job) {
 void over_tcp(const Arguments& arguments, Job& job) {
   const Descriptor socket = connect_to(arguments.address());
   constexpr std::uint32_t last_fragment = 0x8000'0000;
-  Buffer record = test::join(
-      {test::words({last_fragment | static_cast<std::uint32_t>(job.message.size())}), job.message});
-  Buffer reply(job.in + 4 * kib);
+  const MidPage out(word_size + job.message.size());
+  const MidPage in(job.in + 4 * kib);
+  const MutableBytes record = out.bytes();
+  const MutableBytes reply = in.bytes();
+  store(record, 0, last_fragment | static_cast<std::uint32_t>(job.message.size()));
+  copy(job.message, record.subspan(word_size));
   for (Time now = Clock::now(), began = now; job.meter.record(began, now); now = Clock::now()) {
     began = now;
     store(record, word_size, ++job.last_xid);
@@ -145,10 +160,9 @@ void over_tcp(const Arguments& arguments, Job& job) {
       require(::recv(socket.get(), &mark, sizeof mark, MSG_WAITALL) == sizeof mark,
               "the server left");
       mark = big_endian(mark);
-      require(
-          size + (mark & ~last_fragment) <= reply.size() &&
-              receive_all(socket.get(), MutableBytes(reply).subspan(size, mark & ~last_fragment)),
-          "a reply is too long, or cut short");
+      require(size + (mark & ~last_fragment) <= reply.size() &&
+                  receive_all(socket.get(), reply.subspan(size, mark & ~last_fragment)),
+              "a reply is too long, or cut short");
     }
     job.check(reply, size);
   }

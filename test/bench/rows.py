@@ -71,7 +71,9 @@ def built_in(setup: Setup) -> Iterator[Row]:
     yield rpcgen(setup, "100 bytes, 16 threads", "write", 100, threads=16)
     yield rpcgen(setup, "1 MiB read", "read", MIB)
     yield rpcgen(setup, "1 MiB write", "write", MIB)
-    yield Row("NULL on 1,000 connections", "ours on 100", replay(setup, NULL, connections=1000), replay(setup, NULL, connections=100), "time")
+    # Each connection first goes once through its receive buffers, whose pages are new.
+    many, few = (replay(setup, NULL, connections=count, warm_up=80) for count in (1000, 100))
+    yield Row("NULL on 1,000 connections", "ours on 100", many, few, "time")
     yield Row("10 MiB read, by the byte", "ours at 1 MiB", ping(setup, "read", 10 * MIB), ping(setup, "read", MIB), "time", 10)
 
 

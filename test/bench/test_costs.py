@@ -43,7 +43,7 @@ class Costs(unittest.TestCase):
         run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--toggle-collect=*InStep::counted_calls*",
             "--toggle-collect=*iwarp::Stream::poll*", "--toggle-collect=*iwarp::Stream::post*", *peer("in-step", calls=calls))
         summary = run("callgrind_annotate", "--auto=no", "--threshold=100", profile).replace(",", "")
-        return [int(re.search(rf"^ *(\d+) .*{name}", summary, re.M)[1]) for name in ("PROGRAM TOTALS", "sendmmsg")]
+        return [int(re.search(rf"^ *(\d+) .*{name}", summary, re.M)[1]) for name in ("PROGRAM TOTALS", r":send\b")]
 
     def test_instructions_per_null_call(self):
         # The difference leaves out the warm-up, in which it is the fabric that is counted.

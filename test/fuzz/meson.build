@@ -6,6 +6,7 @@ fuzz = executable(
   'streams.cpp',
   '../../lib/relay/record_reader.cpp',
   dependencies: harness,
+  override_options: one_unit,
   link_args: '-fsanitize=fuzzer',
 )
 test('fuzz corpora', find_program('run'), args: fuzz, suite: 'unit', timeout: 300)

@@ -7,16 +7,21 @@ probe = declare_dependency(
   include_directories: ['.', '..'],
   dependencies: [base, rpcrdma_tirpc, threads],
 )
+probe_server = static_library(
+  'probe-server',
+  'probe_server.cpp',
+  dependencies: probe,
+  override_options: test_options,
+)
 tirpc_tests = executable(
   'tirpc-tests',
   'differential_test.cpp',
   'kerberos_test.cpp',
-  'probe_server.cpp',
   'tirpc_test.cpp',
+  link_with: probe_server,
   dependencies: [probe, support],
   override_options: test_options,
 )
-probe_server = tirpc_tests.extract_objects('probe_server.cpp')
 
 test('libtirpc', tirpc_tests, suite: ['unit', 'threads'], timeout: 300)
 

@@ -7,6 +7,7 @@ gateway = executable(
   'tcp_front.cpp',
   'upstream.cpp',
   dependencies: [relay, cli11],
+  override_options: one_unit,
   install: true,
   install_rpath: program_rpath,
 )
