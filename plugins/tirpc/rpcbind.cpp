@@ -12,9 +12,6 @@
 #include "tirpc/errors.hpp"
 
 namespace rpcrdma::tirpc {
-namespace {
-
-constexpr timeval patience{5, 0};
 
 /// A call of RPCBPROC_SET or RPCBPROC_UNSET (RFC 1833, section 2.2.1). It is encoded beforehand
 /// and sent without libtirpc, so that a signal handler can make it.
@@ -63,9 +60,13 @@ class Change {
   }
 
  private:
+  static constexpr timeval patience{5, 0};
+
   alignas(std::uint32_t) std::array<std::byte, 256> record_{};
   std::size_t size_ = 0;
 };
+
+namespace {
 
 /// The last two numbers of a universal address.
 std::optional<std::uint16_t> port_in(std::string_view universal) {

@@ -1,7 +1,6 @@
 #include "load/echo_server.hpp"
 
 #include <poll.h>
-#include <rpcrdma/transport.h>
 #include <unistd.h>
 
 #include "base/address.hpp"
@@ -9,10 +8,6 @@
 
 namespace rpcrdma::test {
 namespace {
-
-const rpcrdma_ops& ops() {
-  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-}
 
 void echo(void* /*context*/, rpcrdma_request* request) {
   const Bytes call(static_cast<const std::byte*>(request->data), request->size);

@@ -28,10 +28,6 @@ constexpr const char* server_options = "fabric=iwarp,process_memory=256M,stall_t
 constexpr std::size_t periods = 10;
 constexpr std::size_t calls_per_connection = 50;
 
-const rpcrdma_ops& ops() {
-  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-}
-
 void insist(bool condition, std::string_view what) {
   if (!condition) {
     fmt::print("broken: {}\n", what);

@@ -27,15 +27,6 @@ void require(bool condition, Fault otherwise) {
   }
 }
 
-struct Grant {
-  MutableBytes bytes;
-  bool readable = false;
-  bool writable = false;
-  /// Set for a window's.
-  const fabric::Window* window = nullptr;
-  const fabric::Region* region = nullptr;
-};
-
 /// Whether an RPC-over-RDMA message from that end is a reply.
 bool is_reply(Bytes message, Role sender) {
   wire::Header header;
@@ -50,12 +41,21 @@ bool overlap(Bytes a, Bytes b) {
   return address_of(a) < address_of(b) + b.size() && address_of(b) < address_of(a) + a.size();
 }
 
+}  // namespace
+
+struct Grant {
+  MutableBytes bytes;
+  bool readable = false;
+  bool writable = false;
+  /// Set for a window's.
+  const fabric::Window* window = nullptr;
+  const fabric::Region* region = nullptr;
+};
+
 struct Registered {
   MutableBytes bytes;
   Use use{};
 };
-
-}  // namespace
 
 /// One end of a connection. Its regions may outlive its endpoint.
 struct Network::Side {
