@@ -296,7 +296,11 @@ std::uint32_t Responder::back_grant(const Request& request) {
   // Short of memory: as many as are being served, and one for a probe.
   const std::size_t most =
       short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
-  const std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
+  std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
+  // Buffers that were locked only to keep an earlier grant must not give rise to a higher one.
+  if (wanted > granted_ && !channel_.registrar.can_spare(0)) {
+    wanted = granted_;
+  }
   // The peer's other calls in progress use credits too, and need Receives only with their replies.
   const std::size_t others = unanswered_ - 1;
   const std::size_t owed = granted_ - std::min<std::size_t>(granted_, others);
@@ -402,6 +406,7 @@ void Responder::finish(Request& request, Errc outcome) {
     return;
   }
   request.leases.clear();
+  give_back_receive(request);
   request.outcome = outcome;
   answered_.push_back(request);
 }

@@ -13,7 +13,7 @@ from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 # A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
-MAX_INSTRUCTIONS = 6400
+MAX_INSTRUCTIONS = 3500
 
 
 class Costs(unittest.TestCase):
