@@ -475,7 +475,7 @@ void Link::buffer_put(rpcrdma_buffer* buffer) {
 }
 
 memory::Block Link::take(const rpcrdma_message& message, Gather& out) {
-  memory::BulkPool& pool = connection_.channel().bulk;
+  const memory::BulkPool& pool = connection_.channel().bulk;
   memory::Block block = take_buffer(message.buffer);
   gather(message, out);
   if (block && !pool.owns(block.get())) {

@@ -15,7 +15,7 @@ namespace rpcrdma::tirpc {
 
 /// A call of RPCBPROC_SET or RPCBPROC_UNSET (RFC 1833, section 2.2.1). It is encoded beforehand
 /// and sent without libtirpc, so that a signal handler can make it.
-class Change {
+class Registration::Change {
  public:
   Change(rpcproc_t procedure, const Address& address, rpcprog_t program, rpcvers_t version) {
     const std::string host = host_of(address);

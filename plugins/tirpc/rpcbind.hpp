@@ -32,6 +32,7 @@ class Registration : Immovable {
   static void withdraw_all();
 
  private:
+  class Change;
   struct Entry;
 
   Entry* entry_;

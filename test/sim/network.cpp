@@ -43,22 +43,22 @@ bool overlap(Bytes a, Bytes b) {
 
 }  // namespace
 
-struct Grant {
-  MutableBytes bytes;
-  bool readable = false;
-  bool writable = false;
-  /// Set for a window's.
-  const fabric::Window* window = nullptr;
-  const fabric::Region* region = nullptr;
-};
-
-struct Registered {
-  MutableBytes bytes;
-  Use use{};
-};
-
 /// One end of a connection. Its regions may outlive its endpoint.
 struct Network::Side {
+  struct Grant {
+    MutableBytes bytes;
+    bool readable = false;
+    bool writable = false;
+    /// Set for a window's.
+    const fabric::Window* window = nullptr;
+    const fabric::Region* region = nullptr;
+  };
+
+  struct Registered {
+    MutableBytes bytes;
+    Use use{};
+  };
+
   void close() {
     closed = true;
     if (const auto other = peer.lock()) {

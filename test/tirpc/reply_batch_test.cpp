@@ -1,8 +1,9 @@
 #include "tirpc/reply_batch.hpp"
 
-#include <catch2/catch.hpp>
+#include <cctype>
 #include <string>
-#include <string_view>
+
+#include "support/catch.hpp"
 
 namespace rpcrdma::test {
 namespace {
