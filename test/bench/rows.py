@@ -1,6 +1,7 @@
 """What the benchmark compares."""
 
 import json
+import math
 import pathlib
 import socket
 import subprocess
@@ -112,15 +113,19 @@ def ganesha(setup: Setup) -> Iterator[Row]:
 
 def ib_send_lat(setup: Setup) -> Round:
     command = ["ib_send_lat", "--rdma_cm", "--size=68", "--iters=1000", "--CPU-freq"]
-    with subprocess.Popen(setup.there(" ".join(["timeout", "300", *command])), stdout=subprocess.DEVNULL):
-        for _ in range(30):
-            time.sleep(1)
-            done = subprocess.run([*command, setup.host], capture_output=True, text=True, check=False)
-            if done.returncode == 0:
-                break
-    figures = next(line.split() for line in done.stdout.splitlines() if line.split()[:2] == ["68", "1000"])
-    typical, mean, p99 = (2 * float(figures[column]) for column in (4, 5, 7))
-    return Round(1e6 / mean, typical, p99)
+    for _ in range(10):
+        with subprocess.Popen(setup.there(" ".join(["timeout", "300", *command])), stdout=subprocess.DEVNULL):
+            for _ in range(30):
+                time.sleep(1)
+                done = subprocess.run([*command, setup.host], capture_output=True, text=True, check=False)
+                if done.returncode == 0:
+                    break
+        figures = next(line.split() for line in done.stdout.splitlines() if line.split()[:2] == ["68", "1000"])
+        typical, mean, p99 = (2 * float(figures[column]) for column in (4, 5, 7))
+        # It prints "inf" when noise has spoilt the calibration of its clock.
+        if math.isfinite(mean):
+            return Round(1e6 / mean, typical, p99)
+    raise RuntimeError("ib_send_lat cannot calibrate its clock")
 
 
 def verbs(setup: Setup) -> Iterator[Row]:
