@@ -194,14 +194,12 @@ void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& ca
   if (!caller->requests.empty()) {
     turns_.push_back(caller);
   }
-  const bool is_next = turns_.size() == 1 && turns_.front() == caller;
-  const bool holds = batch_.begin(request, is_next ? caller->requests.front() : nullptr);
   loop_->alert_leader();
   lock.unlock();
   if (caller != seated_) {
     seat(caller);
   }
-  caller->session.begin(request, holds ? Session::Flush::later : Session::Flush::at_once);
+  caller->session.begin(request);
   if (is_selected(loop_->options(), request.program)) {
     ::svc_getreq_common(seat_.get());
   } else {
@@ -240,10 +238,9 @@ void Service::run() {
     }
     return;
   }
-  Time now = std::chrono::steady_clock::now();
-  const Time end = now + turn;
+  const Time end = std::chrono::steady_clock::now() + turn;
   bool more = loop_->poll(lock) || !turns_.empty();
-  while (more && now < end && lock && !doomed_ && !is_exiting()) {
+  for (bool is_time = true; more && is_time && lock && !doomed_ && !is_exiting();) {
     if (turns_.empty()) {
       more = loop_->poll(lock) || !turns_.empty();
     } else {
@@ -253,13 +250,7 @@ void Service::run() {
         dispatch(lock, next);
       }
     }
-    const Time before = std::exchange(now, std::chrono::steady_clock::now());
-    if (batch_.end(now - before) && lock) {
-      transport().flush(loop_->get());
-    }
-  }
-  if (lock) {
-    transport().flush(loop_->get());
+    is_time = std::chrono::steady_clock::now() < end;
   }
   running_ = false;
   if (more && lock) {

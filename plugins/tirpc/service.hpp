@@ -10,7 +10,6 @@
 
 #include "base/ring.hpp"
 #include "tirpc/listener.hpp"
-#include "tirpc/reply_batch.hpp"
 #include "tirpc/session.hpp"
 
 namespace rpcrdma::tirpc {
@@ -69,7 +68,6 @@ class Service : Immovable {
   bool rung_ = false;
   bool running_ = false;
 
-  ReplyBatch batch_;
   std::shared_ptr<Caller> seated_;
   bool doomed_ = false;
 };

@@ -71,8 +71,7 @@ Session* Session::from(SVCXPRT* xprt) {
   return xprt != nullptr && xprt->xp_ops == &operations ? &self(xprt) : nullptr;
 }
 
-void Session::begin(rpcrdma_request& request, Flush flush) {
-  flush_ = flush;
+void Session::begin(rpcrdma_request& request) {
   request_ = &request;
   whole_ = to_iovec({static_cast<const std::byte*>(request.data), request.size});
   decoder_.reset();
@@ -158,9 +157,8 @@ bool Session::reply(rpc_msg& message) {
   const rpcrdma_message encoded = encoder.take();
   const int result =
       transport().reply(std::exchange(request_, nullptr), &encoded, nullptr, nullptr);
-  if (flush_ == Flush::at_once) {
-    transport().flush(peer_->loop->get());  // the routine may go on, and the next may take long
-  }
+  // The next request's routine may take long.
+  transport().flush(peer_->loop->get());
   if (result == -raw(Errc::too_big)) {
     refuse(Errc::too_big,
            "the reply outgrew the room that its caller made; raise `reply_size` there");

@@ -22,11 +22,8 @@ class Session : Immovable {
   SVCXPRT* xprt() { return xprt_->get(); }
   [[nodiscard]] const std::shared_ptr<Peer>& peer() const { return peer_; }
 
-  /// Whether a reply leaves at once, or with the loop's next flush.
-  enum class Flush : bool { later, at_once };
-
   /// Makes `request` the one that xp_recv gives.
-  void begin(rpcrdma_request& request, Flush flush = Flush::at_once);
+  void begin(rpcrdma_request& request);
   /// The routine wants the connection closed.
   [[nodiscard]] bool is_doomed() const { return doomed_; }
   /// With the lock held. Drops the request if the routine has not answered it.
@@ -47,7 +44,6 @@ class Session : Immovable {
   std::unique_ptr<Xprt> xprt_;
   /// Null once it has been answered.
   rpcrdma_request* request_ = nullptr;
-  Flush flush_ = Flush::at_once;
   iovec whole_{};
   std::optional<Decoder> decoder_;
   /// When the present request was received, if it has a credential of RPCSEC_GSS.
