@@ -33,13 +33,13 @@ def raw(setup: Setup, out: int, in_: int, batch: int = 1) -> Contestant:
     return Contestant(lambda port: Round.of(*peer("raw", port=port, seconds=setup.seconds, **shape)), peer("serve-raw", **shape))
 
 
-def replay(setup: Setup, head: bytes, options: str = "", port: int = 0, **shape: object) -> Contestant:
-    """Against rdma_rpcping's listener, unless there is a `port`."""
+def replay(setup: Setup, head: bytes, options: str = "", port: int = 0, server: str = "", **shape: object) -> Contestant:
+    """Against rdma_rpcping's listener with the options `server`, unless there is a `port`."""
     options = options if options == "tcp" else f"fabric={setup.fabric},{options}"
     return Contestant(
         lambda own: Round.of(*peer("replay", host=setup.host, port=port or own, seconds=setup.seconds, head=head.hex(),
                                    options=options, **shape)),
-        None if port else listener(setup))
+        None if port else listener(setup, server))
 
 
 def rpcgen(setup: Setup, work: str, op: str = "null", size: int = 0, threads: int = 1, options: str = "",
@@ -129,8 +129,11 @@ def ib_send_lat(setup: Setup) -> Round:
 
 
 def verbs(setup: Setup) -> Iterator[Row]:
-    yield Row("NULL", "twice `ib_send_lat`", ping(setup), Contestant(lambda _: ib_send_lat(setup)), "time")
-    yield Row("100 bytes, with a Reply chunk", "our NULL", small_write(setup, 100), replay(setup, NULL), "time")
+    # ib_send_lat never sleeps, and on an emulated processor the default spin ends before a reply.
+    spin = "spin_us=5000"
+    yield Row("Verbs: NULL", "twice `ib_send_lat`", ping(setup, options=spin), Contestant(lambda _: ib_send_lat(setup)), "time")
+    yield Row("Verbs: 100 bytes, with a Reply chunk", "our NULL", small_write(setup, 100, spin, server=spin),
+              replay(setup, NULL, spin, server=spin), "time")
 
 
 def fio(setup: Setup, file: pathlib.Path, op: str, size: int, depth: int) -> Round:
