@@ -18,6 +18,7 @@ MIB = 1 << 20
 # A NULL call and its reply, with their record marks.
 CALL, REPLY = 44, 28
 NULL = words(0, 0, 2, records.NFS, 3, 0, 0, 0, 0, 0)
+CRC_CHOICES = ("crc=off", "`crc=off`"), ("", "with CRC")
 RPCPING_WRITE = words(0, 0, 2, 0x20049001, 1, 2, 0, 0, 0, 0)
 
 
@@ -60,7 +61,7 @@ def small_write(setup: Setup, size: int, options: str = "", **shape: object) -> 
 def built_in(setup: Setup) -> Iterator[Row]:
     yield Row("NULL", "raw TCP", ping(setup), raw(setup, CALL, REPLY), "time")
     yield Row("NULL, 32 in flight", "raw TCP, batches of 32", ping(setup, depth=32), raw(setup, CALL, REPLY, 32))
-    for options, name in ("crc=off", "`crc=off`"), ("", "with CRC"):
+    for options, name in CRC_CHOICES:
         yield Row(f"1 MiB read, {name}", "raw TCP", ping(setup, "read", MIB, options=options), raw(setup, CALL, MIB))
         yield Row(f"1 MiB write, {name}", "raw TCP", ping(setup, "write", MIB, options=options), raw(setup, MIB, REPLY))
     yield rpcgen(setup, "NULL")
@@ -101,12 +102,13 @@ def ganesha(setup: Setup) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir="/run") as home:
         server = servers.Ganesha(pathlib.Path(home), setup.host)
         (server.home / "open/bench").write_bytes(bytes(MIB))
-        server.start(f"fabric={setup.fabric}")
+        server.start(f"fabric={setup.fabric},crc=off")  # so that the client decides
         try:
             for name, (head, shape) in nfs_calls(setup, servers.MOUNT_PORT, servers.NFS_PORT, server.home / "open", MIB).items():
-                ours, theirs = replay(setup, head, port=20049, **shape), replay(setup, head, "tcp", servers.NFS_PORT, **shape)
-                ours.server = theirs.server = server.process.pid
-                yield Row(f"Ganesha: 1 MiB {name}", "its own TCP", ours, theirs)
+                for options, label in CRC_CHOICES:
+                    ours, theirs = replay(setup, head, options, 20049, **shape), replay(setup, head, "tcp", servers.NFS_PORT, **shape)
+                    ours.server = theirs.server = server.process.pid
+                    yield Row(f"Ganesha: 1 MiB {name}, {label}", "its own TCP", ours, theirs)
         finally:
             server.kill()
 
