@@ -49,6 +49,11 @@ class Meter {
     calls_ += other.calls_;
     all_calls_ += other.all_calls_;
     last_ = std::max(last_, other.last_);
+    // libtirpc's lock is not fair, so a thread may make its first call near the end.
+    if (other.first_ < first_) {
+      first_ = other.first_;
+      cpu_before_ = other.cpu_before_;
+    }
   }
 
   /// With the keys of rdma_rpcping.

@@ -72,7 +72,8 @@ class Costs(unittest.TestCase):
         def status(pid, key):
             return int(re.search(rf"^{key}:\s+(\d+)", pathlib.Path(f"/proc/{pid}/status").read_text(), re.M)[1])
 
-        with SETUP.serving(listener(SETUP)) as (pid, port):
+        # With this, glibc touches all that it allocates, so that unused room counts too.
+        with SETUP.serving(["env", "MALLOC_PERTURB_=1", *listener(SETUP)]) as (pid, port):
             before = status(pid, "VmRSS")
             command = peer("replay", host=SETUP.host, port=port, seconds=1, head=NULL.hex(), connections=count, depth=64, linger="yes")
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:

@@ -21,7 +21,7 @@ class Receiver {
   void expect_input() { is_dry_ = false; }
 
  private:
-  static constexpr std::size_t buffer_size = 64 * kib;
+  static constexpr std::size_t buffer_size = 32 * kib;
   /// A trailer, a header and a short Send.
   static constexpr std::size_t min_lookahead = 512;
   enum class Part : std::uint8_t { header, payload, trailer };

@@ -47,7 +47,7 @@ class Transmitter {
   [[nodiscard]] bool reads_from(Handle stag) const;
 
  private:
-  static constexpr std::size_t stage_size = 64 * kib;
+  static constexpr std::size_t stage_size = 32 * kib;
 
   struct Entry {
     Message message;
