@@ -174,8 +174,7 @@ void Connection::flush() {
     return;
   }
   // What went to a fabric that has failed would count as sent.
-  if ((starved_ || requester_.has_waiting() || responder_.has_queued()) &&
-      !channel_.endpoint->error()) {
+  if (has_queued() && !channel_.endpoint->error()) {
     transmit();
   }
   if (!channel_.failure) {

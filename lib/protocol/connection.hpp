@@ -28,8 +28,8 @@ class Connection : Immovable {
   void flush();
   /// False if flush() would do nothing.
   [[nodiscard]] bool has_output() const {
-    return starved_ || requester_.has_waiting() || responder_.has_queued() ||
-           !channel_.sends.is_flushed() || channel_.receives.posted() < channel_.receives_owed();
+    return has_queued() || !channel_.sends.is_flushed() ||
+           channel_.receives.posted() < channel_.receives_owed();
   }
   /// Ends overdue calls, probes, and frees idle memory. True if a flush() is due.
   bool keep_time(Time now);
@@ -60,6 +60,9 @@ class Connection : Immovable {
   void on_prepared();
   void on_established();
   void on_received(const fabric::Completion& completion);
+  [[nodiscard]] bool has_queued() const {
+    return starved_ || requester_.has_waiting() || responder_.has_queued();
+  }
   void transmit();
 
   Channel channel_;

@@ -34,7 +34,7 @@ class Waiter : Immovable {
 
   sem_t semaphore_{};
   bool done_ = false;
-  /// It is among the followers.
+  /// It is among the followers. The hook cannot tell, as unlock() unlinks it without the lock.
   bool sleeps_ = false;
   ListHook hook_;
 };

@@ -8,16 +8,14 @@
 
 #include "bench/peer.hpp"
 #include "support/messages.hpp"
+#include "support/table.hpp"
 
 namespace rpcrdma::bench {
 namespace {
 
 using test::Buffer;
 
-const rpcrdma_ops& ops() {
-  static const rpcrdma_ops& table = *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-  return table;
-}
+using test::ops;
 
 using Loop = std::unique_ptr<rpcrdma_loop, void (*)(rpcrdma_loop*)>;
 

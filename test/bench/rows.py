@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contest import RPCPING, Contestant, Round, Row, Setup, listener, peer, run
 
 import records
-from records import nfs3, opaque, words
+from records import nfs3, words
 
 MIB = 1 << 20
 # A NULL call and its reply, with their record marks.
@@ -90,8 +90,7 @@ def nfs_calls(setup: Setup, mount_port: int, nfs_port: int, export: pathlib.Path
     with socket.create_connection((setup.host, mount_port)) as connected:
         root = records.mount(records.Peer(connected), export)
     with socket.create_connection((setup.host, nfs_port)) as connected:
-        found = records.Peer(connected).results_of(nfs3(3, root + opaque(b"bench")))
-    handle = opaque(found[8 : 8 + records.word(found, 1)])
+        handle = records.lookup3(records.Peer(connected), root, b"bench")
     return {"READ": (nfs3(6, handle + words(0, 0, size)), {"in": size}),
             "WRITE": (nfs3(7, handle + words(0, 0, size, 0, size)), {"out": size})}
 
@@ -113,16 +112,21 @@ def ganesha(setup: Setup) -> Iterator[Row]:
             server.kill()
 
 
-def ib_send_lat(setup: Setup) -> Round:
+def run_ib_send_lat(setup: Setup) -> list[str]:
+    """The columns of its report."""
     command = ["ib_send_lat", "--rdma_cm", "--size=68", "--iters=1000", "--CPU-freq"]
+    with subprocess.Popen(setup.there(" ".join(["timeout", "300", *command])), stdout=subprocess.DEVNULL):
+        for _ in range(30):
+            time.sleep(1)
+            done = subprocess.run([*command, setup.host], capture_output=True, text=True, check=False)
+            if done.returncode == 0:
+                break
+    return next(line.split() for line in done.stdout.splitlines() if line.split()[:2] == ["68", "1000"])
+
+
+def ib_send_lat(setup: Setup) -> Round:
     for _ in range(10):
-        with subprocess.Popen(setup.there(" ".join(["timeout", "300", *command])), stdout=subprocess.DEVNULL):
-            for _ in range(30):
-                time.sleep(1)
-                done = subprocess.run([*command, setup.host], capture_output=True, text=True, check=False)
-                if done.returncode == 0:
-                    break
-        figures = next(line.split() for line in done.stdout.splitlines() if line.split()[:2] == ["68", "1000"])
+        figures = run_ib_send_lat(setup)
         typical, mean, p99 = (2 * float(figures[column]) for column in (4, 5, 7))
         # It prints "inf" when noise has spoilt the calibration of its clock.
         if math.isfinite(mean):

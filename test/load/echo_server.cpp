@@ -5,6 +5,7 @@
 
 #include "base/address.hpp"
 #include "support/messages.hpp"
+#include "support/table.hpp"
 
 namespace rpcrdma::test {
 namespace {

@@ -1,12 +1,6 @@
 #pragma once
 
-#include <rpcrdma/transport.h>
-
 namespace rpcrdma::test {
-
-inline const rpcrdma_ops& ops() {
-  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-}
 
 /// Serves the echo programs on RPCRDMA_TEST_HOST. Writes its port to the socket `line`, as two
 /// bytes, and returns an exit status once that has been closed.

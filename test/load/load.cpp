@@ -16,6 +16,7 @@
 #include "load/echo_server.hpp"
 #include "sim/dice.hpp"
 #include "support/messages.hpp"
+#include "support/table.hpp"
 
 namespace rpcrdma::test {
 namespace {

@@ -84,11 +84,18 @@ class Peer:
         self.socket.close()
 
 
-def mount(peer, path):
-    """Gives the file handle, encoded."""
-    results = peer.results_of(call(opaque(bytes(path)), 1, MOUNT, 3))
+def handle_in(results):
+    """The file handle, encoded, behind a status that has to be 0."""
     assert word(results, 0) == 0, word(results, 0)
     return opaque(results[8 : 8 + word(results, 1)])
+
+
+def mount(peer, path):
+    return handle_in(peer.results_of(call(opaque(bytes(path)), 1, MOUNT, 3)))
+
+
+def lookup3(peer, directory, name):
+    return handle_in(peer.results_of(nfs3(3, directory + opaque(name))))
 
 
 def nfs3(procedure, arguments, xid=None):

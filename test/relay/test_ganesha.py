@@ -8,12 +8,12 @@ import signal
 import socket
 
 from programs import BUILD, RPCPING, attempt, run
-from records import NFS, call, mount, nfs3, opaque, word, words
+from records import NFS, call, lookup3, mount, nfs3, opaque, word, words
 from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
 RDMA_PORT = 20049
-GETATTR, LOOKUP, READ, WRITE, REMOVE = 1, 3, 6, 7, 12
+GETATTR, READ, WRITE, REMOVE = 1, 6, 7, 12
 NFS3_OK, NFS3ERR_NOENT = 0, 2
 
 
@@ -61,8 +61,7 @@ class Serving(GaneshaCase):
         ganesha = self.ganesha().start("")
         (file := ganesha.home / "open/file").touch()
         client = self.connect(self.front(RDMA_PORT).port)
-        found = client.results_of(nfs3(LOOKUP, self.handle_of(file.parent) + opaque(b"file")))
-        handle = opaque(found[8 : 8 + word(found, 1)])
+        handle = lookup3(client, self.handle_of(file.parent), b"file")
         putrootfh, lookup, read, write, getfh = 24, 15, 25, 38, 10
         path = words(putrootfh, lookup) + opaque(b"open") + words(lookup) + opaque(b"file")
         stateid_and_offset = bytes(24)
@@ -96,8 +95,7 @@ class Serving(GaneshaCase):
         ganesha = self.ganesha().start("")
         (file := ganesha.home / "open/file").touch()
         port = self.front(RDMA_PORT).port
-        found = self.connect(port).results_of(nfs3(LOOKUP, self.handle_of(file.parent) + opaque(b"file")))
-        handle = opaque(found[8 : 8 + word(found, 1)])
+        handle = lookup3(self.connect(port), self.handle_of(file.parent), b"file")
         data = os.urandom(1 << 20)
         for _ in range(20):
             client = self.connect(port)

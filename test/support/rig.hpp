@@ -14,12 +14,9 @@
 #include "base/types.hpp"
 #include "support/catch.hpp"
 #include "support/messages.hpp"
+#include "support/table.hpp"
 
 namespace rpcrdma::test {
-
-inline const rpcrdma_ops& ops() {
-  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-}
 
 struct Result {
   Buffer message;

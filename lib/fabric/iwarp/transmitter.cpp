@@ -150,8 +150,11 @@ void Transmitter::frame_batch() {
   }
   const int sent =
       ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()), flags);
-  ssize_t size = std::min(sent, 0);
-  for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent - size))) {
+  if (sent < 0) {
+    return sent;
+  }
+  ssize_t size = 0;
+  for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent))) {
     size += record.msg_len;
   }
   return size;
