@@ -41,6 +41,7 @@ core_library = static_library(
   'fabric/verbs/connection_manager.cpp',
   'fabric/verbs/device_endpoint.cpp',
   'fabric/verbs/device_file.cpp',
+  'fabric/verbs/fork_lock.cpp',
   'fabric/verbs/memory.cpp',
   'fabric/verbs/queues.cpp',
   'memory/bounce.cpp',

@@ -71,6 +71,7 @@ core_tests = executable(
   'protocol/hostile_test.cpp',
   'protocol/limits_test.cpp',
   'protocol/nfs4_chunks_test.cpp',
+  'protocol/no_reply_test.cpp',
   'protocol/reduction_test.cpp',
   'protocol/requester_test.cpp',
   'protocol/responder_test.cpp',
@@ -90,6 +91,7 @@ load = executable(
 api_tests = executable(
   'api-tests',
   'runtime/asio_test.cpp',
+  'runtime/given_up_test.cpp',
   'runtime/recovery_test.cpp',
   'runtime/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],

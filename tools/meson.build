@@ -1,6 +1,7 @@
 if built['tools']
   rdma_rpcping = executable(
     'rdma_rpcping',
+    '../lib/fabric/verbs/fork_lock.cpp',
     '../lib/fabric/verbs/survey.cpp',
     'rpcping/diagnosis.cpp',
     'rpcping/listener.cpp',

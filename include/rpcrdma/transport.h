@@ -22,7 +22,7 @@
 extern "C" {
 #endif
 
-#define RPCRDMA_TRANSPORT_VERSION 1U
+#define RPCRDMA_TRANSPORT_VERSION 2U
 
 struct rpcrdma_loop;
 struct rpcrdma_listener;
@@ -66,6 +66,12 @@ struct rpcrdma_reply {
 /* Calls with this flag reach the server in order and without a gap: with `nconnect` they take the
    first connection, and when one is lost with its connection, so are those that wait behind it. */
 #define RPCRDMA_IN_ORDER 1U
+/* The caller wants no reply, as with a batched call. `done` gets error 0 and no pieces once the
+   call has run, and -EREMOTEIO if the peer refused it. The call is never resent. */
+#define RPCRDMA_NO_REPLY 2U
+/* The reply counts against `connection_memory` and `process_memory` until release(), so holding
+   it makes further calls wait. For a caller that passes replies on to a slower reader. */
+#define RPCRDMA_COUNT_REPLY 4U
 
 struct rpcrdma_call {
   /* The list of pieces is copied. Their bytes must stay as they are until `done` runs. */
@@ -76,10 +82,11 @@ struct rpcrdma_call {
   /* Runs once, if call() returned 0. The peer can no longer touch the caller's memory. */
   void (*done)(void* context, struct rpcrdma_reply* reply);
   void* context;
-  unsigned flags; /* 0, or RPCRDMA_IN_ORDER */
+  unsigned flags; /* 0, or any of the three above */
 };
 
-/* A call from the peer, with its chunks put back in place. Valid until reply() or drop(). */
+/* A call from the peer, with its chunks put back in place. Valid until reply(), finish() or
+   drop(). */
 struct rpcrdma_request {
   struct rpcrdma_connection* connection;
   const void* data;
@@ -89,6 +96,19 @@ struct rpcrdma_request {
   uint32_t program;
   uint32_t version;
   uint32_t procedure;
+  unsigned flags; /* RPCRDMA_NO_REPLY if the caller has said that it wants none */
+};
+
+/* What keeps a call from doing harm when its client resends it. */
+enum rpcrdma_resend {
+  /* It may run again. That holds for WRITE too, once the original is over. */
+  RPCRDMA_RESEND_IDEMPOTENT,
+  /* NFSv4.1 or later: the server's session knows the call. */
+  RPCRDMA_RESEND_SESSION,
+  /* Only a cache of replies. */
+  RPCRDMA_RESEND_CACHED,
+  /* RPCSEC_GSS: only the server's own cache, because a resend has a new sequence number. */
+  RPCRDMA_RESEND_GSS
 };
 
 /* Any of the functions may be NULL. */
@@ -152,7 +172,8 @@ struct rpcrdma_ops {
   int (*unregister_memory)(struct rpcrdma_loop* loop, void* data);
 
   /* Both look up the host's name before they return. Calls can be made at once: they wait for
-     the connection. `options` may be NULL. */
+     the connection. `options` may be NULL. A listener whose host ends in %INTERFACE admits only
+     the peers that come by that network interface. */
   int (*connect)(struct rpcrdma_loop* loop, const char* address, const char* options,
                  const struct rpcrdma_handlers* handlers, struct rpcrdma_connection** connection,
                  struct rpcrdma_error* error);
@@ -203,7 +224,7 @@ struct rpcrdma_ops {
      lie in the request. */
   int (*reply)(struct rpcrdma_request* request, const struct rpcrdma_message* message,
                void (*done)(void* context, int error), void* context);
-  /* Ends the request without an RPC reply. The caller's credit has to go back, so it is sent
+  /* Refuses the request, with no RPC reply. The caller's credit has to go back, so it is sent
      RDMA_ERROR; for NFS and RPCSEC_GSS, which expect to resend, the connection is closed. */
   void (*drop)(struct rpcrdma_request* request);
 
@@ -212,6 +233,14 @@ struct rpcrdma_ops {
      and rate-limited. `sink` gets one at a time, and must not call this library. NULL undoes it. */
   void (*set_log)(int priority, void (*sink)(void* context, int priority, const char* line),
                   void* context);
+
+  /* From version 2 on. */
+
+  /* Ends a request that has run and has no reply. A caller that set RPCRDMA_NO_REPLY learns that
+     it has run; reply() tells such a caller the same. For any other request this is drop(). */
+  void (*finish)(struct rpcrdma_request* request);
+  /* For a relay that has to recognise resent calls. It goes by the program's binding. */
+  enum rpcrdma_resend (*resend_kind)(struct rpcrdma_request* request);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

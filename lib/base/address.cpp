@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 
 #include <algorithm>
@@ -105,6 +106,27 @@ Address Address::with_port(std::uint16_t port) const {
 
 bool Address::is_wildcard() const {
   return octets() == (family() == AF_INET6 ? Octets{} : v4_prefix);
+}
+
+bool Address::is_loopback() const {
+  constexpr Octets v6_loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+  return unmapped().family() == AF_INET ? octets()[v4_offset] == IN_LOOPBACKNET
+                                        : octets() == v6_loopback;
+}
+
+bool Address::is_on(const std::string& interface) const {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) {
+    return false;
+  }
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == family() &&
+        each->ifa_name == interface && Address(each->ifa_addr).octets() == octets()) {
+      return true;
+    }
+  }
+  return false;
 }
 
 Address Address::unmapped() const {

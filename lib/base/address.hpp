@@ -29,6 +29,9 @@ class Address {
   [[nodiscard]] std::uint16_t port() const;
   [[nodiscard]] Address with_port(std::uint16_t port) const;
   [[nodiscard]] bool is_wildcard() const;
+  [[nodiscard]] bool is_loopback() const;
+  /// Whether the network interface of that name has this address.
+  [[nodiscard]] bool is_on(const std::string& interface) const;
   /// An IPv4 peer of a dual-stack listener, as plain IPv4.
   [[nodiscard]] Address unmapped() const;
   /// The address in IPv6 form; IPv4 is mapped into it.

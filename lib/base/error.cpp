@@ -17,7 +17,7 @@ std::string explain(Errc code) {
     case Errc::refused:
       return "connection refused; check that the server listens on that port and fabric";
     case Errc::rejected:
-      return "the server rejected the connection; see its log and its `allow` option";
+      return "the server rejected the connection; its log says why";
     case Errc::protocol_violation:
       return "the peer broke the protocol; check that it speaks RPC-over-RDMA on this fabric";
     case Errc::connection_lost:
@@ -35,9 +35,8 @@ std::string explain(Errc code) {
     case Errc::err_vers:
       return "the peer does not speak RPC-over-RDMA version 1 (ERR_VERS)";
     case Errc::err_chunk:
-      return "the peer answered ERR_CHUNK, and the call may have run: a message was over its "
-             "`max_message`, the reply outgrew `reply_size` or the program's description, or the "
-             "procedure sent none";
+      return "the peer answered ERR_CHUNK, which gives no reason, and the call may have run; see "
+             "the peer's log";
     case Errc::bad_reply:
       return "the reply does not match the chunks that its call offered; check that both ends "
              "have the same description of the program";
@@ -47,18 +46,22 @@ std::string explain(Errc code) {
   return std::generic_category().message(static_cast<int>(code));
 }
 
+Error::Error(Errc what) noexcept : Error(with_text(what, [what] { return explain(what); })) {}
+
+Error::Error(Errc what, const char* why) noexcept : Error(with_text(what, [why] { return why; })) {}
+
 Error system_error(std::string_view action, int number) {
   return {static_cast<Errc>(number),
           fmt::format("{}: {}", action, std::generic_category().message(number))};
 }
 
-Error current_error() {
+Error current_error() noexcept {
   try {
     throw;
   } catch (const Failure& failure) {
     return failure.error();
   } catch (const std::bad_alloc&) {
-    return {static_cast<Errc>(ENOMEM), "out of memory"};  // short enough not to allocate
+    return {static_cast<Errc>(ENOMEM), "out of memory"};
   } catch (const std::exception& other) {
     return {static_cast<Errc>(EIO), other.what()};
   }

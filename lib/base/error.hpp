@@ -12,13 +12,31 @@ namespace rpcrdma {
 /// The usual cause and remedy of `code`.
 std::string explain(Errc code);
 
+/// Making or copying one never throws, because that happens while a connection is taken down.
+/// Without memory for its text, it keeps its code and says "out of memory".
 struct Error {
   Errc code{};
   std::string text;
 
   Error() = default;
-  explicit Error(Errc what) : code(what), text(explain(what)) {}
-  Error(Errc what, std::string why) : code(what), text(std::move(why)) {}
+  explicit Error(Errc what) noexcept;
+  Error(Errc what, std::string why) noexcept : code(what), text(std::move(why)) {}
+  Error(Errc what, const char* why) noexcept;
+  Error(const Error& other) noexcept : Error(other.code, other.text.c_str()) {}
+  Error(Error&&) noexcept = default;
+  Error& operator=(const Error& other) noexcept { return *this = Error(other); }
+  Error& operator=(Error&&) noexcept = default;
+  ~Error() = default;
+
+  /// Takes its text from `make_text`, which may run out of memory.
+  template <typename MakeText>
+  static Error with_text(Errc what, MakeText make_text) noexcept {
+    try {
+      return {what, std::string(make_text())};
+    } catch (const std::exception&) {
+      return {what, std::string("out of memory")};  // short enough not to allocate
+    }
+  }
 
   explicit operator bool() const { return code != Errc{}; }
 };
@@ -39,7 +57,7 @@ class Failure : public std::exception {
 };
 
 /// What a catch block has caught.
-Error current_error();
+Error current_error() noexcept;
 
 /// Text from a user or a peer, made fit for one line of a message.
 std::string quoted(std::string_view text);

@@ -44,13 +44,11 @@ struct Log {
   std::uint64_t left_out = 0;
 };
 
-Log& the_log() {
-  static Log log;
-  // Or a child could inherit the lock from a thread that it does not have.
-  [[maybe_unused]] static const int guarded = ::pthread_atfork(
-      [] { log.mutex.lock(); }, [] { log.mutex.unlock(); }, [] { log.mutex.unlock(); });
-  return log;
-}
+constinit Log the_log;
+
+// Or a child could inherit the lock from a thread that it does not have.
+[[maybe_unused]] const int fork_handlers = ::pthread_atfork(
+    [] { the_log.mutex.lock(); }, [] { the_log.mutex.unlock(); }, [] { the_log.mutex.unlock(); });
 
 int priority_of(LogLevel level) {
   if (level == LogLevel::debug) {
@@ -74,7 +72,7 @@ std::string one_line(std::string_view text) {
 }  // namespace
 
 void set_log_sink(int priority, LogSink sink, void* context) {
-  Log& log = the_log();
+  Log& log = the_log;
   const std::lock_guard lock(log.mutex);
   log.least_urgent = priority;
   log.sink = sink;
@@ -82,18 +80,23 @@ void set_log_sink(int priority, LogSink sink, void* context) {
   log.paid_until = Time::min();
 }
 
-void log(const Options& options, LogLevel level, std::string_view subject, std::string_view text) {
-  Log& log = the_log();
+void log(const Options& options, LogLevel level, std::string_view subject,
+         std::string_view text) noexcept {
+  Log& log = the_log;
   const std::lock_guard lock(log.mutex);
   const int priority = priority_of(level);
   const bool wanted = log.sink != nullptr ? priority <= log.least_urgent : level <= options.log;
   if (!wanted || !log.has_room(std::chrono::steady_clock::now())) {
     return;
   }
-  if (const std::uint64_t count = std::exchange(log.left_out, 0); count != 0) {
-    log.write(priority, fmt::format("{} lines came too fast, and were left out", count));
+  try {
+    if (const std::uint64_t count = std::exchange(log.left_out, 0); count != 0) {
+      log.write(priority, fmt::format("{} lines came too fast, and were left out", count));
+    }
+    log.write(priority, one_line(fmt::format("{}: {}", subject, text)));
+  } catch (const std::exception&) {
+    ++log.left_out;
   }
-  log.write(priority, one_line(fmt::format("{}: {}", subject, text)));
 }
 
 }  // namespace rpcrdma

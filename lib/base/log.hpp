@@ -15,6 +15,7 @@ void set_log_sink(int priority, LogSink sink, void* context);
 
 /// Says "`subject`: `text`" to the sink, or else to standard error if the option `log` asks for
 /// `level`. A peer can cause lines at will, so beyond a burst only a few a second get through.
-void log(const Options& options, LogLevel level, std::string_view subject, std::string_view text);
+void log(const Options& options, LogLevel level, std::string_view subject,
+         std::string_view text) noexcept;
 
 }  // namespace rpcrdma

@@ -9,6 +9,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/permanent.hpp"
 #include "base/text.hpp"
 
 namespace rpcrdma {
@@ -115,10 +116,10 @@ std::optional<std::string> parse_host(std::string_view text) {
   return lowered(text) == "any" ? "" : parsed.host;
 }
 
-const std::vector<Entry>& table() {
+std::vector<Entry> make_table() {
   using O = Options;
   using namespace std::chrono_literals;
-  static const std::vector<Entry> entries{
+  return {
       {"fabric", "auto", one_of(&O::fabric, {"auto", "verbs", "iwarp", "all"}),
        "auto takes verbs where the address is on an RDMA device, else the built-in iwarp. A "
        "listener serves both with all"},
@@ -141,7 +142,9 @@ const std::vector<Entry>& table() {
        "The largest Send. The lower of the two ends' values holds"},
       {"private_data", "on", on_or_off(&O::private_data),
        "Negotiate as in RFC 8797. With off, Sends are 1K at most and invalidate nothing"},
-      {"max_message", "16M", size(&O::max_message, kib, kib * mib),
+      {"extensions", "on", on_or_off(&O::extensions),
+       "Offer what two ends of this library can do beyond RFC 8166. It needs `private_data`"},
+      {"max_message", "256M", size(&O::max_message, kib, kib * mib),
        "The largest call or reply that is sent or taken"},
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
        "The largest reply that a client makes room for when no binding bounds it"},
@@ -195,7 +198,10 @@ const std::vector<Entry>& table() {
        "The threads of the gateway or the Ganesha module. With 0, one for each processor, and 8 at "
        "most"},
   };
-  return entries;
+}
+
+const std::vector<Entry>& table() {
+  return Permanent<make_table>::get();
 }
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {

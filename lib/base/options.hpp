@@ -25,6 +25,7 @@ struct Options {
   std::uint32_t nconnect{};
   std::size_t inline_size{};
   bool private_data{};
+  bool extensions{};
   std::size_t max_message{};
   std::size_t reply_size{};
   std::uint32_t spin_us{};

@@ -5,14 +5,20 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/permanent.hpp"
 #include "binding/nfs.hpp"
+#include "binding/walker.hpp"
 
 namespace rpcrdma::binding {
 namespace {
 
-const std::vector<Program>& built_in() {
-  static const std::vector<Program> programs{nfs4(), nfs3(), nfs2(), nfsacl(3), nfsacl(2)};
-  return programs;
+std::vector<Program> built_in() {
+  return {nfs4(), nfs3(), nfs2(), nfsacl(3), nfsacl(2)};
+}
+
+/// By convention procedure 0 does nothing (RFC 5531, section 12.1).
+Procedure null_procedure() {
+  return {0, {}, {}, Resend::safe};
 }
 
 const Program* find_program(const auto& programs, std::uint32_t number, std::uint32_t version) {
@@ -104,16 +110,36 @@ const Procedure* Catalog::find(const wire::RpcCall& call) const {
   }
   const Program* program = find_program(described_, call.program, call.version);
   if (program == nullptr) {
-    program = find_program(built_in(), call.program, call.version);
+    program = find_program(Permanent<built_in>::get(), call.program, call.version);
   }
   if (program != nullptr) {
     if (const Procedure* found = find_procedure(program->procedures, call.procedure)) {
       return found;
     }
   }
-  // By convention procedure 0 does nothing (RFC 5531, section 12.1).
-  static const Procedure null{0, {}, {}, Resend::safe};
-  return call.procedure == 0 && call.protection == wire::Protection::none ? &null : nullptr;
+  const bool is_null = call.procedure == 0 && call.protection == wire::Protection::none;
+  return is_null ? &Permanent<null_procedure>::get() : nullptr;
+}
+
+rpcrdma_resend Catalog::resend_kind(Bytes message) const {
+  wire::Reader in(message);
+  wire::RpcCall call;
+  wire::read_call(in, call);
+  if (call.protection != wire::Protection::none) {
+    return RPCRDMA_RESEND_GSS;
+  }
+  if (call.program == nfs_program && call.version == 4 && call.procedure != 0) {
+    wire::Reader compound = in;
+    compound.skip(padded(compound.word()));  // the tag
+    if (const std::uint32_t minor_version = compound.word(); minor_version != 0) {
+      return RPCRDMA_RESEND_SESSION;
+    }
+  }
+  const Procedure* procedure = find(call);
+  Shape shape;
+  return procedure != nullptr && read_arguments(*procedure, in, shape) && shape.may_resend
+             ? RPCRDMA_RESEND_IDEMPOTENT
+             : RPCRDMA_RESEND_CACHED;
 }
 
 bool is_tied_to_connection(const Gather& message) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <rpcrdma/binding.h>
+#include <rpcrdma/transport.h>
 
 #include <list>
 #include <tuple>
@@ -18,6 +18,9 @@ class Catalog {
 
   /// Null if the call's body cannot be read. Otherwise valid for as long as the catalog.
   [[nodiscard]] const Procedure* find(const wire::RpcCall& call) const;
+
+  /// For a whole call whose RPC header is sound.
+  [[nodiscard]] rpcrdma_resend resend_kind(Bytes message) const;
 
  private:
   using Key = std::tuple<std::uint32_t, std::uint32_t, std::uint32_t, wire::Protection>;

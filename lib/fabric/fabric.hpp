@@ -26,6 +26,10 @@ struct Config {
   bool dual_stack = false;
   /// How long an idle peer may take to show that its host is still there. Zero for ever.
   Duration keepalive{};
+  /// How long a client may leave a server's bytes unacknowledged. Zero leaves that to the fabric.
+  Duration ack_timeout{};
+  /// The only network interface by which a listener takes peers. Empty for any.
+  std::string interface{};
 };
 
 /// Valid from Event::prepared on; what depends on the peer, from Event::established on.
@@ -51,6 +55,8 @@ struct Properties {
   bool exposes_sinks = false;
   /// Send With Invalidate has been seen to work.
   bool sends_invalidate = false;
+  /// Windows know how much the peer has moved, and what it skips when writing becomes zeroes.
+  bool counts_access = false;
   bool crc = false;
 };
 
@@ -84,6 +90,9 @@ class Window : Immovable {
   virtual Segment prepare(Bytes bytes) = 0;
   /// False if this fabric needs Opcode::invalidate for that.
   virtual bool invalidate_now() = 0;
+  /// How many bytes the peer has read or written since prepare(); SIZE_MAX unless the fabric
+  /// `counts_access`.
+  [[nodiscard]] virtual std::size_t bytes_moved() const { return SIZE_MAX; }
 };
 
 enum class Opcode : std::uint8_t {
@@ -142,8 +151,11 @@ class Endpoint : Immovable {
 
   /// Connects or accepts.
   virtual void start(Bytes private_data) = 0;
-  /// Ends the connection. On return neither the peer nor the device touches memory any more.
+  /// Ends the connection. On return neither the peer nor the device touches memory any more, and
+  /// what has not left yet never does.
   virtual void stop() = 0;
+  /// Like stop(), but Work that is done may still reach the peer.
+  virtual void close() { stop(); }
 
   /// Null, with the reason in `why`, on failure. A region may outlive its endpoint.
   virtual std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) = 0;

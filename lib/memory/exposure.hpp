@@ -20,6 +20,11 @@ struct Exposure {
   bool bound = false;
   /// We destroyed it while it was bound. A reply that invalidated it just before may yet be polled.
   bool withdrawn = false;
+
+  /// As fabric::Window::bytes_moved().
+  [[nodiscard]] std::size_t bytes_moved() const {
+    return window ? window->bytes_moved() : SIZE_MAX;
+  }
 };
 
 using Exposures = std::vector<Exposure>;

@@ -42,8 +42,10 @@ struct Call : CallHandle, Immovable {
   MutableBytes result_buffer;
   std::size_t max_reply = 0;
   Time deadline = never;
-  /// As RPCRDMA_IN_ORDER.
+  /// As RPCRDMA_IN_ORDER, RPCRDMA_NO_REPLY and RPCRDMA_COUNT_REPLY.
   bool in_order = false;
+  bool no_reply = false;
+  bool counts_reply = false;
 
   // For the caller, once it is finished.
   Error failure;

@@ -16,7 +16,7 @@ constexpr unsigned max_retries = 3;
 bool may_retry_longer(const Call& call) {
   // RPCSEC_GSS signs the XID, which a retry has to change.
   return call.shape.results && call.shape.results->excess == binding::Excess::retry &&
-         call.max_reply == 0 && call.rpc.protection == wire::Protection::none;
+         !call.no_reply && call.max_reply == 0 && call.rpc.protection == wire::Protection::none;
 }
 
 std::size_t reply_limit(const Options& options, const Call& call) {
@@ -149,7 +149,8 @@ Errc prepare_chunks(Channel& channel, Call& call) {
   if (!call.plan) {
     // Callbacks use no chunks (RFC 8167, section 5.3).
     const bool reverse = channel.role == Role::server;
-    const ReplyBound bound = reverse ? ReplyBound{} : bound_reply(channel.options, call);
+    const ReplyBound bound =
+        reverse || call.no_reply ? ReplyBound{} : bound_reply(channel.options, call);
     call.plan = plan_call(call.message, call.shape.items, bound, channel.terms);
     if (reverse && call.plan->form != CallForm::whole) {
       call.failure = {

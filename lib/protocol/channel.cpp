@@ -1,5 +1,7 @@
 #include "protocol/channel.hpp"
 
+#include <fmt/core.h>
+
 namespace rpcrdma::protocol {
 namespace {
 
@@ -58,8 +60,23 @@ void Channel::send_bare(Xid xid, std::uint32_t credit, const Gather& payload) {
 
 [[gnu::cold, gnu::noinline]] void Channel::fail(Error why) {
   if (endpoint && !failure) {
-    endpoint->stop();
+    // Our last replies may still be delivered. Our calls may not: they are about to be resent.
+    if (awaited_replies == 0 && why.code != Errc::timed_out) {
+      endpoint->close();
+    } else {
+      endpoint->stop();
+    }
     failure = std::move(why);
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void Channel::note_refusal(Xid xid, std::string_view why) noexcept {
+  constexpr std::size_t max_kept = 16;
+  try {
+    if (refusals.size() < max_kept) {
+      refusals.push_back(fmt::format("refused XID {:#010x}: {}", raw(xid), why));
+    }
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): the refusal itself still goes out
   }
 }
 

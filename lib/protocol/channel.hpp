@@ -24,6 +24,8 @@ struct Terms {
   std::size_t receive_threshold = wire::default_threshold;
   /// The peer may invalidate our handles (a client), or we the peer's (a server).
   bool remote_invalidation = false;
+  /// Both ends have offered wire::Features::no_reply.
+  bool no_reply = false;
 };
 
 /// A message that has arrived, and the buffer that holds it.
@@ -59,6 +61,8 @@ struct Channel : Immovable {
 
   /// Ends the connection; the first reason is the one that is kept.
   void fail(Error why);
+  /// Keeps the cause for the log. RDMA_ERROR cannot tell the peer which limit it has met.
+  void note_refusal(Xid xid, std::string_view why) noexcept;
 
   const Role role;
   const Options options;
@@ -66,6 +70,10 @@ struct Channel : Immovable {
   Counters counters;
   Terms terms;
   Error failure;
+  /// The fabric has yet to report the end of the connection, but it is known to be coming.
+  bool peer_has_left = false;
+  /// Lines for the log. The connection's owner takes them.
+  std::vector<std::string> refusals;
 
   /// Each stands for one Receive that has to be posted.
   std::size_t awaited_replies = 0;

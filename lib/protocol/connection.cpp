@@ -38,6 +38,7 @@ Error Connection::detach() {
   channel_.request_quota.stop_waiting();
   watchdog_.reset();
   channel_.failure = {};
+  channel_.peer_has_left = false;
   state_ = State::detached;
   starved_ = false;
   return why;
@@ -56,7 +57,8 @@ wire::PrivateData Connection::own_private_data() const {
                         : fabric.sends_invalidate || options.invalidate == Policy::on;
   return {.remote_invalidation = able && options.invalidate != Policy::off,
           .send_size = options.inline_size,
-          .receive_size = options.inline_size};
+          .receive_size = options.inline_size,
+          .features = options.extensions ? wire::Features::all : wire::Features::none};
 }
 
 [[gnu::cold, gnu::noinline]] void Connection::on_prepared() {
@@ -89,6 +91,7 @@ wire::PrivateData Connection::own_private_data() const {
       // Linux's server invalidates for a client that allows it, whatever it said itself.
       .remote_invalidation =
           own.remote_invalidation && (peer.remote_invalidation || channel_.role == Role::client),
+      .no_reply = (own.features & peer.features & wire::Features::no_reply) != wire::Features::none,
   };
   requester_.on_established();
   state_ = State::established;
@@ -130,6 +133,7 @@ bool Connection::poll() {
         break;
       case Event::progress:
         watchdog_.hear();
+        channel_.peer_has_left |= static_cast<bool>(channel_.endpoint->error());
         break;
       case Event::closed:
         fail(channel_.endpoint->error());
@@ -144,7 +148,10 @@ void Connection::on_received(const fabric::Completion& completion) {
   const auto [verdict, payload] =
       wire::decode(buffer->bytes.first(completion.count), header_,
                    {channel_.options.max_chunks, channel_.options.max_segments});
-  channel_.counters.dropped_over_limit += verdict == wire::Verdict::over_limit ? 1 : 0;
+  if (verdict == wire::Verdict::over_limit) [[unlikely]] {
+    ++channel_.counters.dropped_over_limit;
+    channel_.note_refusal(header_.xid, "its header is over `max_chunks` or `max_segments`");
+  }
   // RFC 8797, section 4.1.
   if (completion.invalidated && !requester_.on_invalidation(header_.xid, *completion.invalidated)) {
     fail({Errc::protocol_violation, "the peer invalidated a handle that is not its reply's"});

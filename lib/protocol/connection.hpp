@@ -21,6 +21,8 @@ class Connection : Immovable {
   /// Destroys the endpoint of a connection that has failed, and returns why it did.
   Error detach();
   void fail(Error why) { channel_.fail(std::move(why)); }
+  /// The peer has hung up. Its replies are still taken, but none of its calls is handed out.
+  void on_hang_up() { channel_.peer_has_left = true; }
 
   /// Handles what the fabric has completed; false if that is nothing.
   bool poll();

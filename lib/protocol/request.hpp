@@ -26,6 +26,8 @@ struct Request : RequestHandle, Immovable {
   /// As it arrived, and later as it goes back: the reply echoes its chunks.
   wire::Header header;
   bool had_chunks = false;
+  /// The caller has said that it wants no reply.
+  bool no_reply = false;
   memory::BufferPool::Buffer received;
   /// For `assembly`, and for as long a reply as the call has made room for.
   memory::Quota::Claim claim;

@@ -19,12 +19,32 @@ constexpr std::uint8_t max_transmissions = 4;
 /// For a call whose reply came just in time.
 constexpr std::chrono::seconds time_to_revoke(2);
 
-[[gnu::noinline]] Error error_from(const wire::Header& header) {
-  if (header.error == wire::ErrorCode::chunk) {
-    return Error(Errc::err_chunk);
+/// A call whose Read chunk the peer has not read cannot have run.
+bool is_unread(const Call& call) {
+  return std::ranges::any_of(call.exposures, [](const memory::Exposure& each) {
+    return each.access == memory::Access::read && each.bytes_moved() < each.run.bytes.size();
+  });
+}
+
+/// ERR_CHUNK carries no reason, so the text adds only what this end knows.
+[[gnu::noinline]] Error error_from(const wire::Header& header, const Call& call) {
+  if (header.error == wire::ErrorCode::vers) {
+    return {Errc::err_vers, fmt::format("{}; it speaks versions {} to {}", explain(Errc::err_vers),
+                                        header.lowest_version, header.highest_version)};
   }
-  return {Errc::err_vers, fmt::format("{}; it speaks versions {} to {}", explain(Errc::err_vers),
-                                      header.lowest_version, header.highest_version)};
+  if (is_unread(call)) {
+    return {Errc::err_chunk,
+            "the peer answered ERR_CHUNK without reading the call, so that has not run; see the "
+            "peer's log"};
+  }
+  Error error(Errc::err_chunk);
+  const auto& results = call.shape.results;
+  if (call.plan->offer == Offer::reply_chunk && call.max_reply == 0 &&
+      (!results || results->excess != binding::Excess::none)) {
+    error.text += fmt::format(". The call had room for a reply of {} bytes (`reply_size`)",
+                              call.plan->offer_size);
+  }
+  return error;
 }
 
 }  // namespace
@@ -143,10 +163,14 @@ Errc Requester::prepare(Call& call) {
   }
 }
 
+std::uint32_t Requester::credit_field(const Call& call) const {
+  return call.no_reply && channel_.terms.no_reply ? wish_ | wire::no_reply_flag : wish_;
+}
+
 [[gnu::noinline]] void Requester::send_with_chunks(Call& call) {
   call.ticket = channel_.exposer.open(call.exposures);
   header_.xid = call.rpc.xid;
-  header_.credit = wish_;
+  header_.credit = credit_field(call);
   build_chunk_lists(channel_, call, header_, payload_);
   channel_.send(header_, payload_, std::nullopt, false);
 }
@@ -155,7 +179,7 @@ void Requester::send(Call& call) {
   if (call.has_chunks()) {
     send_with_chunks(call);
   } else {
-    channel_.send_bare(call.rpc.xid, wish_, call.message);
+    channel_.send_bare(call.rpc.xid, credit_field(call), call.message);
   }
 
   call.stage = Stage::sent;
@@ -204,6 +228,11 @@ bool Requester::has_patient_calls() const {
 
 void Requester::on_reply(Arrival arrival) {
   const wire::Header& header = arrival.header;
+  if (header.procedure == wire::Procedure::error && header.error == wire::ErrorCode::no_reply &&
+      !channel_.terms.no_reply) {
+    ++channel_.counters.dropped_malformed;
+    return;
+  }
   const auto found = in_flight_.find(header.xid);
   if (found == in_flight_.end()) {
     ++channel_.counters.dropped_unknown_xid;
@@ -216,9 +245,41 @@ void Requester::on_reply(Arrival arrival) {
 
   if (call.finished) {
     channel_.counters.dropped_late += was_probe ? 0 : 1;
-  } else if (header.procedure == wire::Procedure::error) {
+  } else {
+    try {
+      take_reply(call, arrival);
+    } catch (const std::bad_alloc&) {
+      call.failure = current_error();
+    }
+  }
+  if (!call.exposures.empty()) {
+    call.stage = Stage::revoking;
+    revoking_.push_back(call);
+    if (channel_.exposer.revoke(call.exposures)) {
+      call.ticket = channel_.sends.last();
+      return;
+    }
+  }
+  conclude(call);
+}
+
+/// Whether RDMA_ERROR says of a call without a reply that it has run.
+[[gnu::noinline]] bool Requester::has_run(const Call& call, wire::ErrorCode code) const {
+  if (channel_.terms.no_reply) {
+    return code == wire::ErrorCode::no_reply;
+  }
+  // Any other peer has only ERR_CHUNK to return the credit with.
+  return code == wire::ErrorCode::chunk && !is_unread(call);
+}
+
+void Requester::take_reply(Call& call, Arrival& arrival) {
+  const wire::Header& header = arrival.header;
+  if (header.procedure == wire::Procedure::error &&
+      !(call.no_reply && has_run(call, header.error))) {
     ++channel_.counters.errors_received;
-    call.failure = error_from(header);
+    call.failure = error_from(header, call);
+  } else if (call.no_reply) {
+    ++channel_.counters.replies_received;
   } else if (call.max_reply != 0 && arrival.payload.size() > call.max_reply) {
     ++channel_.counters.dropped_oversize;
     call.failure = {Errc::too_big,
@@ -232,15 +293,6 @@ void Requester::on_reply(Arrival arrival) {
       accept_chunk_lists(channel_, call, header);
     }
     call.received = std::move(arrival.buffer);
-  }
-
-  const bool queued = !call.exposures.empty() && channel_.exposer.revoke(call.exposures);
-  if (queued) {
-    call.ticket = channel_.sends.last();
-    call.stage = Stage::revoking;
-    revoking_.push_back(call);
-  } else {
-    conclude(call);
   }
 }
 
@@ -277,8 +329,12 @@ void Requester::conclude(Call& call) {
     return;
   }
   if (!call.finished) {
-    if (!call.failure) {
-      rebuild_reply(channel_, call);
+    try {
+      if (!call.failure && !call.no_reply) {
+        rebuild_reply(channel_, call);
+      }
+    } catch (const std::bad_alloc&) {
+      call.failure = current_error();
     }
     finish(call);
   }
@@ -346,7 +402,7 @@ void Requester::give_up(Call& call, Errc why) {
 bool Requester::may_resend(const Call& call) const {
   // A security context does not outlive its connection on every server.
   if (channel_.role == Role::server || call.rpc.protection != wire::Protection::none ||
-      call.transmissions >= max_transmissions) {
+      call.no_reply || call.transmissions >= max_transmissions) {
     return false;
   }
   const Policy policy = channel_.options.retransmit;
@@ -431,11 +487,11 @@ void Requester::settle(Call& call) {
   call.by_stage.unlink();
   if (call.has_chunks()) {
     call.source.clear();
-    // What is left is the caller's to keep, for as long as it likes.
-    call.claim.shrink(0);
     if (call.reply.size() == 0 || call.placed == 0) {
       call.sink.clear();
     }
+    // What is left is the caller's to keep, for as long as it likes.
+    call.claim.shrink(call.counts_reply && call.sink.bounce ? call.plan->offer_size : 0);
   }
   call.staged.reset();
   if (call.released) {
@@ -457,7 +513,7 @@ void Requester::recycle(Call& call) {
   call.result_buffer = {};
   call.max_reply = 0;
   call.deadline = never;
-  call.in_order = false;
+  call.in_order = call.no_reply = call.counts_reply = false;
   call.failure.code = {};
   call.reply.clear();
   call.first_item = {};

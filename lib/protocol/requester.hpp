@@ -91,9 +91,12 @@ class Requester : Immovable {
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);
   void break_deadlock();
+  [[nodiscard]] std::uint32_t credit_field(const Call& call) const;
   void send(Call& call);
   void send_with_chunks(Call& call);
   void land(Call& call);
+  void take_reply(Call& call, Arrival& arrival);
+  [[nodiscard]] bool has_run(const Call& call, wire::ErrorCode code) const;
   void conclude(Call& call);
   void give_up(Call& call, Errc why);
   [[nodiscard]] bool may_resend(const Call& call) const;

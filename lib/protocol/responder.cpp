@@ -64,7 +64,7 @@ bool lies_in(const memory::Block& block, const Gather& message) {
 }  // namespace
 
 Request* Responder::take_request() {
-  Request* request = serving_ ? take_front(ready_) : nullptr;
+  Request* request = is_serving() ? take_front(ready_) : nullptr;
   if (request != nullptr) {
     request->handed_out = true;
     ++handed_out_;
@@ -94,6 +94,7 @@ Request* Responder::admit(const wire::Header& header) {
   request.header.version = header.version;
   request.header.credit = header.credit;
   request.header.procedure = header.procedure;
+  request.no_reply = (header.credit & wire::no_reply_flag) != 0 && channel_.terms.no_reply;
   ++unanswered_;
   set_open_grants();
   return &request;
@@ -198,6 +199,10 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::cold, gnu::noinline]] void Responder::reject(Request& request) {
+  if (request.no_reply) {
+    answer_with_error(request, wire::ErrorCode::chunk);
+    return;
+  }
   const bool other_version =
       request.message.size() >= 3 * word_size && request.rpc.rpc_version != wire::rpc_version;
   const wire::ShortReply answer = other_version ? wire::rpc_mismatch_reply(request.rpc.xid)
@@ -230,6 +235,14 @@ void Responder::examine(Request& request) {
   release(request);
 }
 
+[[gnu::noinline]] void Responder::end_without_reply(Request& request) {
+  if (request.no_reply && request.generation == generation_) {
+    answer_with_error(request, wire::ErrorCode::no_reply);
+  } else {
+    drop(request);
+  }
+}
+
 Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {
   request.staged = std::move(staged);
   if (request.generation != generation_ || channel_.failure) {
@@ -241,6 +254,11 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
       message.size() % word_size != 0) {
     drop(request);
     return Errc::invalid_argument;
+  }
+  if (request.no_reply) [[unlikely]] {
+    request.borrowed = lent == Lent::yes;
+    end_without_reply(request);
+    return {};
   }
 
   const bool is_bare = !request.had_chunks && replying_.empty() &&
@@ -296,7 +314,8 @@ std::uint32_t Responder::back_grant(const Request& request) {
   // Short of memory: as many as are being served, and one for a probe.
   const std::size_t most =
       short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
-  std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
+  std::size_t wanted = std::clamp<std::size_t>(
+      request.header.credit & ~(request.no_reply ? wire::no_reply_flag : 0), 1, most);
   // Buffers that were locked only to keep an earlier grant must not give rise to a higher one.
   if (wanted > granted_ && !channel_.registrar.can_spare(0)) {
     wanted = granted_;
@@ -365,8 +384,9 @@ void Responder::on_sent(const Request& request, std::uint32_t grant) {
   set_open_grants();
 
   Counters& counters = channel_.counters;
-  ++(request.header.procedure == wire::Procedure::error ? counters.errors_sent
-                                                        : counters.replies_sent);
+  const bool is_error = request.header.procedure == wire::Procedure::error &&
+                        request.header.error != wire::ErrorCode::no_reply;
+  ++(is_error ? counters.errors_sent : counters.replies_sent);
 }
 
 [[gnu::noinline]] void Responder::on_send_progress() {

@@ -33,12 +33,14 @@ class Responder : Immovable {
   }
   /// Ends the request even if it fails. `staged`, if given, holds pieces of `message`.
   Errc reply(Request& request, const Gather& message, memory::Block staged, Lent lent);
+  /// For a request that has run. Unless its caller wants no reply, this is drop().
+  void end_without_reply(Request& request);
   void drop(Request& request);
   /// A request whose lent bytes are free again; to be released.
   Request* take_answered() { return take_front(answered_); }
   void release(Request& request);
   [[nodiscard]] bool has_news() const {
-    return (serving_ && !ready_.empty()) || !answered_.empty();
+    return (!ready_.empty() && is_serving()) || !answered_.empty();
   }
 
   void on_prepared();
@@ -60,6 +62,10 @@ class Responder : Immovable {
  private:
   using Requests = List<Request, &Request::hook>;
 
+  /// A client that has given a connection up resends its calls, and the originals must not follow.
+  [[nodiscard]] bool is_serving() const {
+    return serving_ && !channel_.failure && !channel_.peer_has_left;
+  }
   Request* admit(const wire::Header& header);
   void set_open_grants();
   /// Whether a call that arrives now has none ahead of it.

@@ -1,4 +1,5 @@
 #include "base/error.hpp"
+#include "base/permanent.hpp"
 
 namespace rpcrdma {
 namespace {
@@ -14,11 +15,14 @@ class Category final : public std::error_category {
   }
 };
 
+std::unique_ptr<Category> make_category() {
+  return std::make_unique<Category>();
+}
+
 }  // namespace
 
 const std::error_category& error_category() noexcept {
-  static const Category category;
-  return category;
+  return *Permanent<make_category>::get();
 }
 
 }  // namespace rpcrdma

@@ -1,9 +1,11 @@
 #include "runtime/fabrics.hpp"
 
 #include <fmt/core.h>
+#include <net/if.h>
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "fabric/iwarp/iwarp.hpp"
 #include "fabric/verbs/verbs.hpp"
 #include "protocol/channel.hpp"
@@ -16,7 +18,8 @@ fabric::Config config_for(const Options& options) {
           .crc = options.crc,
           .keepalive = options.probe_interval != Duration{}
                            ? options.probe_interval + options.stall_timeout
-                           : Duration{}};
+                           : Duration{},
+          .ack_timeout = options.stall_timeout};
 }
 
 /// A host's addresses, or the two wildcards, may include a family that is turned off here.
@@ -24,14 +27,29 @@ bool is_unavailable(Errc code) {
   return raw(code) == EAFNOSUPPORT || raw(code) == EADDRNOTAVAIL || code == Errc::no_device;
 }
 
-void listen_on(bool verbs, const std::vector<Address>& addresses, const Options& options,
-               Listeners& out) {
+/// Takes `%interface` off the host. For a link-local address that is the scope, and stays.
+std::string take_interface(std::string& host) {
+  const std::size_t percent = host.find('%');
+  if (percent == std::string::npos || lowered(host).starts_with("fe80:")) {
+    return {};
+  }
+  std::string interface = host.substr(percent + 1);
+  if (::if_nametoindex(interface.c_str()) == 0) {
+    throw Failure(Errc::invalid_argument,
+                  fmt::format("there is no network interface {}", quoted(interface)));
+  }
+  host.resize(percent);
+  return interface;
+}
+
+void listen_on(bool verbs, const std::vector<Address>& addresses, const std::string& interface,
+               const Options& options, Listeners& out) {
   const std::size_t before = out.all.size();
   Error last;
   for (const Address& address : addresses) {
     try {
       const bool dual_stack = !verbs && address.is_wildcard() && addresses.size() > 1;
-      Binding binding{verbs, dual_stack,
+      Binding binding{verbs, dual_stack, interface,
                       out.all.empty() ? address : address.with_port(out.all.front().address.port()),
                       nullptr};
       binding.open(options);
@@ -111,12 +129,14 @@ Error Dialer::explain(const Error& why) const {
 void Binding::open(const Options& options) {
   fabric::Config config = config_for(options);
   config.dual_stack = dual_stack;
+  config.interface = interface;
   listener = (verbs ? fabric::verbs::listen : fabric::iwarp::listen)(address, config);
   address = listener->address();
 }
 
 Listeners listen(std::string_view address, const Options& options) {
-  const HostPort target = HostPort::parse(address);
+  HostPort target = HostPort::parse(address);
+  const std::string interface = take_interface(target.host);
   const std::vector<Address> addresses =
       resolve(target.host.empty() ? options.bind : target.host, target.port.value_or(options.port));
   const FabricChoice choice = options.fabric;
@@ -125,11 +145,11 @@ Listeners listen(std::string_view address, const Options& options) {
                       std::ranges::any_of(addresses, fabric::verbs::has_device_at));
   Listeners listeners;
   if (verbs) {
-    listen_on(true, addresses, options, listeners);
+    listen_on(true, addresses, interface, options, listeners);
     listeners.fabric_name = "verbs";
   }
   if (!verbs || choice == FabricChoice::all) {
-    listen_on(false, addresses, options, listeners);
+    listen_on(false, addresses, interface, options, listeners);
     listeners.fabric_name = verbs ? "all" : "iwarp";
   }
   return listeners;

@@ -39,6 +39,8 @@ struct Binding {
 
   bool verbs = false;
   bool dual_stack = false;
+  /// As in fabric::Config.
+  std::string interface;
   Address address;
   std::unique_ptr<fabric::Listener> listener;
 };

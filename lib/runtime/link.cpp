@@ -43,7 +43,8 @@ void publish(protocol::Request& request, Link& link) {
           .xid = raw(request.rpc.xid),
           .program = request.rpc.program,
           .version = request.rpc.version,
-          .procedure = request.rpc.procedure};
+          .procedure = request.rpc.procedure,
+          .flags = request.no_reply ? RPCRDMA_NO_REPLY : 0};
 }
 
 }  // namespace
@@ -177,6 +178,12 @@ void Link::on_dial_failed(const Error& why, Time now) {
 void Link::log(LogLevel level, std::string_view text) {
   rpcrdma::log(connection_.channel().options, level,
                fmt::format("{} on {}", Address(info_.peer).to_string(), info_.fabric), text);
+}
+
+[[gnu::cold, gnu::noinline]] void Link::log_refusals() {
+  for (const std::string& line : std::exchange(connection_.channel().refusals, {})) {
+    log(LogLevel::error, line);
+  }
 }
 
 const rpcrdma_info& Link::info() {
@@ -370,6 +377,9 @@ void Link::rely_on_edges(bool relies) {
       flush();
     }
     rely_on_edges(up_ && loop_.edges_suffice_for(*this));
+    if (Loop::has_hung_up(*this)) [[unlikely]] {
+      connection_.on_hang_up();
+    }
     worked = connection_.poll();
     polled_at_ = now;
     if (!up_) {
@@ -381,6 +391,9 @@ void Link::rely_on_edges(bool relies) {
     worked |= deliver();
     if (dirty_ || (worked && connection_.has_output())) {
       flush();
+    }
+    if (!connection_.channel().refusals.empty()) [[unlikely]] {
+      log_refusals();
     }
     if (connection_.state() == State::failed) {
       on_failed(now);
@@ -497,9 +510,10 @@ Error Link::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
 }
 
 Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
+  constexpr unsigned known_flags = RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY | RPCRDMA_COUNT_REPLY;
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
   memory::Block staged = take(arguments.message, gather_);
-  if (arguments.done == nullptr || (arguments.flags & ~RPCRDMA_IN_ORDER) != 0) {
+  if (arguments.done == nullptr || (arguments.flags & ~known_flags) != 0) {
     return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
   }
   if (closed_ || (!dialer_ && !up_)) {
@@ -512,6 +526,8 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;
   call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
+  call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
+  call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
   if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
     call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
   }
@@ -535,8 +551,8 @@ void Link::cancel(protocol::Call& call) {
 
 void Link::release(protocol::Call& call) {
   connection_.requester().release(call);
-  // Only a poll frees this link, or starts the timer for idle memory.
-  if (!up_ || closed_ || connection_.needs_timer()) {
+  // Only a poll frees this link, starts the timer for idle memory, or sends what waited for it.
+  if (!up_ || closed_ || connection_.needs_timer() || connection_.waits_for_memory()) {
     touch();
   }
 }
@@ -559,6 +575,11 @@ Errc Link::reply(protocol::Request& request, const rpcrdma_message& message,
   }
   touch();
   return result;
+}
+
+void Link::finish(protocol::Request& request) {
+  connection_.responder().end_without_reply(request);
+  touch();
 }
 
 void Link::drop(protocol::Request& request) {

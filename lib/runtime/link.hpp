@@ -35,6 +35,7 @@ class Link final : public rpcrdma_connection, public Source {
   void release(protocol::Call& call);
   Errc reply(protocol::Request& request, const rpcrdma_message& message, void (*done)(void*, int),
              void* context);
+  void finish(protocol::Request& request);
   void drop(protocol::Request& request);
 
   /// Hands out no more requests, and ends the connection when the replies have left.
@@ -91,6 +92,7 @@ class Link final : public rpcrdma_connection, public Source {
   void keep_time(Time now);
   void end_if_drained(Time now);
   void log(LogLevel level, std::string_view text);
+  void log_refusals();
 
   Loop& loop_;
   rpcrdma_handlers handlers_;

@@ -51,6 +51,8 @@ class Loop : public rpcrdma_loop, Immovable {
     return !spins_on_sources_ && !source.hung_up_;
   }
 
+  [[nodiscard]] static bool has_hung_up(const Source& source) { return source.hung_up_; }
+
   void allow_spinning(Duration limit) { spinner_.allow(limit); }
   protocol::Environment& environment() { return environment_; }
   [[nodiscard]] const std::list<std::unique_ptr<Source>>& sources() const { return sources_; }

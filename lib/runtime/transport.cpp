@@ -158,6 +158,14 @@ rpcrdma_buffer* buffer_get(rpcrdma_connection* connection, std::size_t size) noe
   owner_of(handle).release(self(handle));
 }
 
+rpcrdma_resend resend_kind(rpcrdma_request* request) noexcept {
+  try {
+    return owner_of(request).connection().channel().catalog.resend_kind(self(request).message);
+  } catch (const std::bad_alloc&) {
+    return RPCRDMA_RESEND_CACHED;  // safe for any call
+  }
+}
+
 constexpr rpcrdma_ops table{
     .version = RPCRDMA_TRANSPORT_VERSION,
     .loop_create = loop_create,
@@ -190,6 +198,8 @@ constexpr rpcrdma_ops table{
     .reply = reply,
     .drop = [](rpcrdma_request* request) noexcept { owner_of(request).drop(self(request)); },
     .set_log = set_log_sink,
+    .finish = [](rpcrdma_request* request) noexcept { owner_of(request).finish(self(request)); },
+    .resend_kind = resend_kind,
 };
 
 }  // namespace

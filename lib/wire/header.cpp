@@ -80,7 +80,8 @@ bool decode_error(Reader& in, Header& header) {
     header.highest_version = in.word();
     return in.ok();
   }
-  return header.error == ErrorCode::chunk && header.version == version_one;
+  return (header.error == ErrorCode::chunk || header.error == ErrorCode::no_reply) &&
+         header.version == version_one;
 }
 
 Verdict decode_body(Reader& in, Header& header, Limits limits) {

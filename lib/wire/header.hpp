@@ -17,7 +17,15 @@ inline constexpr std::size_t min_header_size = 28;
 inline constexpr std::size_t read_segment_size = 24;
 
 enum class Procedure : std::uint32_t { msg = 0, nomsg = 1, msgp = 2, done = 3, error = 4 };
-enum class ErrorCode : std::uint32_t { vers = 1, chunk = 2 };
+enum class ErrorCode : std::uint32_t {
+  vers = 1,
+  chunk = 2,
+  /// Only with Features::no_reply: the call has run, and this returns its credit.
+  no_reply = 0x8000'0001,
+};
+
+/// Only with Features::no_reply: set in the credit field of a call that wants no reply.
+inline constexpr std::uint32_t no_reply_flag = 0x8000'0000;
 
 /// Segments with the same position make up one Read chunk.
 struct ReadSegment {

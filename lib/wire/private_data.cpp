@@ -6,6 +6,11 @@ namespace {
 constexpr std::uint32_t format_identifier = 0xf6ab0e18;
 constexpr std::byte format_version{1};
 constexpr std::byte remote_invalidation_flag{0x01};
+constexpr std::size_t message_size = 8;
+
+constexpr std::uint32_t block_identifier = 0x72'64'6d'78;  // "rdmx"
+constexpr std::byte block_version{1};
+constexpr std::size_t block_size = 8;
 
 std::byte encode_size(std::size_t size) {
   return static_cast<std::byte>(size / kib - 1);
@@ -15,25 +20,37 @@ std::size_t decode_size(std::byte size) {
   return (std::to_integer<std::size_t>(size) + 1) * kib;
 }
 
+Features decode_block(Bytes block) {
+  const bool is_ours = block.size() >= block_size &&
+                       load<std::uint32_t>(block) == block_identifier && block[4] == block_version;
+  return is_ours ? Features{load<std::uint16_t>(block, 6)} : Features::none;
+}
+
 }  // namespace
 
-std::array<std::byte, 8> PrivateData::encode() const {
-  std::array<std::byte, 8> out{};
+std::vector<std::byte> PrivateData::encode() const {
+  std::vector<std::byte> out(message_size + (features != Features::none ? block_size : 0));
   store(out, 0, format_identifier);
   out[4] = format_version;
   out[5] = remote_invalidation ? remote_invalidation_flag : std::byte{};
   out[6] = encode_size(send_size);
   out[7] = encode_size(receive_size);
+  if (const MutableBytes block = MutableBytes(out).subspan(message_size); !block.empty()) {
+    store(block, 0, block_identifier);
+    block[4] = block_version;
+    store(block, 6, raw(features));
+  }
   return out;
 }
 
 PrivateData PrivateData::decode(Bytes bytes) {
   // Lower layers may put data of their own first (section 5.2).
-  for (; bytes.size() >= 8; bytes = bytes.subspan(1)) {
+  for (; bytes.size() >= message_size; bytes = bytes.subspan(1)) {
     if (load<std::uint32_t>(bytes) == format_identifier && bytes[4] == format_version) {
       return {.remote_invalidation = (bytes[5] & remote_invalidation_flag) != std::byte{},
               .send_size = decode_size(bytes[6]),
-              .receive_size = decode_size(bytes[7])};
+              .receive_size = decode_size(bytes[7]),
+              .features = decode_block(bytes.subspan(message_size))};
     }
   }
   return {};

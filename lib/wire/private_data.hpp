@@ -1,22 +1,32 @@
 // What the two ends tell each other when they connect (RFC 8797).
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "base/bytes.hpp"
+#include "base/types.hpp"
 
 namespace rpcrdma::wire {
 
 /// Holds in both directions until the peer says otherwise (RFC 8166, section 3.3.3).
 inline constexpr std::size_t default_threshold = kib;
 
+/// What our own ends can agree on beyond RFC 8166. docs/extensions.md has the format.
+enum class Features : std::uint16_t { none = 0, no_reply = 1, all = no_reply };
+
+constexpr Features operator&(Features a, Features b) {
+  return static_cast<Features>(raw(a) & raw(b));
+}
+
 struct PrivateData {
   bool remote_invalidation = false;
   /// Multiples of 1 KiB, up to 256 KiB.
   std::size_t send_size = default_threshold;
   std::size_t receive_size = default_threshold;
+  /// Unless there are none, they go in a block behind the RFC's eight bytes.
+  Features features = Features::none;
 
-  [[nodiscard]] std::array<std::byte, 8> encode() const;
+  [[nodiscard]] std::vector<std::byte> encode() const;
   /// Gives the defaults if `bytes` hold nothing usable.
   static PrivateData decode(Bytes bytes);
 

@@ -31,7 +31,7 @@ TEST_CASE("options have the documented defaults") {
   CHECK(options.fabric == FabricChoice::automatic);
   CHECK(options.port == 20049);
   CHECK(options.inline_size == 4096);
-  CHECK(options.max_message == 16 * mib);
+  CHECK(options.max_message == 256 * mib);
   CHECK(options.reply_size == mib + 8 * kib);
   CHECK(options.crc);
   CHECK(options.bind.empty());

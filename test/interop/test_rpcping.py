@@ -232,7 +232,7 @@ class Failures(unittest.TestCase):
     def test_rejected(self):
         self.check(self.against(lambda stream: fakes.start(stream, fakes.REJECT)), "handshake", "rejected.*see its log")
         with listener("127.0.0.1", "allow=192.0.2.0/24") as address:
-            self.check(self.ping(address), "handshake", "`allow` option")
+            self.check(self.ping(address), "handshake", "see its log")
 
     def test_a_silent_peer(self):
         self.check(self.against(lambda stream: None, "-W", 0.2), "connect", "stayed silent", "-W .* firewall")

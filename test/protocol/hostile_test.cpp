@@ -119,7 +119,7 @@ TEST_CASE("a list that never ends, or passes a limit, gets ERR_CHUNK and no memo
        join({start, words({0, 1, 9}), repeated(9, segment), words({0, 1, 8}), repeated(8, segment),
              call}),
        1},
-      {"", join({start, words({1, 48, 9, 16 << 20, 0, 0, 0, 0, 0}), call}), 1},
+      {"", join({start, words({1, 48, 9, 256 << 20, 0, 0, 0, 0, 0}), call}), 1},
   }));
   Bench bench(Role::server, options);
   bench.peer.send(message);

@@ -307,6 +307,7 @@ TEST_CASE("a client that overruns its credits loses its connection", "[fabric]")
   Bench bench(Role::server, "credits=2");
   bench.ours.hold = true;
   for (std::uint32_t xid = 0; xid < 3; ++xid) {
+    bench.wiring.until([&] { return bench.ours.held.size() == xid; });
     bench.peer.send(header_for(xid), null_call(xid));
   }
   bench.wiring.until([&] { return static_cast<bool>(bench.ours.ended); });

@@ -9,20 +9,13 @@
 #include "base/descriptor.hpp"
 #include "base/log.hpp"
 #include "runtime/backoff.hpp"
+#include "support/lines.hpp"
 #include "support/rig.hpp"
 
 namespace rpcrdma::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-std::uint64_t counter(rpcrdma_connection* connection, std::string_view name) {
-  std::array<rpcrdma_counter, 128> all{};
-  const auto found = std::span(all).first(ops().counters(connection, all.data(), all.size()));
-  const auto match = std::ranges::find(found, name, &rpcrdma_counter::name);
-  REQUIRE(match != found.end());
-  return match->value;
-}
 
 /// The queues, regions and protection domains that this process has on RDMA devices.
 std::string device_resources() {
@@ -39,26 +32,6 @@ std::string device_resources() {
   REQUIRE((size != 0 && text[0] != '0'));
   return {text.data(), size};
 }
-
-/// Keeps the library's log.
-struct Lines : Immovable {
-  explicit Lines(int priority) {
-    ops().set_log(
-        priority,
-        [](void* lines, int, const char* line) {
-          static_cast<Lines*>(lines)->all.emplace_back(line);
-        },
-        this);
-  }
-  ~Lines() { ops().set_log(0, nullptr, nullptr); }
-
-  [[nodiscard]] std::ptrdiff_t saying(std::string_view part) const {
-    return std::ranges::count_if(
-        all, [part](const std::string& line) { return line.find(part) != std::string::npos; });
-  }
-
-  std::vector<std::string> all;
-};
 
 /// An echo server in a process of its own.
 class Process : Immovable {

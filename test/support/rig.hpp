@@ -137,6 +137,14 @@ struct Rig : Immovable {
   bool again = false;
 };
 
+inline std::uint64_t counter(rpcrdma_connection* connection, std::string_view name) {
+  std::array<rpcrdma_counter, 128> all{};
+  const auto found = std::span(all).first(ops().counters(connection, all.data(), all.size()));
+  const auto match = std::ranges::find(found, name, &rpcrdma_counter::name);
+  REQUIRE(match != found.end());
+  return match->value;
+}
+
 inline std::ptrdiff_t open_descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }

@@ -27,6 +27,7 @@ Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) 
   call.result_buffer = how.result;
   call.deadline = how.deadline;
   call.max_reply = how.max_reply;
+  call.no_reply = how.no_reply;
   call.context = &outcome;
   outcome.error = connection.requester().submit(call);
   outcome.times_finished = outcome.error ? 1 : 0;

@@ -52,7 +52,7 @@ MutableBytes Placer::room_for_write() const {
   if (header_.payload_size == 0) {
     return {};  // its STag means nothing (RFC 5041, section 5.2)
   }
-  const TaggedBuffer* buffer = stags_.find(header_.stag);
+  TaggedBuffer* buffer = stags_.find(header_.stag);
   if (buffer == nullptr) {
     refuse(Cause::bad_stag);
   }
@@ -63,7 +63,7 @@ MutableBytes Placer::room_for_write() const {
     refuse(wraps(header_.offset, header_.payload_size) ? Cause::offset_wraps
                                                        : Cause::out_of_bounds);
   }
-  return buffer->bytes.subspan(header_.offset, header_.payload_size);
+  return buffer->use(header_.offset, header_.payload_size);
 }
 
 MutableBytes Placer::room_for_response() const {
@@ -158,7 +158,7 @@ void Placer::end_response() {
   const auto [sink, sink_offset, source] = ReadRequest::decode(request);
   Bytes payload;
   if (const std::size_t size = to_size(source.length); size != 0) {
-    const TaggedBuffer* buffer = stags_.find(source.handle);
+    TaggedBuffer* buffer = stags_.find(source.handle);
     if (buffer == nullptr) {
       refuse(Cause::read_bad_stag, request);
     }
@@ -169,7 +169,7 @@ void Placer::end_response() {
       refuse(wraps(source.offset, size) ? Cause::read_offset_wraps : Cause::read_out_of_bounds,
              request);
     }
-    payload = buffer->bytes.subspan(source.offset, size);
+    payload = buffer->use(source.offset, size);
   }
   transmitter_.push(Operation::read_response, payload, sink, sink_offset).source =
       payload.empty() ? Handle{} : source.handle;

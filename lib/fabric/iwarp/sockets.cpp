@@ -26,6 +26,12 @@ class SocketListener final : public Listener {
     if (address.family() == AF_INET6) {
       socket_.set_option(IPPROTO_IPV6, IPV6_V6ONLY, config.dual_stack ? 0 : 1);
     }
+    if (const std::string& name = config.interface;
+        !name.empty() && ::setsockopt(socket_.get(), SOL_SOCKET, SO_BINDTODEVICE, name.c_str(),
+                                      static_cast<socklen_t>(name.size())) != 0) {
+      const int error = errno;
+      throw Failure(system_error("cannot bind to the interface " + quoted(name), error));
+    }
     bind_to(socket_, address);
     if (::listen(socket_.get(), SOMAXCONN) != 0) {
       throw Failure(system_error("cannot listen"));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -15,6 +16,20 @@ struct TaggedBuffer {
   Handle stag{};
   MutableBytes bytes;
   Access access = Access::none;
+  /// The end of the furthest access so far, and the sum of all accesses.
+  std::size_t reached = 0;
+  std::size_t moved = 0;
+
+  /// Returns these bytes, which are within the buffer, and counts them. Bytes that a Write skips
+  /// are cleared, so that they cannot pass on what the buffer held before.
+  MutableBytes use(std::size_t offset, std::size_t size) {
+    if (access == Access::write && offset > reached) {
+      std::ranges::fill(bytes.subspan(reached, offset - reached), std::byte{});
+    }
+    reached = std::max(reached, offset + size);
+    moved += size;
+    return bytes.subspan(offset, size);
+  }
 };
 
 /// One stream's STags. All 32 bits of each are random: one is drawn until its low bits name a

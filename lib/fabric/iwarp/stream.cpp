@@ -17,6 +17,7 @@ class Stream::StagWindow final : public Window {
 
   Segment prepare(Bytes bytes) override {
     stream_.stags_.remove(buffer_);
+    buffer_ = {};
     stream_.stags_.add(buffer_);
     return {buffer_.stag, to_length(bytes.size()), 0};
   }
@@ -29,6 +30,9 @@ class Stream::StagWindow final : public Window {
   bool invalidate_now() override {
     stream_.revoke(buffer_);
     return true;
+  }
+  [[nodiscard]] std::size_t bytes_moved() const override {
+    return std::min(buffer_.moved, buffer_.reached);
   }
 
  private:
@@ -50,6 +54,13 @@ Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& 
     socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, tries);
     socket_.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
   }
+  if (role == Role::server) {
+    // Keep-alive sends nothing while bytes are unacknowledged.
+    const auto limit = std::chrono::ceil<std::chrono::milliseconds>(config.ack_timeout);
+    socket_.set_option(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
+  } else {
+    set_reset_on_close(true);  // the calls of a process that dies must not be delivered later
+  }
   properties_.fabric = "iwarp";
   properties_.local = Address::of_socket(socket_.get()).unmapped();
   properties_.peer = peer.unmapped();
@@ -58,6 +69,7 @@ Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& 
   properties_.registers = false;
   properties_.windows = true;
   properties_.sends_invalidate = true;
+  properties_.counts_access = true;
   properties_.crc = config.crc;
 }
 
@@ -81,6 +93,18 @@ void Stream::guarded(Step step) {
 }
 
 [[gnu::cold, gnu::noinline]] void Stream::stop() {
+  if (state_ != State::open || unacknowledged() == 0) {
+    close();
+    return;
+  }
+  state_ = State::failed;
+  // After a graceful close the kernel would go on sending, and an old WRITE could land after its
+  // resend and undo a newer one. This resets the connection, even while a child has the socket.
+  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
+  static_cast<void>(::connect(socket_.get(), &nowhere, sizeof nowhere));
+}
+
+[[gnu::cold, gnu::noinline]] void Stream::close() {
   if (state_ == State::failed || state_ == State::closed) {
     return;
   }
@@ -88,9 +112,21 @@ void Stream::guarded(Step step) {
     reject();
   }
   state_ = State::failed;
+  set_reset_on_close(false);
   // Closing a socket with unread bytes resets it, and could take our last words with it.
   ::shutdown(socket_.get(), SHUT_WR);
   ::recv(socket_.get(), nullptr, 16 * mib, MSG_DONTWAIT | MSG_TRUNC);
+}
+
+void Stream::set_reset_on_close(bool resets) const {
+  const linger setting{.l_onoff = resets ? 1 : 0, .l_linger = 0};
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &setting, sizeof setting);
+}
+
+int Stream::unacknowledged() const {
+  int bytes = 0;
+  ::ioctl(socket_.get(), SIOCOUTQ, &bytes);
+  return bytes;
 }
 
 bool Stream::is_connected() {
@@ -125,8 +161,8 @@ std::optional<StartFrame> Stream::read_start_frame(StartFrame::Kind kind) {
       throw Failure(Errc::rejected,
                     role_ == Role::server
                         ? "the peer left before the connection was set up"
-                        : "the server hung up at once; either that port does not speak iWARP, or "
-                          "its `allow` option leaves this host out");
+                        : "the server hung up at once; see its log, and check that it speaks iWARP "
+                          "on that port");
     }
     start_bytes_.resize(have + static_cast<std::size_t>(result));
   }
@@ -138,10 +174,13 @@ void Stream::write_start_frame(const StartFrame& frame) {
   ::send(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void Stream::reject() {
-  StartFrame reply = make_reply(request_, properties_.crc, {});
-  reply.reject = true;
-  write_start_frame(reply);
+void Stream::reject() noexcept {
+  try {
+    StartFrame reply = make_reply(request_, properties_.crc, {});
+    reply.reject = true;
+    write_start_frame(reply);
+  } catch (const std::exception&) {  // NOLINT(*-empty-catch): the peer sees us hang up instead
+  }
 }
 
 void Stream::start(Bytes private_data) {
@@ -295,9 +334,7 @@ bool Stream::transmit() {
 }
 
 bool Stream::has_unsent() const {
-  int unacknowledged = 0;
-  return reported_ != posted_ ||
-         (::ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged != 0);
+  return reported_ != posted_ || unacknowledged() != 0;
 }
 
 bool Stream::is_unreachable() const {

@@ -16,6 +16,7 @@ class Stream final : public Endpoint {
   [[nodiscard]] const Error& error() const override { return error_; }
   void start(Bytes private_data) override;
   void stop() override;
+  void close() override;
   std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) override;
   std::unique_ptr<Window> create_window() override;
   void post(std::span<const Receive> receives) override;
@@ -61,9 +62,12 @@ class Stream final : public Endpoint {
 
   std::optional<Event> advance_start_up();
   bool is_connected();
+  void set_reset_on_close(bool resets) const;
+  /// Bytes that the socket holds, sent or not.
+  [[nodiscard]] int unacknowledged() const;
   std::optional<StartFrame> read_start_frame(StartFrame::Kind kind);
   void write_start_frame(const StartFrame& frame);
-  void reject();
+  void reject() noexcept;
   void accept_reply(const StartFrame& reply);
   void open(const StartFrame& peers, bool crc);
 

@@ -8,7 +8,7 @@ namespace {
 
 EventChannel open_channel() {
   DeviceFile::note_identity();
-  EventChannel channel(::rdma_create_event_channel());
+  EventChannel channel(without_fork<rdma_create_event_channel>());
   if (!channel && errno != ENODEV && errno != ENOENT && errno != ENOSYS) {
     throw Failure(system_error("cannot open the RDMA connection manager"));
   }
@@ -23,11 +23,11 @@ EventChannel open_channel() {
 
 bool bind(Domain& domain, const Address& address) {
   sockaddr_storage storage = address.storage();
-  return ::rdma_bind_addr(domain.id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
+  return without_fork<rdma_bind_addr>(domain.id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
 }
 
 bool is_up(ibv_device* device) {
-  const DeviceContext context(::ibv_open_device(device));
+  const DeviceContext context(without_fork<ibv_open_device>(device));
   ibv_device_attr attributes{};
   if (!context || ::ibv_query_device(context.get(), &attributes) != 0) {
     return false;
@@ -49,13 +49,19 @@ class DeviceListener final : public Listener {
     int only_v6 = 1;
     ::rdma_set_option(domain_.id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6,
                       sizeof only_v6);
-    if (!bind(domain_, address) || ::rdma_listen(domain_.id.get(), SOMAXCONN) != 0) {
+    if (!bind(domain_, address) || without_fork<rdma_listen>(domain_.id.get(), SOMAXCONN) != 0) {
       const int error = errno;
       throw Failure(error == ENODEV ? Error(Errc::no_device)
                                     : system_error("cannot bind " + address.to_string(), error));
     }
     if (domain_.id->verbs != nullptr) {
       domain_.file = DeviceFile::of(*domain_.id->verbs);
+    }
+    if (!config.interface.empty() && !keeps_to(config.interface)) {
+      throw Failure(Errc::invalid_argument,
+                    "only a RoCE or InfiniBand address of the interface " +
+                        quoted(config.interface) +
+                        " keeps out the peers of other interfaces; name one, or use fabric=iwarp");
     }
   }
 
@@ -73,17 +79,38 @@ class DeviceListener final : public Listener {
         throw Failure(Errc::no_device, "the listener's address moved to another RDMA device");
       }
       if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        auto private_data = private_data_of(*event);
-        const std::size_t reads = event->param.conn.initiator_depth;
+        // The id is destroyed last: that waits until the event has been acknowledged.
         CmId id(event->id);
-        event.reset();  // moving the id to its own channel waits for this
-        return std::make_unique<DeviceEndpoint>(id, std::move(private_data), reads, config_);
+        CmEvent request = std::move(event);
+        auto private_data = private_data_of(*request);
+        const std::size_t reads = request->param.conn.initiator_depth;
+        request.reset();  // moving the id to its own channel waits for this too
+        if (is_meant_for_us(*id)) {
+          return std::make_unique<DeviceEndpoint>(id, std::move(private_data), reads, config_);
+        }
+        ::rdma_reject(id.get(), nullptr, 0);
       }
     }
     return nullptr;
   }
 
  private:
+  /// The connection manager ties an address to its interface. An iWARP device listens with a TCP
+  /// socket, which takes packets for that address from any interface.
+  [[nodiscard]] bool keeps_to(const std::string& interface) const {
+    const ibv_context* device = domain_.id->verbs;
+    return address().is_on(interface) &&
+           (address().is_loopback() ||
+            (device != nullptr && device->device->transport_type != IBV_TRANSPORT_IWARP));
+  }
+
+  /// The connection manager takes a loopback address for the wildcard, and listens on all devices.
+  [[nodiscard]] bool is_meant_for_us(rdma_cm_id& id) const {
+    return !address().is_loopback() ||
+           (Address(::rdma_get_local_addr(&id)).octets() == address().octets() &&
+            Address(::rdma_get_peer_addr(&id)).is_loopback());
+  }
+
   Domain domain_;
   Config config_;
 };
@@ -92,7 +119,7 @@ class DeviceListener final : public Listener {
 
 Domain::Domain() : channel(open_channel()) {
   rdma_cm_id* created = nullptr;
-  if (::rdma_create_id(channel.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
+  if (without_fork<rdma_create_id>(channel.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
     throw Failure(system_error("cannot create a connection manager id"));
   }
   id.reset(created);
@@ -122,7 +149,7 @@ bool has_device_at(const Address& local) {
     return false;
   }
   int count = 0;
-  const DeviceList devices(::ibv_get_device_list(&count));
+  const DeviceList devices(without_fork<ibv_get_device_list>(&count));
   return devices &&
          std::ranges::any_of(std::span(devices.get(), static_cast<std::size_t>(count)), is_up);
 }

@@ -67,8 +67,9 @@ DeviceEndpoint::DeviceEndpoint(const Address& server, const std::optional<Addres
   properties_.receive_depth = config.receive_depth;
   sockaddr_storage from = source.value_or(Address()).storage();
   sockaddr_storage to = server.storage();
-  if (::rdma_resolve_addr(domain_->id.get(), source ? reinterpret_cast<sockaddr*>(&from) : nullptr,
-                          reinterpret_cast<sockaddr*>(&to), resolve_timeout_ms) != 0) {
+  if (without_fork<rdma_resolve_addr>(domain_->id.get(),
+                                      source ? reinterpret_cast<sockaddr*>(&from) : nullptr,
+                                      reinterpret_cast<sockaddr*>(&to), resolve_timeout_ms) != 0) {
     throw Failure(error_of_call(errno));
   }
 }
@@ -92,8 +93,8 @@ void DeviceEndpoint::prepare() {
       ibv_query_port(id.verbs, id.port_num, &port) != 0) {
     throw Failure(Errc::no_device, "the RDMA device does not answer queries");
   }
-  domain_->pd =
-      own<ProtectionDomain>(::ibv_alloc_pd(id.verbs), "cannot allocate a protection domain");
+  domain_->pd = own<ProtectionDomain>(without_fork<ibv_alloc_pd>(id.verbs),
+                                      "cannot allocate a protection domain");
 
   properties_.device = ::ibv_get_device_name(id.verbs->device);
   properties_.local = Address(::rdma_get_local_addr(&id)).unmapped();

@@ -42,7 +42,7 @@ bool is_being_removed(const ibv_device& device) {
     return false;
   }
   int count = 0;
-  const DeviceList list(::ibv_get_device_list(&count));
+  const DeviceList list(without_fork<ibv_get_device_list>(&count));
   return list &&
          std::ranges::count(std::span(list.get(), static_cast<std::size_t>(count)), &device) == 0;
 }
@@ -50,10 +50,12 @@ bool is_being_removed(const ibv_device& device) {
 }  // namespace
 
 void DeviceFile::note_identity() {
+  const auto no_fork = hold_off_fork();
   files();
 }
 
 std::shared_ptr<DeviceFile> DeviceFile::of(ibv_context& context) {
+  const auto no_fork = hold_off_fork();
   const std::lock_guard lock(files().mutex);
   std::weak_ptr<DeviceFile>& known = files().by_context[{identity(), &context}];
   std::shared_ptr<DeviceFile> file = known.lock();
@@ -76,11 +78,12 @@ std::shared_ptr<ibv_context> DeviceFile::replacement() {
   if (identity() == files().first) {
     return nullptr;
   }
+  const auto no_fork = hold_off_fork();
   const std::lock_guard lock(files().mutex);
   std::shared_ptr<ibv_context> context = ours_.lock();
   if (!context) {
     ours_ = context =
-        own<DeviceContext>(::ibv_open_device(theirs_.device),
+        own<DeviceContext>(without_fork<ibv_open_device>(theirs_.device),
                            "cannot open the RDMA device after a fork or a change of user");
   }
   return context;

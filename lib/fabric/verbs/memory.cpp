@@ -22,6 +22,7 @@ unsigned access_for(Use use, bool windows) {
 
 std::unique_ptr<Region> MemoryRegion::create(std::shared_ptr<Domain> domain, MutableBytes bytes,
                                              Use use, bool windows, Errc& why) {
+  const auto no_fork = hold_off_fork();
   Mr mr(ibv_reg_mr(domain->pd.get(), bytes.data(), bytes.size(), access_for(use, windows)));
   if (!mr) {
     // EPERM is how the kernel refuses when RLIMIT_MEMLOCK is 0.

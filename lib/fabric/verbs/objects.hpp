@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "fabric/verbs/device_file.hpp"
+#include "fabric/verbs/fork_lock.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
@@ -17,7 +18,7 @@ template <auto destroy>
 struct Destroy {
   template <typename T>
   void operator()(T* object) const {
-    destroy(object);
+    without_fork<destroy>(object);
   }
 };
 
@@ -55,7 +56,7 @@ inline void set_nonblocking(int fd) {
 /// Null if none is waiting.
 inline CmEvent next_event(rdma_event_channel& channel) {
   rdma_cm_event* event = nullptr;
-  return CmEvent(::rdma_get_cm_event(&channel, &event) == 0 ? event : nullptr);
+  return CmEvent(without_fork<rdma_get_cm_event>(&channel, &event) == 0 ? event : nullptr);
 }
 
 /// A connection manager id with an event channel of its own, and later the protection domain of

@@ -56,10 +56,11 @@ Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& proper
   }
   properties.send_depth = std::min(preferred_send_depth, deepest);
   properties.receive_depth = std::min(properties.receive_depth, deepest);
-  cq_ = own<Cq>(::ibv_create_cq(domain.id->verbs,
-                                static_cast<int>(properties.send_depth + properties.receive_depth),
-                                nullptr, channel_.get(), 0),
-                "cannot create a completion queue, which needs room within RLIMIT_MEMLOCK");
+  cq_ = own<Cq>(
+      without_fork<ibv_create_cq>(
+          domain.id->verbs, static_cast<int>(properties.send_depth + properties.receive_depth),
+          nullptr, channel_.get(), 0),
+      "cannot create a completion queue, which needs room within RLIMIT_MEMLOCK");
 
   // No attribute says how much can be sent inline; asking is the only way to find out.
   for (const std::uint32_t inline_size : {256U, 96U, 64U, 32U, 0U}) {
@@ -71,7 +72,7 @@ Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& proper
                       .max_send_sge = 1,
                       .max_recv_sge = 1,
                       .max_inline_data = inline_size};
-    if (::rdma_create_qp(domain.id.get(), domain.pd.get(), &attributes) == 0) {
+    if (without_fork<rdma_create_qp>(domain.id.get(), domain.pd.get(), &attributes) == 0) {
       qp_.reset(domain.id.get());
       max_inline_ = attributes.cap.max_inline_data;
       return;

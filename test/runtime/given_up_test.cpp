@@ -1,0 +1,108 @@
+// What may still arrive, or be served, once a connection has been given up.
+#include <linux/filter.h>
+
+#include <thread>
+
+#include "support/lines.hpp"
+#include "support/rig.hpp"
+
+namespace rpcrdma::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// While this lives, one socket of the built-in fabric gets no packet, as if its host were cut off.
+class Outage : Immovable {
+ public:
+  explicit Outage(rpcrdma_connection* connection) {
+    const rpcrdma_info& info = *ops().info(connection);
+    while (Address::of_socket(socket_).port() != Address(info.local).port() ||
+           Address::of_peer(socket_).port() != Address(info.peer).port()) {
+      REQUIRE(++socket_ < 1024);
+    }
+    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
+    const sock_fprog program{1, &drop_all};
+    REQUIRE(::setsockopt(socket_, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
+  }
+  ~Outage() { ::setsockopt(socket_, SOL_SOCKET, SO_DETACH_FILTER, &socket_, sizeof socket_); }
+
+  [[nodiscard]] int socket() const { return socket_; }
+
+ private:
+  int socket_ = 0;
+};
+
+/// A server and a client with a loop each, so that either can stand still.
+struct Ends {
+  Ends(const std::string& server_options, const std::string& client_options) {
+    server.listen(server_options);
+    client.address = server.address;
+    connection = client.connect(client_options);
+    const Result& first = client.call(connection, null_call(100));
+    until([&first] { return first.times_done != 0; });
+    REQUIRE(first.error == 0);
+    server.hold = true;
+  }
+
+  void until(const std::function<bool()>& condition) const {
+    for (const auto end = std::chrono::steady_clock::now() + 60s; !condition();) {
+      REQUIRE(std::chrono::steady_clock::now() < end);
+      ops().poll(server.loop);
+      ops().poll(client.loop);
+      std::this_thread::sleep_for(200us);
+    }
+  }
+
+  Rig server;
+  Rig client;
+  rpcrdma_connection* connection = nullptr;
+};
+
+}  // namespace
+
+TEST_CASE("a connection that was given up delivers no call when the network heals") {
+  Ends ends("", "probe_interval=100ms,stall_timeout=100ms,retransmit=off");
+  pollfd arrival{-1, POLLIN, 0};
+  {
+    const Outage outage(ends.server.accepted);
+    arrival.fd = outage.socket();
+    ends.client.again = true;
+    CHECK(ends.client.wait(ends.client.call(ends.connection, echo_call(1, noise(100)))).error ==
+          -ECONNRESET);
+  }
+  // TCP would have sent it again within this time.
+  std::byte first{};
+  CHECK((::poll(&arrival, 1, 2000) == 0 || ::recv(arrival.fd, &first, 1, MSG_PEEK) <= 0));
+}
+
+TEST_CASE("a server starts no call of a client that has hung up", "[fabric]") {
+  Ends ends("", "");
+  for (std::uint32_t xid = 0; xid < 10; ++xid) {
+    ends.client.call(ends.connection, echo_call(xid, noise(100)));
+  }
+  const std::ptrdiff_t descriptors = open_descriptors();
+  ops().flush(ends.client.loop);
+  std::this_thread::sleep_for(100ms);
+  ops().close(ends.connection);
+  ends.client.again = true;
+  ends.client.until([&] { return open_descriptors() < descriptors; });
+  std::this_thread::sleep_for(500ms);
+
+  const std::ptrdiff_t without_client = open_descriptors();
+  ends.server.again = true;
+  ends.server.until([&] { return open_descriptors() < without_client; });
+  CHECK(ends.server.held.empty());
+}
+
+TEST_CASE("a server drops a client whose host dies with a reply unacknowledged") {
+  const Lines lines(LOG_INFO);
+  Ends ends("stall_timeout=300ms", "");
+  ends.client.call(ends.connection, null_call(1));
+  ends.until([&] { return !ends.server.held.empty(); });
+  const Outage outage(ends.connection);
+  Rig::answer(ends.server.held.front());
+  ends.server.until([&] { return lines.saying("timed out") != 0; });
+  CHECK(lines.saying("the connection was lost") == 1);
+}
+
+}  // namespace rpcrdma::test
