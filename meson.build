@@ -47,6 +47,11 @@ cli11 = dependency('CLI11', kwargs: for_tools)
 json = dependency('nlohmann_json', kwargs: for_tools)
 ntirpc = dependency('libntirpc', required: wanted['ganesha'], include_type: 'system')
 tirpc = dependency('libtirpc', required: get_option('tirpc'), include_type: 'system')
+xxhash = dependency(
+  'libxxhash',
+  required: ntirpc.found() or (cli11.found() and json.found()),
+  include_type: 'system',
+)
 scdoc = find_program('scdoc', required: wanted['man'], native: true)
 examples = wanted['examples'].require(tirpc.found(), error_message: 'the examples need libtirpc')
 built = {

@@ -103,4 +103,6 @@ pkgconfig.generate(
   libraries: ['-L${libdir}', '-lrpcrdma'],
 )
 
-subdir('relay')
+if xxhash.found()
+  subdir('relay')
+endif

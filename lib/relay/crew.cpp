@@ -31,11 +31,12 @@ Settings::Settings(std::string_view defaults, std::string_view given) {
   text = fmt::format("{},{},{},retransmit=off,reconnect_timeout=0", defaults,
                      environment != nullptr ? environment : "", given);
   options = Options::parse(text);
+  text += fmt::format(",process_memory={}", MemoryShares(options).library);
 }
 
-Crew::Crew(Settings settings) : settings_(std::move(settings)) {
+Crew::Crew(Settings settings) : settings_(std::move(settings)), shared_(settings_.options) {
   for (std::size_t count = thread_count(settings_.options); count != 0; --count) {
-    workers_.emplace_back(settings_.options);
+    workers_.emplace_back(settings_.options, shared_);
   }
 }
 
@@ -74,7 +75,7 @@ void Crew::stop(Duration grace) {
   }
   const Time deadline = std::chrono::steady_clock::now() + grace;
   for (Worker& worker : workers_) {
-    worker.post(Worker::Job([&worker, deadline] { worker.stop_by(deadline); }));
+    worker.stop_by(deadline);
   }
   for (std::thread& thread : std::exchange(threads_, {})) {
     thread.join();

@@ -12,6 +12,7 @@ struct Settings {
   /// `defaults`, then RPCRDMA_OPTIONS, then `given`. Throws Failure.
   Settings(std::string_view defaults, std::string_view given);
 
+  /// Its `process_memory` is only the library's share.
   std::string text;
   Options options;
 };
@@ -28,12 +29,14 @@ class Crew : Immovable {
   ~Crew();
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
+  SharedState& shared() { return shared_; }
   std::list<Worker>& workers() { return workers_; }
 
  private:
   void stop(Duration grace);
 
   Settings settings_;
+  SharedState shared_;
   std::list<Worker> workers_;
   std::vector<std::thread> threads_;
 };

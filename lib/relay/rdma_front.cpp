@@ -1,6 +1,8 @@
 #include "relay/rdma_front.hpp"
 
-#include "base/log.hpp"
+#include <fmt/core.h>
+
+#include "relay/descriptor_limit.hpp"
 #include "relay/relay.hpp"
 
 namespace rpcrdma::relay {
@@ -9,11 +11,11 @@ namespace {
 /// One worker's share of the listener.
 class RdmaFront final : public Task {
  public:
-  RdmaFront(Worker& worker, StreamFactory factory)
-      : worker_(worker), factory_(std::move(factory)) {}
+  RdmaFront(Worker& worker, Backend backend, const DescriptorLimit& limit)
+      : worker_(worker), backend_(std::move(backend)), limit_(limit) {}
 
   /// Shares `first`, unless that is null.
-  rpcrdma_listener* listen(const std::string& address, const Settings& settings,
+  rpcrdma_listener* listen(const std::string& address, const std::string& options,
                            rpcrdma_listener* first) {
     rpcrdma_handlers handlers = Relay::handlers();
     handlers.connected = [](void* front, rpcrdma_connection* connection) noexcept {
@@ -21,8 +23,7 @@ class RdmaFront final : public Task {
     };
     handlers.context = this;
     if (first == nullptr) {
-      check(ops().listen, worker_.loop(), address.c_str(), settings.text.c_str(), &handlers,
-            &listener_);
+      check(ops().listen, worker_.loop(), address.c_str(), options.c_str(), &handlers, &listener_);
     } else {
       check(ops().listener_share, first, worker_.loop(), &handlers, &listener_);
     }
@@ -53,27 +54,44 @@ class RdmaFront final : public Task {
   void on_connected(rpcrdma_connection* connection) {
     const rpcrdma_info& info = *ops().info(connection);
     try {
-      Relay::serve(worker_, connection, factory_(info));
+      // A connection takes one descriptor on the built-in fabric, and two on a device.
+      const std::size_t own = std::string_view(info.device).empty() ? 1 : 2;
+      Places::Place place = worker_.shared().descriptors.take(own + backend_.descriptors_per_stream,
+                                                              limit_.for_clients());
+      if (!place || limit_.is_nearly_reached(ops().descriptor(worker_.loop()))) {
+        throw Failure(Errc::rejected, "turned away: " + limit_.objection());
+      }
+      Relay::serve(worker_, connection, backend_.make_stream(info), std::move(place));
     } catch (const std::exception& failure) {
-      log(worker_.options(), LogLevel::error, Address(info.peer).to_string(), failure.what());
+      worker_.log(LogLevel::error, Address(info.peer), failure.what());
       ops().close(connection);
     }
   }
 
   Worker& worker_;
-  StreamFactory factory_;
+  Backend backend_;
+  DescriptorLimit limit_;
   rpcrdma_listener* listener_ = nullptr;
 };
 
 }  // namespace
 
-rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const StreamFactory& factory) {
+rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const Backend& backend) {
+  const Settings& settings = crew.settings();
+  const DescriptorLimit limit(backend.shares_descriptors);
+  const std::size_t max_clients = limit.for_clients() / (1 + backend.descriptors_per_stream);
+  const std::string options =
+      fmt::format("{},max_connections={}", settings.text,
+                  std::min(settings.options.max_connections, max_clients + limit.max_handshakes()));
+  SharedState& shared = crew.shared();
+  shared.max_idle_streams = std::min(shared.max_idle_streams, max_clients / 2);
+
   rpcrdma_listener* first = nullptr;
   for (Worker& worker : crew.workers()) {
-    auto owner = std::make_unique<RdmaFront>(worker, factory);
+    auto owner = std::make_unique<RdmaFront>(worker, backend, limit);
     RdmaFront& front = *owner;
     worker.adopt(std::move(owner));
-    rpcrdma_listener* listener = front.listen(address, crew.settings(), first);
+    rpcrdma_listener* listener = front.listen(address, options, first);
     first = first != nullptr ? first : listener;
   }
   return *ops().listener_info(first);

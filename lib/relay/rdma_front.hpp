@@ -8,10 +8,16 @@
 
 namespace rpcrdma::relay {
 
-/// Makes the stream for a new connection, on any worker's thread. It may throw Failure.
-using StreamFactory = std::function<std::unique_ptr<Stream>(const rpcrdma_info&)>;
+/// The server behind an RDMA front.
+struct Backend {
+  /// Makes the stream for a new connection, on any worker's thread. It may throw Failure.
+  std::function<std::unique_ptr<Stream>(const rpcrdma_info&)> make_stream;
+  std::size_t descriptors_per_stream = 1;
+  /// The server opens its files in this process, so half of RLIMIT_NOFILE is left to it.
+  bool shares_descriptors = false;
+};
 
 /// Listens for a crew that has not started yet, and returns the listener's info. Throws Failure.
-rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const StreamFactory& factory);
+rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const Backend& backend);
 
 }  // namespace rpcrdma::relay

@@ -19,9 +19,8 @@ void RecordReader::advance(std::size_t size) {
 }
 
 RecordReader::Input RecordReader::fill(int socket) {
-  // Only the start of a mark can be left.
   const std::size_t kept = staged_.size();
-  if (kept != 0) {
+  if (kept != 0 && staged_.data() != staging_->data()) {
     std::memmove(staging_->data(), staged_.data(), kept);
   }
   staged_ = Bytes(*staging_).first(kept);
@@ -41,7 +40,9 @@ RecordReader::Input RecordReader::fill(int socket) {
   return staged_.size() == staging_->size() ? Input::more : Input::dry;
 }
 
-void RecordReader::begin_fragment(std::uint32_t mark, rpcrdma_connection* connection) {
+/// False if the fragment has to wait, for more of its bytes or for memory.
+bool RecordReader::begin_fragment(rpcrdma_connection* connection) {
+  const auto mark = load<std::uint32_t>(staged_);
   const std::size_t length = mark & ~last_fragment;
   const bool last = (mark & last_fragment) != 0;
   const std::size_t needed = record_.size + length;
@@ -51,29 +52,41 @@ void RecordReader::begin_fragment(std::uint32_t mark, rpcrdma_connection* connec
                               "{}; raise that, if the other end does speak ONC RPC",
                               needed, max_message_));
   }
-  if (needed > (record_.buffer ? record_.buffer->size : 0)) {
-    // Growing by steps of a fragment would take quadratic time.
-    const std::size_t capacity = last ? needed : std::min(2 * needed, max_message_);
-    Buffer larger(ops().buffer_get(connection, capacity), {connection});
-    if (!larger) {
-      throw std::bad_alloc();
-    }
-    copy(record_.bytes(), to_bytes({larger->data, capacity}));
-    record_.buffer = std::move(larger);
+  if (needed > (record_.buffer ? record_.buffer->size : 0) &&
+      !make_room(length, last, connection)) {
+    return false;
   }
+  staged_ = staged_.subspan(mark_size);
   missing_ = length;
   last_ = last;
   begun_ = true;
+  return true;
 }
 
-const Record* RecordReader::next(rpcrdma_connection* connection) {
+bool RecordReader::make_room(std::size_t length, bool last, rpcrdma_connection* connection) {
+  const std::size_t needed = record_.size + length;
+  // Growing by steps of a fragment would take quadratic time.
+  const std::size_t capacity = last ? needed : std::min(2 * needed, max_message_);
+  const bool is_charged = needed > max_short_;
+  // A peer that sends a mark and little else gets no memory to keep from others.
+  if (is_charged && (staged_.size() < std::min(mark_size + length, staging_->size()) ||
+                     !account_.raise(record_.charge, std::max(capacity, record_.size + needed)))) {
+    return false;
+  }
+  Buffer larger = get_buffer(connection, capacity);
+  if (is_charged) {
+    account_.raise_without_waiting(record_.charge, larger->size);
+  }
+  copy(record_.bytes(), to_bytes({larger->data, capacity}));
+  record_.buffer = std::move(larger);
+  return true;
+}
+
+Record* RecordReader::next(rpcrdma_connection* connection) {
   while (!is_whole()) {
-    if (staged_.size() < (missing_ == 0 ? mark_size : 1)) {
+    if (staged_.size() < (missing_ == 0 ? mark_size : 1) ||
+        (missing_ == 0 && !begin_fragment(connection))) {
       return nullptr;
-    }
-    if (missing_ == 0) {
-      begin_fragment(load<std::uint32_t>(staged_), connection);
-      staged_ = staged_.subspan(mark_size);
     }
     const std::size_t size = std::min(missing_, staged_.size());
     copy(staged_.first(size), room());

@@ -30,15 +30,35 @@ struct Batch {
 
 }  // namespace
 
-void RecordWriter::push(Outgoing& message, std::span<const iovec> pieces) {
-  message.pieces = pieces;
-  message.size = 0;
+std::size_t total_size(std::span<const iovec> pieces) {
+  std::size_t size = 0;
   for (const iovec& piece : pieces) {
-    message.size += piece.iov_len;
+    size += piece.iov_len;
   }
+  return size;
+}
+
+void RecordWriter::push(Outgoing& message, wire::MessageType type, std::span<const iovec> pieces) {
+  message.type = type;
+  message.pieces = pieces;
+  message.size = total_size(pieces);
   // `max_message` keeps every message within one fragment.
   store(message.mark, 0, last_fragment | static_cast<std::uint32_t>(message.size));
   queue_.push_back(message);
+}
+
+bool RecordWriter::withdraw(Outgoing& message) {
+  if (!message.queued.is_linked() || &message == begun()) {
+    return false;
+  }
+  message.queued.unlink();
+  return true;
+}
+
+Outgoing* RecordWriter::abandon() {
+  is_closed_ = true;
+  written_ = 0;
+  return take_front(queue_);
 }
 
 RecordWriter::Output RecordWriter::write(int socket) {

@@ -1,19 +1,14 @@
-// Joins one RPC-over-RDMA connection to one stream of records.
+// Joins one RPC-over-RDMA connection to one stream of records, and decides when each of them ends.
 //
-// Both ways are alike. A call from RDMA is written to the stream from the request itself, which
-// holds its credit until the stream has a reply with its XID. A call from the stream is made on
-// RDMA, and its reply is written from where it landed. The library applies the binding.
-//
-// The relay resends nothing. Whatever it loses, it ends both sides, and the client resends as it
-// would to any server (RFC 8166, section 4.5.4).
+// Calls pass in both directions, whichever side is the client: RequestsToStream and CallsToRdma
+// each carry one. The relay resends nothing. Whatever it loses, it hangs up, and the client resends
+// as it would to any server (RFC 8166, section 4.5.4).
 #pragma once
 
-#include <boost/intrusive/set.hpp>
 #include <optional>
 
-#include "base/recycler.hpp"
-#include "relay/record_reader.hpp"
-#include "relay/record_writer.hpp"
+#include "relay/calls_to_rdma.hpp"
+#include "relay/requests_to_stream.hpp"
 #include "relay/stream.hpp"
 #include "relay/worker.hpp"
 
@@ -22,8 +17,10 @@ namespace rpcrdma::relay {
 class Relay final : public Task {
  public:
   /// Joins an accepted connection, whose listener has handlers(), to the stream of a server.
-  static void serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<Stream> server);
-  /// Joins the stream of the client `peer` to a new connection. Both throw Failure.
+  /// `place` is held for as long as the relay lasts.
+  static void serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<Stream> server,
+                    Places::Place place);
+  /// Joins the stream of the client `peer` to a new connection. Both throw std::bad_alloc.
   static void dial(Worker& worker, std::unique_ptr<Stream> client, const Address& peer,
                    const std::string& address, const std::string& options);
   static rpcrdma_handlers handlers();
@@ -37,98 +34,78 @@ class Relay final : public Task {
   [[nodiscard]] bool is_spent() const override;
   [[nodiscard]] rpcrdma_connection* connection() const override { return connection_; }
 
+  // For the two directions.
+
+  [[nodiscard]] Worker& worker() const { return worker_; }
+  [[nodiscard]] const Options& options() const { return worker_.options(); }
+  [[nodiscard]] Role role() const { return role_; }
+  [[nodiscard]] const Address& peer() const { return peer_; }
+  [[nodiscard]] Shortcut* shortcut() const { return shortcut_; }
+  RecordWriter& writer() { return writer_; }
+  Waker waker() { return {worker_, *this}; }
+  void touch() { worker_.touch(*this); }
+  void log(LogLevel level, std::string_view text) const noexcept;
+  /// Closes the connection, if it is still open, and says why. The stream is wound down.
+  void hang_up(const Error& why) noexcept;
+  /// The server has to learn that its client is gone, so the stream is not kept for resends.
+  void on_lost_callback() { requests_.refuse_redirects(); }
+
  private:
   enum class Phase : std::uint8_t {
-    opening,
     relaying,
-    /// A client's stream gives no more calls, and gets the replies that can still be had.
+    /// A client's stream gives no more calls, and gets the replies that can still be had. A
+    /// server's stream has lost its connection, and gives the replies to the calls that it has.
     finishing,
-    /// One side is closed, and the other is left for a moment.
+    /// One side is closed, and the other is left until `end_at_`.
     lingering,
     over,
   };
 
-  /// One call, in either direction, until its reply has been passed on.
-  struct Exchange : Outgoing {
-    iovec piece{};
-
-    // Of a call from RDMA.
-    rpcrdma_request* request = nullptr;
-    std::unique_ptr<Loan> loan;
-    Time deadline;
-    ListHook by_age;
-    boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>
-        by_xid;
-    /// A reply that came before all of the call was written.
-    Record early;
-
-    // Of a call from the stream.
-    Relay* relay = nullptr;
-    rpcrdma_reply* reply = nullptr;
-    std::size_t held = 0;
-    std::array<std::byte, 6 * word_size> refusal{};
-
-    Xid xid{};
-  };
-  struct XidOf {
-    using type = Xid;
-    Xid operator()(const Exchange& exchange) const { return exchange.xid; }
-  };
-  using ByXid = boost::intrusive::multiset<
-      Exchange,
-      boost::intrusive::member_hook<Exchange, decltype(Exchange::by_xid), &Exchange::by_xid>,
-      boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<XidOf>>;
-
   void on_request(rpcrdma_request* request) noexcept;
-  void on_reply(Exchange& exchange, rpcrdma_reply* reply) noexcept;
-
   void open();
+  void advance_requests();
   void write();
+  void give_back(Outgoing& message, bool is_written);
   void read();
   bool pass_on_records();
-  [[nodiscard]] bool takes_calls() const;
-  void pass_on_call(Record record);
-  void pass_on_reply(Record record);
-  void pass_on_parcels();
-  /// Of several calls with one XID, the oldest; null if none has been written.
-  Exchange* take_awaited(Xid xid);
-  void answer(Exchange& exchange, Record record);
-  /// True if the library has taken `reply`.
-  bool answer(Exchange& exchange, const rpcrdma_message& reply, void (*done)(void*, int),
-              void* context);
-  void refuse(Exchange& exchange, std::string_view why);
-  void retire(Exchange& exchange);
+  bool pass_on_call(Record& record);
 
   void keep_time();
+  Time watch_stream();
   void wind_down();
+  [[nodiscard]] bool is_needed_for_resends();
+  void linger(Duration time);
   void on_end_of_stream();
-  void lose_stream(const Error& why, LogLevel level = LogLevel::error);
-  void lose_connection();
+  void lose_stream(const Error& why, LogLevel level) noexcept;
+  void lose_connection() noexcept;
+  void log_hang_up(const Error& why, LogLevel level) const noexcept;
+  void close_reader();
+  void close_writer();
   void close_stream();
   void close_connection();
-  void log(LogLevel level, std::string_view text) const noexcept;
 
   Worker& worker_;
-  const Options& options_;
   Role role_;
   Address peer_;
-  Phase phase_ = Phase::opening;
+  Phase phase_ = Phase::relaying;
+  Places::Place place_;
+  Places::Place idle_place_;
   rpcrdma_connection* connection_ = nullptr;
   std::unique_ptr<Stream> stream_;
+  /// A server's stream is opened for the first call.
+  bool is_open_;
   Shortcut* shortcut_;
+  BufferBudget::Account account_;
   std::optional<RecordReader> reader_;
   RecordWriter writer_;
-
-  Recycler<Exchange> exchanges_;
-  List<Exchange, &Exchange::by_age> requests_;
-  ByXid awaited_;
-  /// Calls from the stream, and the bytes that they and their replies hold.
-  std::size_t calls_ = 0;
-  std::size_t held_ = 0;
+  RequestsToStream requests_;
+  CallsToRdma calls_;
 
   Time open_by_ = never;
   Time read_by_ = never;
   Time write_by_ = never;
+  /// Until when a server's stream is kept for redirects.
+  Time idle_until_ = never;
   Time end_at_ = never;
   bool readable_ = true;
   bool writable_ = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "base/types.hpp"
@@ -23,6 +24,7 @@ class Parcel : Immovable {
   [[nodiscard]] virtual std::span<const iovec> pieces() const = 0;
 };
 
+/// It wakes the relay when there is something to take.
 class Shortcut : Immovable {
  public:
   virtual ~Shortcut() = default;
@@ -31,8 +33,10 @@ class Shortcut : Immovable {
   virtual std::unique_ptr<Loan> lend(Bytes call) = 0;
   /// The oldest reply that did not, or null.
   virtual std::unique_ptr<Parcel> take_reply() = 0;
-  /// Has an edge when there is one to take.
-  [[nodiscard]] virtual int descriptor() const = 0;
+  /// From now on the server skips the calls that it reads from the socket.
+  virtual void skip_calls() = 0;
+  /// The XID of a call that has been skipped.
+  virtual std::optional<Xid> take_skipped() = 0;
 };
 
 }  // namespace rpcrdma::relay

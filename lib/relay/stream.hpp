@@ -1,12 +1,12 @@
 #pragma once
 
-#include <rpcrdma/transport.h>
-
 #include "relay/shortcut.hpp"
+#include "relay/waker.hpp"
 
 namespace rpcrdma::relay {
 
-/// Owns the non-blocking socket at the other side of a relay.
+/// Owns the non-blocking socket at the other side of a relay. A stream to a server passes on
+/// nothing more once it has been destroyed.
 class Stream : Immovable {
  public:
   virtual ~Stream() = default;
@@ -14,9 +14,7 @@ class Stream : Immovable {
   [[nodiscard]] virtual int socket() const = 0;
   /// Connects to a server, once there is a first call for it. It is tried again whenever socket()
   /// signals, which may be another each time, until it returns true. Throws Failure.
-  virtual bool open(const rpcrdma_request& /*first*/) { return true; }
-  /// Sees each request that has been written.
-  virtual void note(const rpcrdma_request& /*request*/) {}
+  virtual bool open(Waker /*relay*/) { return true; }
   /// Null if it has none. It lasts as long as the stream.
   virtual Shortcut* shortcut() { return nullptr; }
 };

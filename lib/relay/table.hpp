@@ -29,9 +29,13 @@ void check(Function function, Arguments... arguments) {
 
 struct BufferPut {
   rpcrdma_connection* connection = nullptr;
-  void operator()(rpcrdma_buffer* buffer) const { ops().buffer_put(connection, buffer); }
+  void operator()(rpcrdma_buffer* buffer) const;
 };
 using Buffer = std::unique_ptr<rpcrdma_buffer, BufferPut>;
+
+/// From the pool of `connection`. For null it lies in no pool, and cannot go into a message.
+/// Throws std::bad_alloc.
+Buffer get_buffer(rpcrdma_connection* connection, std::size_t size);
 
 struct LoopDestroy {
   void operator()(rpcrdma_loop* loop) const { ops().loop_destroy(loop); }

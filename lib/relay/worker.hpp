@@ -3,13 +3,14 @@
 
 #include <future>
 #include <list>
-#include <map>
 #include <mutex>
 #include <vector>
 
+#include "base/counters.hpp"
 #include "base/doorbell.hpp"
 #include "base/list.hpp"
 #include "base/options.hpp"
+#include "relay/shared_state.hpp"
 #include "relay/table.hpp"
 
 namespace rpcrdma::relay {
@@ -20,7 +21,7 @@ struct Tally {
 
   std::uint64_t connections = 0;
   /// Those of docs/counters.md, over the connections of the present and of the past.
-  std::map<std::string_view, std::uint64_t> counters;
+  Counters counters;
 };
 
 /// A relay or a listener. None of its functions may throw.
@@ -43,6 +44,9 @@ class Task : Immovable {
   friend class Worker;
 
   ListHook ready_;
+  /// The worker's mutex guards this one.
+  ListHook woken_;
+  SetHook timer_;
   std::list<std::unique_ptr<Task>>::iterator place_;
   std::uint32_t events_ = 0;
   Time due_ = never;
@@ -53,15 +57,17 @@ class Worker : Immovable {
   using Job = std::packaged_task<void()>;
 
   /// Throws Failure.
-  explicit Worker(const Options& options);
+  Worker(const Options& options, SharedState& shared);
   ~Worker();
 
   /// Returns after stop_by().
   void run();
-  /// Has run() do `job`. This alone may be called from any thread.
+  /// Has run() do `job`. This and the next two may be called from any thread.
   void post(Job job);
+  /// Has `task` run soon.
+  void wake(Task& task) noexcept;
   /// Drains the tasks, and stops when they have ended, or at `deadline`.
-  void stop_by(Time deadline);
+  void stop_by(Time deadline) noexcept;
   [[nodiscard]] Tally tally() const;
 
   void adopt(std::unique_ptr<Task> task);
@@ -77,7 +83,10 @@ class Worker : Immovable {
   void watch(Task& task, int socket);
   void unwatch(int socket);
 
+  void log(LogLevel level, const Address& subject, std::string_view text) const noexcept;
+
   [[nodiscard]] const Options& options() const { return options_; }
+  [[nodiscard]] SharedState& shared() const { return shared_; }
   [[nodiscard]] rpcrdma_loop* loop() const { return loop_.get(); }
   /// When the worker last woke.
   [[nodiscard]] Time now() const { return now_; }
@@ -86,20 +95,24 @@ class Worker : Immovable {
 
  private:
   void add_to_set(int descriptor, std::uint32_t events, void* owner);
-  void wait(bool busy);
-  void run_jobs();
+  bool wait(bool busy);
+  void answer_doorbell();
   void run_tasks();
-  void unschedule(Task& task);
+  void run_task(Task& task);
 
   const Options& options_;
+  SharedState& shared_;
   Descriptor epoll_;
   Doorbell doorbell_;
+  /// Guards what other threads ask for: the next three.
   std::mutex mutex_;
   std::vector<Job> jobs_;
+  List<Task, &Task::woken_> woken_;
+  Time asked_to_stop_by_ = never;
 
   std::list<std::unique_ptr<Task>> tasks_;
   List<Task, &Task::ready_> ready_;
-  std::multimap<Time, Task*> timers_;
+  SortedSet<Task, &Task::timer_, &Task::due_> timers_;
   Loop loop_;
   Time now_ = std::chrono::steady_clock::now();
   Time stop_by_ = never;

@@ -46,7 +46,9 @@ class Module {
  public:
   /// Throws Failure.
   Module(SVCXPRT& transport, unsigned send_size, unsigned receive_size)
-      : settings_("log=error", ""), listener_(transport, send_size, receive_size), starter_([this] {
+      : settings_("log=error", ""),
+        listener_(transport, send_size, receive_size, settings_.options.resvport),
+        starter_([this] {
           ::nfs_init_wait();
           or_stay_on_tcp([this] { listen(); });
         }) {}
@@ -64,9 +66,9 @@ class Module {
     auto crew = std::make_unique<relay::Crew>(settings_);
     const rpcrdma_info info = open_rdma_front(
         *crew, listen_address(listener_.address(), listener_.is_ipv6_only(), settings_.options),
-        [this](const auto& peer) {
-          return listener_.stream_for(peer, settings_.options.resvport);
-        });
+        {.make_stream = [this](const rpcrdma_info& peer) { return listener_.stream_for(peer); },
+         .descriptors_per_stream = 2,
+         .shares_descriptors = true});
     crew->start();
     crew_ = std::move(crew);
     say(LOG_INFO,

@@ -1,6 +1,7 @@
 #include "ganesha/nfs_listener.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <netinet/in.h>
 
 #include "base/bytes.hpp"
@@ -11,11 +12,8 @@
 namespace rpcrdma::ganesha {
 namespace {
 
-/// Ganesha's duplicate request cache knows a client by address and port, and a client's own port
-/// is new after each reconnect. So all have the same; the cache tells calls apart by XID and
-/// checksum.
-constexpr std::uint16_t client_port = 20049;
-constexpr std::uint16_t reserved_client_port = IPPORT_RESERVED - 1;
+/// There are too few reserved ports for all clients to share one queue.
+constexpr std::size_t reserved_port_queues = 256;
 
 /// The shortcut rests on how this version encodes READ and decodes WRITE.
 constexpr bool has_shortcut = NTIRPC_VERSION_MAJOR == 4;
@@ -37,13 +35,24 @@ void assign(rpc_address& field, const Address& address) {
 
 class NfsListener::Pair final : public relay::Stream {
  public:
-  Pair(const NfsListener& listener, const Address& peer, const Address& local)
-      : listener_(listener), peer_(peer), local_(local) {}
+  Pair(const NfsListener& listener, const rpcrdma_info& info, relay::PortQueue::Lease port)
+      : listener_(listener),
+        port_(std::move(port)),
+        peer_(listener.as_accepted(Address(info.peer), port_.port())),
+        local_(listener.as_accepted(Address(info.local), listener.address_.port())) {}
+
+  ~Pair() override {
+    if (shortcut_) {
+      shortcut_->detach();
+    }
+  }
 
   [[nodiscard]] int socket() const override { return ours_.get(); }
   relay::Shortcut* shortcut() override { return shortcut_.get(); }
 
-  bool open(const rpcrdma_request& /*first*/) override {
+  bool open(relay::Waker relay) override {
+    // Allocated first, so that nothing throws while the transport is half made.
+    auto share = std::make_unique<Shortcut::Share>(shortcut_);
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw Failure(system_error("cannot create a socket pair"));
@@ -59,9 +68,9 @@ class NfsListener::Pair final : public relay::Stream {
                                            SVC_CREATE_FLAG_CLOSE | SVC_CREATE_FLAG_XPRT_NOREG);
     if (transport == nullptr) {
       ::close(theirs);
-      throw Failure(Errc::rejected, "Ganesha takes no more connections; see RPC_Max_Connections");
+      throw Failure(Errc::rejected, "Ganesha took no further connection; see RPC_Max_Connections");
     }
-    const bool adopted = adopt(*transport);
+    const bool adopted = adopt(*transport, std::move(share), relay);
     if (!adopted) {
       SVC_DESTROY(transport);
     }
@@ -74,7 +83,8 @@ class NfsListener::Pair final : public relay::Stream {
 
  private:
   /// What libntirpc does after accept().
-  [[nodiscard]] bool adopt(SVCXPRT& transport) const {
+  [[nodiscard]] bool adopt(SVCXPRT& transport, std::unique_ptr<Shortcut::Share> share,
+                           relay::Waker relay) const {
     SVCXPRT* parent = listener_.transport_;
     assign(transport.xp_remote, peer_);
     assign(transport.xp_local, local_);
@@ -82,7 +92,7 @@ class NfsListener::Pair final : public relay::Stream {
     SVC_CONTROL(&transport, SVCSET_XP_FREE_USER_DATA,
                 reinterpret_cast<void*>(parent->xp_ops->xp_free_user_data));
     if (shortcut_) {
-      shortcut_->install_in(transport);
+      Shortcut::install(std::move(share), transport, relay);
     }
     SVC_REF(parent, SVC_REF_FLAG_NONE);
     transport.xp_parent = parent;
@@ -91,17 +101,23 @@ class NfsListener::Pair final : public relay::Stream {
   }
 
   const NfsListener& listener_;
+  relay::PortQueue::Lease port_;
   Address peer_;
   Address local_;
   Descriptor ours_;
   std::shared_ptr<Shortcut> shortcut_ = has_shortcut ? std::make_shared<Shortcut>() : nullptr;
 };
 
-NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size)
+NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size,
+                         bool resvport)
     : transport_(&transport),
       address_(transport.xp_local.ss),
       send_size_(send_size),
       receive_size_(receive_size) {
+  for (std::size_t count = resvport ? reserved_port_queues : 1; count != 0; --count) {
+    ports_.emplace_back(resvport ? 1 : IPPORT_RESERVED,
+                        resvport ? IPPORT_RESERVED - 1 : UINT16_MAX);
+  }
   // Never released: Ganesha closes the socket itself, and the last release would do so again.
   SVC_REF(transport_, SVC_REF_FLAG_NONE);
   if (const int error = ::svc_rqst_new_evchan(&channel_, nullptr, SVC_RQST_FLAG_NONE); error != 0) {
@@ -128,11 +144,16 @@ Address NfsListener::as_accepted(const Address& address, std::uint16_t port) con
   return address_.family() == AF_INET6 ? mapped : mapped.unmapped();
 }
 
-std::unique_ptr<relay::Stream> NfsListener::stream_for(const rpcrdma_info& info,
-                                                       bool resvport) const {
-  return std::make_unique<Pair>(
-      *this, as_accepted(Address(info.peer), resvport ? reserved_client_port : client_port),
-      as_accepted(Address(info.local), address_.port()));
+std::unique_ptr<relay::Stream> NfsListener::stream_for(const rpcrdma_info& info) {
+  const std::size_t hash = std::hash<std::string>()(Address(info.peer).unmapped().host());
+  relay::PortQueue& queue = ports_.at(hash % ports_.size());
+  relay::PortQueue::Lease port = queue.take();
+  if (!port) {
+    throw Failure(Errc::rejected,
+                  fmt::format("turned away: all {} source ports{} are in use", queue.capacity(),
+                              ports_.size() > 1 ? " of `resvport`" : ""));
+  }
+  return std::make_unique<Pair>(*this, info, std::move(port));
 }
 
 }  // namespace rpcrdma::ganesha

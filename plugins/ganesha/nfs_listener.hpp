@@ -4,9 +4,13 @@
 // descriptor, so nothing less than a real socket will do.
 #pragma once
 
+#include <rpcrdma/transport.h>
+
+#include <deque>
 #include <memory>
 
 #include "base/address.hpp"
+#include "relay/port_queue.hpp"
 #include "relay/stream.hpp"
 
 struct svc_xprt;
@@ -17,13 +21,12 @@ namespace rpcrdma::ganesha {
 class NfsListener {
  public:
   /// Keeps `transport` for as long as the process lives. Throws Failure.
-  NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size);
+  NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size, bool resvport);
 
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] bool is_ipv6_only() const;
-  /// For any thread. Ganesha hears of the connection with its first call.
-  [[nodiscard]] std::unique_ptr<relay::Stream> stream_for(const rpcrdma_info& info,
-                                                          bool resvport) const;
+  /// For any thread. Ganesha hears of the connection with its first call. Throws Failure.
+  [[nodiscard]] std::unique_ptr<relay::Stream> stream_for(const rpcrdma_info& info);
 
  private:
   class Pair;
@@ -35,6 +38,8 @@ class NfsListener {
   unsigned send_size_;
   unsigned receive_size_;
   std::uint32_t channel_ = 0;
+  /// A client's address picks the queue. No socket has these ports, so each queue has them all.
+  std::deque<relay::PortQueue> ports_;
 };
 
 }  // namespace rpcrdma::ganesha

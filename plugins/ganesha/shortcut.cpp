@@ -58,23 +58,36 @@ class Shortcut::Loan final : public relay::Loan {
 /// They run on Ganesha's threads. Its version 4 leaves `xp_u1` unused.
 struct Shortcut::Hooks {
   using Operations = struct SVCXPRT::xp_ops;
-  using Share = std::shared_ptr<Shortcut>;
 
   static Share* share_of(const SVCXPRT* transport) { return static_cast<Share*>(transport->xp_u1); }
+
+  static Bytes head_of(XDR* stream) {
+    return std::as_bytes(std::span(stream->x_data, ::xdr_tail_inline(stream)));
+  }
+
+  static bool has_type(Bytes record, std::uint32_t type) {
+    return record.size() >= sizeof(Note) && load<std::uint32_t>(record, word_size) == type;
+  }
 
   /// A note whose loan is over is no RPC message, so libntirpc ends the connection.
   static xprt_stat decode(svc_req* request) {
     XDR*& stream = request->rq_xdrs;
-    const Bytes record = std::as_bytes(std::span(stream->x_data, ::xdr_tail_inline(stream)));
-    if (record.size() == sizeof(Note) && load<std::uint32_t>(record, word_size) == note_type) {
-      try {
-        auto call = (*share_of(request->rq_xprt))->claim(load<std::uint32_t>(record));
+    Shortcut& shortcut = **share_of(request->rq_xprt);
+    try {
+      if (const Bytes record = head_of(stream); has_type(record, note_type)) {
+        auto call = shortcut.claim(load<std::uint32_t>(record));
         if (XDR* lent = call ? open_for_decoding(std::move(call)) : nullptr) {
           XDR_DESTROY(stream);
           stream = lent;
         }
-      } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): the note stays
       }
+      if (const Bytes record = head_of(stream); shortcut.skips_calls_ && has_type(record, CALL)) {
+        shortcut.note_skipped(Xid{load<std::uint32_t>(record)});
+        return XPRT_IDLE;
+      }
+    } catch (const std::bad_alloc&) {
+      SVC_DESTROY(request->rq_xprt);
+      return XPRT_DIED;
     }
     return original->xp_decode(request);
   }
@@ -116,9 +129,32 @@ struct Shortcut::Hooks {
   static inline const Operations* original = nullptr;
 };
 
-void Shortcut::install_in(svc_xprt& transport) {
-  transport.xp_u1 = std::make_unique<Hooks::Share>(shared_from_this()).release();
+void Shortcut::install(std::unique_ptr<Share> share, svc_xprt& transport, relay::Waker relay) {
+  (*share)->relay_ = relay;
+  transport.xp_u1 = share.release();
   transport.xp_ops = Hooks::in_place_of(transport.xp_ops);
+}
+
+void Shortcut::detach() {
+  skip_calls();
+  const std::lock_guard lock(mutex_);
+  relay_ = {};
+}
+
+void Shortcut::note_skipped(Xid xid) {
+  const std::lock_guard lock(mutex_);
+  skipped_.push_back(xid);
+  relay_.wake();
+}
+
+std::optional<Xid> Shortcut::take_skipped() {
+  const std::lock_guard lock(mutex_);
+  if (skipped_.empty()) {
+    return std::nullopt;
+  }
+  const Xid xid = skipped_.back();
+  skipped_.pop_back();
+  return xid;
 }
 
 std::unique_ptr<relay::Loan> Shortcut::lend(Bytes call) {
@@ -136,12 +172,10 @@ std::shared_ptr<LentCall> Shortcut::claim(std::uint32_t number) {
 }
 
 void Shortcut::hand_over(std::unique_ptr<relay::Parcel> reply) {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   replies_.push_back(std::move(reply));
-  const bool is_first = replies_.size() == 1;
-  lock.unlock();
-  if (is_first) {
-    doorbell_.ring();
+  if (replies_.size() == 1) {
+    relay_.wake();
   }
 }
 

@@ -5,13 +5,15 @@
 // Callbacks, RPCSEC_GSS and all else go through the socket as records.
 #pragma once
 
-#include <deque>
+#include <atomic>
+#include <list>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
-#include "base/doorbell.hpp"
 #include "ganesha/lent_call.hpp"
 #include "relay/shortcut.hpp"
+#include "relay/waker.hpp"
 
 struct svc_xprt;
 
@@ -20,12 +22,18 @@ namespace rpcrdma::ganesha {
 /// Shared by one relay and one transport, either of which may end first.
 class Shortcut final : public relay::Shortcut, public std::enable_shared_from_this<Shortcut> {
  public:
-  /// Before `transport` gets its first record.
-  void install_in(svc_xprt& transport);
+  /// What a transport holds.
+  using Share = std::shared_ptr<Shortcut>;
+
+  /// Before `transport` gets its first record. `relay` is woken until detach().
+  static void install(std::unique_ptr<Share> share, svc_xprt& transport, relay::Waker relay);
+  /// The stream is closed.
+  void detach();
 
   std::unique_ptr<relay::Loan> lend(Bytes call) override;
   std::unique_ptr<relay::Parcel> take_reply() override;
-  [[nodiscard]] int descriptor() const override { return doorbell_.get(); }
+  void skip_calls() override { skips_calls_ = true; }
+  std::optional<Xid> take_skipped() override;
 
  private:
   class Loan;
@@ -34,12 +42,15 @@ class Shortcut final : public relay::Shortcut, public std::enable_shared_from_th
   /// Once for each loan; null after that.
   std::shared_ptr<LentCall> claim(std::uint32_t number);
   void hand_over(std::unique_ptr<relay::Parcel> reply);
+  void note_skipped(Xid xid);
 
-  Doorbell doorbell_;
+  std::atomic<bool> skips_calls_ = false;
   std::uint32_t last_loan_ = 0;
   std::mutex mutex_;
+  relay::Waker relay_;
+  std::vector<Xid> skipped_;
   std::unordered_map<std::uint32_t, std::shared_ptr<LentCall>> unclaimed_;
-  std::deque<std::unique_ptr<relay::Parcel>> replies_;
+  std::list<std::unique_ptr<relay::Parcel>> replies_;
 };
 
 }  // namespace rpcrdma::ganesha

@@ -158,7 +158,9 @@ void records(Bytes input) {
   bool too_big = false;
   std::deque<Buffer> expected = records_in(input, limit, too_big);
 
-  relay::RecordReader reader(limit);
+  relay::BufferBudget budget(limit);
+  relay::BufferBudget::Account account(budget, {});
+  relay::RecordReader reader(limit, limit / 8, account);
   bool refused = false;
   try {
     for (Bytes left = input; !left.empty();) {

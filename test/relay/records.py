@@ -24,10 +24,13 @@ def opaque(data):
     return words(len(data)) + data + bytes(-len(data) % 4)
 
 
-def call(arguments=b"", procedure=1, program=OWN, version=1, xid=None):
-    """From root, with AUTH_SYS."""
+def auth_sys(stamp=0, uid=0, gid=0):
+    return words(1) + opaque(words(stamp) + opaque(b"test") + words(uid, gid, 0))
+
+
+def call(arguments=b"", procedure=1, program=OWN, version=1, xid=None, credential=auth_sys()):
     header = words(next(XIDS) if xid is None else xid, 0, 2, program, version, procedure)
-    return header + words(1) + opaque(words(0) + opaque(b"test") + words(0, 0, 0)) + words(0, 0) + arguments
+    return header + credential + words(0, 0) + arguments
 
 
 def reply(to, results=b"", status=0):
@@ -54,17 +57,17 @@ class Peer:
     def read(self, size):
         data = bytearray()
         while len(data) < size:
-            data += (more := self.socket.recv(size - len(data)))
+            data += (more := self.socket.recv(min(size - len(data), 1 << 20)))
             if not more:
                 raise ConnectionResetError("the stream has ended")
         return bytes(data)
 
     def receive(self):
-        message, mark = b"", 0
+        fragments, mark = [], 0
         while not mark & LAST:
             mark = word(self.read(4), 0)
-            message += self.read(mark & ~LAST)
-        return message
+            fragments.append(self.read(mark & ~LAST))
+        return b"".join(fragments)
 
     def results_of(self, message):
         self.send(message)

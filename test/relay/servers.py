@@ -12,6 +12,7 @@ import time
 import unittest
 
 from programs import BUILD, run
+from rdma_client import RdmaClient
 from records import PATIENCE, Peer, reply
 
 GATEWAY = BUILD / "tools/gateway/rpcrdma-gateway"
@@ -34,19 +35,35 @@ def add_addresses(*addresses):
         run("ip", "address", "replace", address, "dev", "lo")
 
 
+def resident_mib(pid):
+    """The most that it has ever been."""
+    return int(re.search(r"VmHWM:\s+(\d+)", pathlib.Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
 class Logger:
     """A process whose log is in the file `log`."""
 
     def logged(self, pattern):
         return wait_for(lambda: re.search(pattern, self.log.read_text()), f"{pattern!r} in {self.log}")
 
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def is_asleep(self):
+        threads = pathlib.Path(f"/proc/{self.process.pid}/task").glob("*/stat")
+        return all(thread.read_text().rpartition(")")[2].split()[0] == "S" for thread in threads)
+
+    def cpu_ticks(self):
+        fields = pathlib.Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
 
 class Gateway(Logger):
-    def __init__(self, log, listen, to, options, env):
+    def __init__(self, log, listen, to, options, env, under=()):
         self.log = log
         with log.open("w") as errors:
             self.process = subprocess.Popen(
-                [GATEWAY, "--listen", listen, "--to", to, "-o", options],
+                [*under, GATEWAY, "--listen", listen, "--to", to, "-o", options],
                 stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | env,
             )
         self.greeting = self.process.stdout.readline()
@@ -92,7 +109,7 @@ class Ganesha(Logger):
             """
         (home / "config").write_text(config)
 
-    def launch(self, options=None, module=MODULE, foreground=True):
+    def launch(self, options=None, module=MODULE, foreground=True, under=(), environment={}):
         """With the module, unless `options` is None."""
         if not os.path.exists("/run/rpcbind.sock"):
             pathlib.Path("/run/rpcbind").mkdir(exist_ok=True)
@@ -101,10 +118,11 @@ class Ganesha(Logger):
             run("rpcbind")
         self.log.write_text("")
         env = {} if options is None else {"LD_PRELOAD": str(module), "RPCRDMA_OPTIONS": options}
-        command = ["ganesha.nfsd", "-f", self.home / "config", "-L", self.log, "-p", self.home / "pid"]
+        command = [*under, "ganesha.nfsd", "-f", self.home / "config", "-L", self.log, "-p", self.home / "pid"]
         # Through a shell, as in Debian's unit: the module is loaded into that too.
         self.process = subprocess.Popen(
-            ["bash", "-c", 'exec "$@"', "-", *command, *(["-F"] if foreground else [])], env=os.environ | env
+            ["bash", "-c", 'exec "$@"', "-", *command, *(["-F"] if foreground else [])],
+            env=os.environ | env | environment,
         )
 
     def start(self, options=None, **how):
@@ -127,8 +145,8 @@ class Case(unittest.TestCase):
     def directory(self):
         return pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir="/run")))
 
-    def gateway(self, listen, to, options="", **env):
-        gateway = Gateway(self.directory() / "log", listen, to, options, env)
+    def gateway(self, listen, to, options="", under=(), **env):
+        gateway = Gateway(self.directory() / "log", listen, to, options, env, under)
         self.addCleanup(gateway.stop)
         return gateway
 
@@ -137,13 +155,16 @@ class Case(unittest.TestCase):
         options = f"insecure,threads=1,drain_timeout=0,probe_interval=0,{options}"
         return self.gateway("tcp://127.0.0.1:0", f"rdma://{host}:{port}", options)
 
-    def connect(self, port, host="127.0.0.1", source=None):
+    def connect(self, port, host="127.0.0.1", source=None, kind=Peer):
         connected = self.enterContext(socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET))
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if source:
             connected.bind(source)
         connected.connect((host, port))
-        return Peer(connected)
+        return kind(connected)
+
+    def connect_rdma(self, port, source=None):
+        return self.connect(port, source=source and (source, 0), kind=RdmaClient)
 
     def ganesha(self, trusted="127.0.0.1", core=""):
         ganesha = Ganesha(self.directory(), trusted, core)
@@ -154,11 +175,14 @@ class Case(unittest.TestCase):
 class Chain(Case):
     """client -TCP- front -RDMA- back -TCP- server, with the test at both ends."""
 
-    def chain(self, front="", back="", host="127.0.0.1"):
+    def back_only(self, options="", **how):
         self.listener = self.enterContext(socket.create_server(("127.0.0.1", 0)))
         self.listener.settimeout(PATIENCE)
         self.to = f"tcp://127.0.0.1:{self.listener.getsockname()[1]}"
-        self.back = self.gateway("rdma://:0", self.to, f"threads=2,drain_timeout=0,{back}")
+        self.back = self.gateway("rdma://:0", self.to, f"threads=2,drain_timeout=0,{options}", **how)
+
+    def chain(self, front="", back="", host="127.0.0.1"):
+        self.back_only(back)
         self.near = self.front(self.back.port, front, host)
 
     def accept(self):

@@ -8,12 +8,13 @@ import signal
 import socket
 
 from programs import BUILD, RPCPING, attempt, run
+from rdma_client import OPTIONS
 from records import NFS, call, lookup3, mount, nfs3, opaque, word, words
 from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
 RDMA_PORT = 20049
-GETATTR, READ, WRITE, REMOVE = 1, 6, 7, 12
+GETATTR, READ, WRITE, REMOVE, FSINFO = 1, 6, 7, 12, 19
 NFS3_OK, NFS3ERR_NOENT = 0, 2
 
 
@@ -32,6 +33,25 @@ class GaneshaCase(Case):
         handle = mount(client, export)
         client.reset()
         return handle
+
+    def routes(self):
+        """The ports of the module and of a gateway."""
+        return RDMA_PORT, self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{NFS_PORT}", OPTIONS).port
+
+    def operate(self, client, arguments):
+        """The status and the results of one operation of NFSv4.1."""
+        results = client.results_of(call(words(0, 1, 1) + arguments, 1, NFS, 4))
+        return word(results, 0), results[20:]
+
+    def create_session(self, client, owner, flags=0):
+        exchange_id, create_session = 42, 43
+        client_and_sequence = self.operate(client, words(exchange_id, 0, 0) + opaque(owner) + words(0, 0, 0))[1][:12]
+        channel = words(0, 4000, 4000, 4000, 8, 8, 0)
+        status, session = self.operate(
+            client, words(create_session) + client_and_sequence + words(flags) + 2 * channel + words(0x4000_0000, 1, 0)
+        )
+        self.assertEqual(status, 0)
+        return session
 
     def answer(self, port, message, **how):
         """All of the reply but its XID."""
@@ -143,20 +163,9 @@ class Serving(GaneshaCase):
                     self.assertEqual(word(second.results_of(nfs3(REMOVE, arguments)), 0), NFS3ERR_NOENT)
 
     def test_create_session_grants_the_backchannel(self):
-        exchange_id, create_session, conn_back_chan = 42, 43, 2
+        conn_back_chan = 2
         self.ganesha().start("")
-        client = self.connect(self.front(RDMA_PORT).port)
-
-        def operate(arguments):
-            results = client.results_of(call(words(0, 1, 1) + arguments, 1, NFS, 4))
-            self.assertEqual(word(results, 0), 0)
-            return results[20:]
-
-        client_and_sequence = operate(words(exchange_id, 0, 0) + opaque(b"client") + words(0, 0, 0))[:12]
-        channel = words(0, 4000, 4000, 4000, 8, 8, 0)
-        session = operate(
-            words(create_session) + client_and_sequence + words(conn_back_chan) + 2 * channel + words(0x4000_0000, 1, 0)
-        )
+        session = self.create_session(self.connect(self.front(RDMA_PORT).port), b"client", conn_back_chan)
         self.assertTrue(word(session, 5) & conn_back_chan)
 
     def test_connections_leave_no_descriptor_behind(self):
@@ -168,6 +177,89 @@ class Serving(GaneshaCase):
             client.results_of(nfs3(0, b""))
             client.reset()
         wait_for(lambda: len(os.listdir(descriptors)) <= before, "the descriptors to be closed")
+
+
+class Clients(GaneshaCase):
+    """Several connections of one host, through the module and through the gateway."""
+
+    def setUp(self):
+        self.server = self.ganesha().start(OPTIONS)
+        self.export = self.server.home / "open"
+        self.root = self.handle_of(self.export)
+
+    def create(self, name):
+        (self.export / name).touch()
+        return lookup3(self.connect(NFS_PORT), self.root, name.encode())
+
+    def test_a_second_run_with_the_same_xids_writes_its_own_data(self):
+        for port in self.routes():
+            handle = self.create(str(port))
+            for run_ in b"1", b"2":
+                data = bytes(1000) + run_ * 24
+                client = self.connect_rdma(port)
+                client.results_of(nfs3(WRITE, handle + words(0, 0, len(data), 2) + opaque(data), xid=1))
+                client.reset()
+                self.assertEqual((self.export / str(port)).read_bytes(), data)
+
+    def test_a_resent_remove_succeeds_after_many_calls_of_another_connection(self):
+        for port in self.routes():
+            self.create("doomed")
+            first, busy = self.connect_rdma(port), self.connect_rdma(port)
+            self.assertEqual(word(first.results_of(remove := nfs3(REMOVE, self.root + opaque(b"doomed"))), 0), NFS3_OK)
+            first.reset()
+            for _ in range(2000):
+                busy.results_of(nfs3(REMOVE, self.root + opaque(b"none")))
+            self.assertEqual(word(self.connect_rdma(port).results_of(remove), 0), NFS3_OK)
+
+    def test_a_session_is_bound_only_to_its_own_connection(self):
+        destroy_session, conn_not_bound_to_session = 44, 10055
+        for port in self.routes():
+            owner = self.connect_rdma(port)
+            destroy = words(destroy_session) + self.create_session(owner, b"%d" % port)[:16]
+            self.assertEqual(self.operate(self.connect_rdma(port), destroy)[0], conn_not_bound_to_session)
+            self.assertEqual(self.operate(owner, destroy)[0], 0)
+
+    def test_a_write_that_is_repeated_under_its_xid_is_answered_each_time(self):
+        handle, data = self.create("file"), bytes(20_000)
+        for port in self.routes():
+            client = self.connect_rdma(port)
+            client.results_of(nfs3(0, b""))
+            for _ in range(50):
+                client.send(*[nfs3(WRITE, handle + words(0, 0, len(data), 0) + opaque(data))] * 16)
+                self.assertEqual([word(client.receive(), 6) for _ in range(16)], [NFS3_OK] * 16)
+
+
+class Limits(GaneshaCase):
+    def test_the_sizes_that_ganesha_prefers(self):
+        ganesha = self.ganesha().start("")
+        (file := ganesha.home / "open/file").touch()
+        handle = lookup3(self.connect(NFS_PORT), self.handle_of(file.parent), b"file")
+        info = self.connect(NFS_PORT).results_of(nfs3(FSINFO, handle))
+        rtpref, wtpref = (word(info, index + 21 * word(info, 1)) for index in (3, 6))
+        self.assertEqual((rtpref, wtpref), (64 << 20, 64 << 20))
+        for port in self.routes():
+            client, data = self.connect(self.front(port).port), os.urandom(1 << 20) * 64
+            results = client.results_of(nfs3(WRITE, handle + words(0, 0, len(data), 0) + opaque(data)))
+            self.assertEqual(word(results, 0), NFS3_OK)
+            self.assertTrue(client.results_of(nfs3(READ, handle + words(0, 0, len(data)))).endswith(data))
+
+    def test_clients_leave_ganesha_descriptors_for_its_files(self):
+        ganesha = self.ganesha().start(OPTIONS, under=["prlimit", "--nofile=512"])
+        root, tcp = self.handle_of(ganesha.home / "open"), self.connect(NFS_PORT)
+        tcp.results_of(nfs3(0, b""))
+        before, crowd = ganesha.descriptors(), []
+        with self.assertRaises(ConnectionError):
+            while len(crowd) < 512:
+                (client := self.connect_rdma(RDMA_PORT)).results_of(nfs3(0, b""))
+                crowd.append(client)
+        wait_for(lambda: ganesha.descriptors() <= before + 3 * len(crowd), "three descriptors for each client", 10)
+        self.assertGreater(len(crowd), 64)
+        ganesha.logged("turned away: RLIMIT_NOFILE .* is 512")
+        for name in map(str, range(100)):
+            (ganesha.home / "open" / name).write_text("data")
+            self.assertTrue(tcp.results_of(nfs3(READ, lookup3(tcp, root, name.encode()) + words(0, 0, 4))).endswith(b"data"))
+        crowd.pop().reset()
+        wait_for(lambda: pings("127.0.0.1"), "room for another client")
 
 
 class Life(GaneshaCase):

@@ -5,7 +5,7 @@ import socket
 import struct
 
 from programs import BUILD, attempt, run
-from records import call, nfs3, opaque, reply
+from records import call, reply
 from servers import GATEWAY, Case, Chain, add_addresses, wait_for
 
 ONE, OTHER, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -70,51 +70,6 @@ class Access(Chain):
             header = b"\r\n\r\n\0\r\nQUIT\n" + struct.pack(">BBH", 0x21, code, len(body)) + body
             self.assertEqual(server.read(len(header)), header)
             self.assertEqual(server.receive(), message)
-
-
-class SourcePorts(Chain):
-    def visit(self, *firsts, front=None):
-        """Makes a connection for each call, ends them all, and returns their ports."""
-        pairs = [self.pair(first, front) for first in firsts]
-        ports = [port_of(server) for _, server in pairs]
-        for client, server in pairs:
-            client.reset()
-            self.assertTrue(server.ends())
-        return ports
-
-    def test_a_peer_gets_its_port_back_and_no_other_peer_does(self):
-        self.chain(back="allow=any")
-        ports = self.visit(call())
-        self.assertNotEqual(self.visit(call(), front=self.front(self.back.port, host=ONE)), ports)
-        self.assertEqual(self.visit(call(xid=1)), ports)
-
-    def test_each_of_a_peers_connections_gets_its_own_back(self):
-        self.chain()
-        ports = self.visit(call(xid=0x1000_0000), call(xid=0x0012_3456), call(xid=0x5000_0000))
-        self.assertEqual(len(set(ports)), 3)
-        # The second counts as Linux does on a little-endian host.
-        self.assertEqual(self.visit(call(xid=0x1000_0003), call(xid=0x0312_3456), call(xid=0x4FFF_FFF0)), ports)
-
-    def test_a_resent_call_takes_the_port_from_a_connection_that_seems_alive(self):
-        self.chain()
-        remove = nfs3(12, opaque(b"directory") + opaque(b"name"), xid=7)
-        old_client, old_server = self.pair(remove)
-        port = port_of(old_server)
-        self.assertNotEqual(self.visit(nfs3(12, opaque(b"directory") + opaque(b"other"), xid=7)), [port])
-        self.assertEqual(self.visit(remove), [port])
-        self.assertTrue(old_client.ends())
-
-    def test_a_port_that_another_program_has_taken_is_passed_over(self):
-        self.chain()
-        [port] = self.visit(call())
-        with socket.create_server(("", port)):
-            self.assertNotEqual(self.visit(call()), [port])
-
-    def test_a_peers_first_port_outlives_the_gateway(self):
-        self.chain()
-        ports = self.visit(call())
-        self.chain()
-        self.assertEqual(self.visit(call()), ports)
 
 
 class Running(Chain):

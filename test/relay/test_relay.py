@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import signal
 import socket
 
 from records import LAST, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
@@ -194,6 +195,34 @@ class Endings(Chain):
         wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
         with self.assertRaises(ConnectionResetError):
             server.receive(), server.receive()
+
+    def test_few_calls_of_a_client_that_has_left_lie_in_the_socket(self):
+        self.chain()
+        self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+        client, server = self.pair(call())
+        client.send(*[call(bytes(32 << 10)) for _ in range(50)])
+        wait_for(lambda: self.back.counters()["calls_received"] == 51, "the calls to arrive")
+        client.reset()
+        wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+        with self.assertRaises(ConnectionError):
+            for _ in range(10):
+                server.send(reply(server.receive()))
+
+    def test_calls_that_wait_for_a_credit_are_not_sent_once_their_client_has_left(self):
+        self.chain(front="credits=1,spin_us=0")
+        client, server = self.pair(call())
+        client.send(first := call(), call())
+        server.receive()
+        # The gateway finds the credit and the reset at the same time.
+        wait_for(self.near.is_asleep, "the gateway to sleep")
+        self.near.process.send_signal(signal.SIGSTOP)
+        self.addCleanup(self.near.process.send_signal, signal.SIGCONT)
+        os.waitid(os.P_PID, self.near.process.pid, os.WSTOPPED)
+        server.send(reply(first))
+        wait_for(lambda: self.back.counters()["replies_sent"] == 2, "the reply")
+        client.reset()
+        self.near.process.send_signal(signal.SIGCONT)
+        self.assertTrue(server.ends())
 
     def test_a_server_that_is_down_and_comes_back(self):
         self.chain()

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "relay/rdma_front.hpp"
 #include "tcp_front.hpp"
@@ -89,8 +90,9 @@ void print_line(const std::string& line) {
 
 void print_tally(const relay::Tally& tally) {
   std::string counters;
-  for (const auto& [name, value] : tally.counters) {
-    counters += fmt::format(R"({}"{}":{})", counters.empty() ? "" : ",", name, value);
+  for (const auto& [name, counter] : counter_names) {
+    counters +=
+        fmt::format(R"({}"{}":{})", counters.empty() ? "" : ",", name, tally.counters.*counter);
   }
   print_line(fmt::format(R"({{"connections":{},"counters":{{{}}}}})", tally.connections, counters));
 }
@@ -126,9 +128,10 @@ void serve(const Url& listen, const Url& to, const relay::Settings& settings) {
   relay::Crew crew(settings);
   std::string where;
   if (listen.rdma) {
-    const rpcrdma_info info = open_rdma_front(crew, listen.address, [&server](const auto& peer) {
+    const auto make_stream = [&server](const rpcrdma_info& peer) {
       return std::make_unique<Upstream>(server, peer);
-    });
+    };
+    const rpcrdma_info info = open_rdma_front(crew, listen.address, {make_stream});
     where = fmt::format("rdma://{} ({})", Address(info.local).to_string(), info.fabric);
   } else {
     const auto addresses = resolve(listen.parts.host.empty() ? options.bind : listen.parts.host,
@@ -139,7 +142,11 @@ void serve(const Url& listen, const Url& to, const relay::Settings& settings) {
   print_line("listening on " + where);
 
   for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGUSR1;) {
-    print_tally(crew.tally());
+    try {
+      print_tally(crew.tally());
+    } catch (const std::bad_alloc&) {
+      log(options, LogLevel::error, "SIGUSR1", "out of memory");
+    }
   }
   mask(SIG_UNBLOCK, {SIGINT, SIGTERM});  // a second one ends it at once
   crew.drain();

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
+#include "relay/descriptor_limit.hpp"
 #include "relay/relay.hpp"
 #include "tcp.hpp"
 
@@ -88,8 +88,9 @@ class TcpFront final : public relay::Task {
       for (const Descriptor& socket : sockets_) {
         accept(socket);
       }
-    } catch (const std::exception& failure) {
-      complain(failure.what());
+    } catch (const std::exception&) {
+      const Error why = current_error();
+      complain(Error::with_text(why.code, [&why] { return relay::with_remedy(why); }).text);
       worker_.schedule(*this, worker_.now() + retry_interval);
     }
   }
@@ -104,9 +105,7 @@ class TcpFront final : public relay::Task {
     Load load;
   };
 
-  void complain(std::string_view text) const {
-    log(settings_.options, LogLevel::error, local_.to_string(), text);
-  }
+  void complain(std::string_view text) const { worker_.log(LogLevel::error, local_, text); }
 
   void accept(const Descriptor& listener) {
     sockaddr_storage peer{};
@@ -153,7 +152,11 @@ class TcpFront final : public relay::Task {
         Worker::Job([&worker = *member.worker,
                      client = std::make_unique<Client>(std::move(socket), member.load), peer,
                      server = server_, &options = settings_.text]() mutable {
-          relay::Relay::dial(worker, std::move(client), peer, server, options);
+          try {
+            relay::Relay::dial(worker, std::move(client), peer, server, options);
+          } catch (const std::bad_alloc&) {
+            worker.log(LogLevel::error, peer, "turned away: out of memory");
+          }
         }));
   }
 

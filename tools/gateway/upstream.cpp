@@ -4,12 +4,12 @@
 
 namespace rpcrdma::gateway {
 
-bool Upstream::open(const rpcrdma_request& first) {
+bool Upstream::open(relay::Waker /*relay*/) {
   for (;;) {
     try {
-      return try_address(server_.addresses.at(address_), first);
+      return try_address(server_.addresses.at(address_));
     } catch (const Failure&) {
-      lease_.reset();
+      std::exchange(connection_, {});
       if (++address_ == server_.addresses.size()) {
         throw;
       }
@@ -17,9 +17,9 @@ bool Upstream::open(const rpcrdma_request& first) {
   }
 }
 
-bool Upstream::try_address(const Address& address, const rpcrdma_request& first) {
-  if (!lease_) {
-    lease_.emplace(server_.ports, peer_, first, address);
+bool Upstream::try_address(const Address& address) {
+  if (!connection_.socket) {
+    connection_ = server_.ports.connect(address);
   }
   int error = 0;
   socklen_t size = sizeof error;

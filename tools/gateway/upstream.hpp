@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <rpcrdma/transport.h>
 
 #include "relay/stream.hpp"
 #include "source_ports.hpp"
@@ -20,19 +20,18 @@ class Upstream final : public relay::Stream {
   Upstream(Server& server, const rpcrdma_info& info)
       : server_(server), peer_(info.peer), local_(info.local) {}
 
-  [[nodiscard]] int socket() const override { return lease_ ? lease_->socket() : -1; }
-  bool open(const rpcrdma_request& first) override;
-  void note(const rpcrdma_request& request) override { lease_->note(request); }
+  [[nodiscard]] int socket() const override { return connection_.socket.get(); }
+  bool open(relay::Waker relay) override;
 
  private:
-  bool try_address(const Address& address, const rpcrdma_request& first);
+  bool try_address(const Address& address);
   void introduce_peer() const;
 
   Server& server_;
   Address peer_;
   Address local_;
   std::size_t address_ = 0;
-  std::optional<SourcePorts::Lease> lease_;
+  SourcePorts::Connection connection_;
 };
 
 }  // namespace rpcrdma::gateway
