@@ -90,11 +90,18 @@ load = executable(
 )
 api_tests = executable(
   'api-tests',
+  'runtime/asio_lifetime_test.cpp',
   'runtime/asio_test.cpp',
   'runtime/given_up_test.cpp',
   'runtime/recovery_test.cpp',
   'runtime/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],
+  override_options: test_options,
+)
+asio_at_exit = executable(
+  'asio-at-exit',
+  'runtime/asio_at_exit.cpp',
+  dependencies: rpcrdma,
   override_options: test_options,
 )
 
@@ -138,6 +145,7 @@ foreach fabric : ['sim-plain', 'iwarp']
   )
 endforeach
 test('table and Asio', api_tests, depends: load, suite: ['unit', 'threads'], timeout: 300)
+test('Asio at exit', asio_at_exit, suite: 'unit')
 test('load', load, args: ['1000', '10s'], timeout: 600)
 test(
   'rdma_rpcping and examples',

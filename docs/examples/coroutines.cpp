@@ -3,6 +3,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <iostream>
+#include <random>
 #include <rpcrdma/rpcrdma.hpp>
 
 namespace {
@@ -25,8 +26,9 @@ asio::awaitable<void> ping(rpcrdma::Context context, std::string address) {
   co_await client.async_connect(address, "credits=8", asio::use_awaitable);
   const rpcrdma::CallOptions options{.timeout = 5s};
   int replies = 0;
-  for (std::uint32_t xid = 1; xid <= calls; ++xid) {
-    const auto call = rpcrdma::call_header(xid, 100003, 3, 0);
+  std::uint32_t xid = std::random_device()();
+  for (std::uint32_t i = 0; i < calls; ++i) {
+    const auto call = rpcrdma::call_header(++xid, 100003, 3, 0);
     const rpcrdma::Reply reply =
         co_await client.async_call(asio::buffer(call), options, asio::use_awaitable);
     replies += reply.succeeded() ? 1 : 0;

@@ -5,7 +5,8 @@
 
 namespace rpcrdma {
 
-/// Owns a connection to a server. If that is lost, the next call makes it again.
+/// Owns a connection to a server. If that is lost, the next call makes it again. A client
+/// that has been moved from can be closed or assigned to; its other functions throw.
 class Client : public Connection {
  public:
   explicit Client(const Context& context)
@@ -14,16 +15,18 @@ class Client : public Connection {
     peer_->inbox = inbox_.get();
   }
   Client(const Client&) = delete;
-  Client(Client&&) noexcept = default;
+  Client(Client&& other) noexcept
+      : Connection(std::move(other.peer_)), inbox_(std::move(other.inbox_)) {}
   Client& operator=(const Client&) = delete;
   Client& operator=(Client&& other) noexcept {
     peer_.swap(other.peer_);
     inbox_.swap(other.inbox_);
     return *this;
   }
-  ~Client() {  // NOLINT(*-exception-escape): only for want of memory
+  ~Client() {  // NOLINT(*-exception-escape): only if the mutex fails
     if (peer_) {
       close();
+      peer_->engine->peek([this] { peer_->inbox = nullptr; });
     }
   }
 
@@ -34,57 +37,65 @@ class Client : public Connection {
     return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
         [](auto handler, const std::shared_ptr<detail::Peer>& peer, const std::string& to,
            const std::string& with) {
-          detail::launch<detail::Plain>(*peer->engine, std::move(handler), [&](auto& connecting) {
-            start_connecting(connecting, *peer, to, with);
-            using enum boost::asio::cancellation_type;
-            connecting.on_cancel(terminal | partial | total, [peer, &connecting] {
-              peer->engine->use([&] {
-                if (!connecting.finished) {
-                  peer->close();
-                }
-              });
-            });
+          detail::launch<Connecting>(*peer->engine, std::move(handler), [&](Connecting& wait) {
+            wait.peer = peer;
+            start_connecting(wait, to, with);
           });
         },
-        token, peer_, std::move(address), std::move(options));
+        token, detail::require(peer_), std::move(address), std::move(options));
   }
 
   /// Waits for a callback from the server: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    return Request::async_receive<Token>(peer_->engine, inbox_, token);
+    return Request::async_receive<Token>(detail::require(peer_)->engine, inbox_, token);
   }
 
   /// The cause and the remedy, when it last could not connect or lost its connection.
   [[nodiscard]] std::string last_error() const {
-    return engine().peek([this] { return peer_->last_error; });
+    return engine().peek([this] { return std::string(std::data(peer_->last_error.text)); });
   }
 
   /// Its pending operations end with Errc::cancelled.
   void close() {
-    engine().use([this] {
-      peer_->close();
-      inbox_->close(engine());
-    });
+    if (peer_) {
+      peer_->engine->use([this] {
+        peer_->close();
+        inbox_->close(*peer_->engine);
+      });
+    }
   }
 
  private:
-  static void start_connecting(detail::Operation& connecting, detail::Peer& peer,
-                               const std::string& address, const std::string& options) {
+  struct Connecting : detail::Waiting {
+    void cancel(detail::Engine& /*engine*/) override {
+      if (!finished) {
+        peer->close();
+      }
+    }
+
+    std::shared_ptr<detail::Peer> peer;
+  };
+
+  static void start_connecting(Connecting& connecting, const std::string& address,
+                               const std::string& options) {
+    detail::Peer& peer = *connecting.peer;
     detail::Engine& engine = *peer.engine;
-    if (peer.connection != nullptr) {
-      engine.finish(connecting, -EISCONN);
+    // A deferred operation can start after its client has been destroyed.
+    if (peer.connection != nullptr || peer.inbox == nullptr) {
+      engine.finish(connecting, peer.inbox == nullptr ? -ECANCELED : -EISCONN);
       return;
     }
     const rpcrdma_handlers handlers{on_connected, on_disconnected, detail::Inbox::on_request,
                                     &peer};
-    rpcrdma_error error{};
-    if (engine.ops.connect(engine.loop(), address.c_str(), options.c_str(), &handlers,
-                           &peer.connection, &error) != 0) {
-      peer.last_error = std::data(error.text);
-      engine.finish(connecting, error.code);
+    rpcrdma_connection* connection = nullptr;
+    if (const int refusal = engine.ops.connect(engine.loop(), address.c_str(), options.c_str(),
+                                               &handlers, &connection, &peer.last_error);
+        refusal != 0) {
+      engine.finish(connecting, refusal);
       return;
     }
+    detail::Peer::adopt(connecting.peer, connection, engine.open_clients);
     peer.inbox->open();
     peer.connecting.push_back(connecting);
   }
@@ -99,9 +110,8 @@ class Client : public Connection {
   static void on_disconnected(void* context, rpcrdma_connection* /*connection*/,
                               const rpcrdma_error* why) noexcept {
     auto& peer = *static_cast<detail::Peer*>(context);
-    peer.up = false;
-    peer.last_error = std::data(why->text);
-    peer.engine->finish_all(peer.watching, why->code);
+    peer.last_error = *why;
+    peer.on_end(why->code);
     if (!peer.connecting.empty()) {
       peer.engine->finish_all(peer.connecting, why->code);
       peer.close();

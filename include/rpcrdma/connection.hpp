@@ -69,6 +69,11 @@ class Reply {
 /// Refers to a connection at either end; copies refer to the same one.
 class Connection {
  public:
+  /// A move copies too, so that only its Client can give up a connection that the Client owns.
+  Connection(const Connection&) = default;
+  Connection& operator=(const Connection&) = default;
+  ~Connection() = default;
+
   /// Sends a whole RPC call, whose bytes must stay as they are until the handler runs:
   /// void(error_code, Reply). At a server this is a callback. Terminal and partial cancellation
   /// end the wait, but the call may still run.
@@ -79,9 +84,9 @@ class Connection {
         [](auto handler, const std::shared_ptr<detail::Peer>& peer, const detail::Pieces& pieces,
            const CallOptions& how) {
           detail::launch<Calling>(*peer->engine, std::move(handler),
-                                  [&](auto& call) { start(call, *peer, pieces, how); });
+                                  [&](Calling& call) { start(call, *peer, pieces, how); });
         },
-        token, peer_, detail::to_pieces(message), options);
+        token, detail::require(peer_), detail::to_pieces(message), options);
   }
 
   template <typename ConstBufferSequence, typename Token>
@@ -96,16 +101,15 @@ class Connection {
   auto async_wait_disconnect(std::uint32_t generation, Token&& token) const {
     return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
         [generation](auto handler, const std::shared_ptr<detail::Peer>& peer) {
-          detail::launch<detail::Plain>(*peer->engine, std::move(handler), [&](auto& wait) {
+          detail::launch<detail::Waiting>(*peer->engine, std::move(handler), [&](auto& wait) {
             if (peer->up && peer->info.generation == generation) {
               peer->watching.push_back(wait);
-              detail::allow_cancelling(*peer->engine, wait);
             } else {
               peer->engine->finish(wait, -ECONNRESET);
             }
           });
         },
-        token, peer_);
+        token, detail::require(peer_));
   }
 
   /// Its strings last until the next reconnect.
@@ -136,7 +140,9 @@ class Connection {
 
   /// Its calls end with Errc::cancelled.
   void close() const {
-    engine().use([this] { peer_->close(); });
+    if (peer_) {
+      engine().use([this] { peer_->close(); });
+    }
   }
 
   friend bool operator==(const Connection&, const Connection&) = default;
@@ -145,25 +151,31 @@ class Connection {
   friend class Client;
   friend class Request;
 
-  struct Calling : detail::Operation {
+  struct Calling : detail::PendingCall {
+    static constexpr auto cancelled_by =
+        boost::asio::cancellation_type::terminal | boost::asio::cancellation_type::partial;
+
+    void cancel(detail::Engine& on) override {
+      if (!finished) {
+        on.ops.cancel(handle);
+      }
+    }
     static void on_done(void* context, rpcrdma_reply* done) noexcept {
       auto& call = *static_cast<Calling*>(context);
       call.reply.reply_.reset(done);
       call.engine().finish(call, done->error);
     }
     detail::Engine& engine() { return *reply.reply_.get_deleter().engine; }
-    std::tuple<Reply> take() { return std::move(reply); }
+    Reply take() { return std::move(reply); }
 
     Reply reply;
-    rpcrdma_reply* handle = nullptr;
   };
 
   explicit Connection(std::shared_ptr<detail::Peer> peer) : peer_(std::move(peer)) {}
 
-  [[nodiscard]] detail::Engine& engine() const { return *peer_->engine; }
+  [[nodiscard]] detail::Engine& engine() const { return *detail::require(peer_)->engine; }
 
-  template <typename Call>
-  static void start(Call& call, detail::Peer& peer, const detail::Pieces& pieces,
+  static void start(Calling& call, detail::Peer& peer, const detail::Pieces& pieces,
                     const CallOptions& options) {
     detail::Engine& engine = *peer.engine;
     call.reply.reply_.get_deleter().engine = peer.engine;
@@ -174,22 +186,16 @@ class Connection {
         .max_reply = options.max_reply,
         .timeout_ns = timeout < 0 ? 1 : static_cast<std::uint64_t>(timeout),
         .done = Calling::on_done,
-        .context = static_cast<Calling*>(&call),
+        .context = &call,
         .flags = options.in_order ? RPCRDMA_IN_ORDER : 0};
     const int refusal = peer.connection != nullptr
                             ? engine.ops.call(peer.connection, &arguments, &call.handle, nullptr)
                             : -ENOTCONN;
     if (refusal != 0) {
       engine.finish(call, refusal);
+    } else {
+      peer.calls.push_back(call);
     }
-    using enum boost::asio::cancellation_type;
-    call.on_cancel(terminal | partial, [&engine, &call] {
-      engine.use([&] {
-        if (!call.finished) {
-          engine.ops.cancel(call.handle);
-        }
-      });
-    });
   }
 
   std::shared_ptr<detail::Peer> peer_;

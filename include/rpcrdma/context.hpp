@@ -8,14 +8,19 @@ namespace rpcrdma {
 /// Runs clients and servers on an Asio executor, which it keeps busy while one of them has an
 /// operation pending or a server is open. Have one for each thread that is to share the work.
 ///
-/// It and they may be used from any thread, and destroyed in any order before the execution
-/// context. Functions that cannot do their job throw std::system_error.
+/// It and they may be used from any thread, and destroyed in any order. Destroying the execution
+/// context closes them and destroys their pending handlers; no other thread may use them meanwhile.
+/// Functions that cannot do their job throw std::system_error, or std::bad_alloc.
 class Context {
  public:
   explicit Context(const boost::asio::any_io_executor& executor)
-      : engine_(std::make_shared<detail::Engine>(executor)) {}
+      : engine_(detail::Engine::create(executor)) {}
+  /// Copies refer to the same loop. A move copies too, so a Context is never empty.
+  Context(const Context&) = default;
+  Context& operator=(const Context&) = default;
+  ~Context() = default;
 
-  [[nodiscard]] boost::asio::any_io_executor get_executor() const { return engine_->executor; }
+  [[nodiscard]] boost::asio::any_io_executor get_executor() const { return engine_->executor(); }
 
   /// Says which items of a program may travel in chunks of their own.
   void describe(const rpcrdma_program& program) {

@@ -10,44 +10,56 @@ class Request {
  public:
   Request() = default;
 
-  /// False after an error, a move or a reply. Nothing else may be asked of it then.
+  /// False after an error, a move or a reply. Its numbers are then 0, and its message is empty.
   explicit operator bool() const { return request_ != nullptr; }
 
-  [[nodiscard]] std::uint32_t xid() const { return request_->xid; }
-  [[nodiscard]] std::uint32_t program() const { return request_->program; }
-  [[nodiscard]] std::uint32_t version() const { return request_->version; }
-  [[nodiscard]] std::uint32_t procedure() const { return request_->procedure; }
+  [[nodiscard]] std::uint32_t xid() const { return fields().xid; }
+  [[nodiscard]] std::uint32_t program() const { return fields().program; }
+  [[nodiscard]] std::uint32_t version() const { return fields().version; }
+  [[nodiscard]] std::uint32_t procedure() const { return fields().procedure; }
   /// The whole RPC message, with its chunks in place.
   [[nodiscard]] std::span<const std::byte> message() const {
-    return {static_cast<const std::byte*>(request_->data), request_->size};
+    return {static_cast<const std::byte*>(fields().data), fields().size};
   }
   [[nodiscard]] std::span<const std::byte> arguments() const {
-    return message().subspan(request_->arguments);
+    return message().subspan(fields().arguments);
   }
-  [[nodiscard]] Connection connection() const { return Connection(request_.get_deleter().peer); }
+  /// Also after a reply. After an error or a move, it throws std::system_error.
+  [[nodiscard]] Connection connection() const { return Connection(peer()); }
 
-  /// Sends a copy of a whole RPC reply.
+  /// Sends a copy of a whole RPC reply, and ends the request even if it fails. A request that is
+  /// false gives Errc::invalid_argument.
   template <typename ConstBufferSequence>
   std::error_code reply(const ConstBufferSequence& message) {
-    const detail::Pieces pieces = detail::to_pieces(message);
-    return detail::to_error_code(engine().use([&] { return send(pieces, nullptr, nullptr); }));
+    if (!request_) {
+      return Errc::invalid_argument;
+    }
+    try {
+      const detail::Pieces pieces = detail::to_pieces(message);
+      return detail::to_error_code(engine().use([&] { return send(pieces, nullptr); }));
+    } catch (const std::bad_alloc&) {
+      request_.reset();
+      return detail::to_error_code(-ENOMEM);
+    }
   }
 
   /// Sends it from where it is, which may be in message(), and completes as void(error_code) when
-  /// those bytes are free again. It cannot be cancelled, except by closing the connection.
+  /// those bytes are free again. It cannot be cancelled, except by closing the connection. A second
+  /// reply completes with Errc::invalid_argument. It throws when connection() would.
   template <typename ConstBufferSequence, typename Token>
   auto async_reply(const ConstBufferSequence& message, Token&& token) {
+    Request taken(peer(), request_.release());
     return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
         [](auto handler, Request request, const detail::Pieces& pieces) {
-          detail::launch<detail::Plain>(
-              request.engine(), std::move(handler), [&](detail::Plain& sending) {
-                sending.engine = &request.engine();
-                if (const int refusal = request.send(pieces, on_sent, &sending); refusal != 0) {
-                  sending.engine->finish(sending, refusal);
-                }
-              });
+          detail::launch<Sending>(request.engine(), std::move(handler), [&](Sending& sending) {
+            sending.engine = &request.engine();
+            if (const int refusal = request ? request.send(pieces, &sending) : -EINVAL;
+                refusal != 0) {
+              sending.engine->finish(sending, refusal);
+            }
+          });
         },
-        token, std::move(*this), detail::to_pieces(message));
+        token, std::move(taken), detail::to_pieces(message));
   }
 
  private:
@@ -61,12 +73,51 @@ class Request {
     std::shared_ptr<detail::Peer> peer;
   };
 
-  struct Receiving : detail::Receiver {
-    std::tuple<Request> take() { return Request(std::move(arrival)); }
+  struct Sending : detail::Plain {
+    static void on_sent(void* context, int error) noexcept {
+      auto& sending = *static_cast<Sending*>(context);
+      sending.engine->finish(sending, error);
+    }
+
+    detail::Engine* engine = nullptr;
   };
 
-  explicit Request(detail::Arrival arrival)
-      : request_(arrival.request, Drop{std::move(arrival.peer)}) {}
+  struct Receiving : detail::Receiver {
+    Receiving() = default;
+    /// Drops the request if the handler is destroyed without having run.
+    ~Receiving() override { take(); }
+
+    void cancel(detail::Engine& on) override {
+      cancelled = true;
+      Receiver::cancel(on);
+    }
+
+    /// The connection may have ended while the handler waited for its executor.
+    bool confirm() override {
+      if (!arrival.has_ended()) {
+        return true;
+      }
+      const Request ended = take();
+      detail::Engine& on = ended.engine();
+      return on.use([&] {
+        if (cancelled || !inbox->is_open()) {
+          result = -ECANCELED;
+          return true;
+        }
+        on.begin(*this);
+        inbox->receive(on, *this);
+        return false;
+      });
+    }
+
+    Request take() { return {std::move(arrival.peer), std::exchange(arrival.request, nullptr)}; }
+
+    std::shared_ptr<detail::Inbox> inbox;
+    bool cancelled = false;
+  };
+
+  Request(std::shared_ptr<detail::Peer> from, rpcrdma_request* request)
+      : request_(request, Drop{std::move(from)}) {}
 
   template <typename Token>
   static auto async_receive(std::shared_ptr<detail::Engine> engine,
@@ -74,24 +125,30 @@ class Request {
     return boost::asio::async_initiate<Token, void(boost::system::error_code, Request)>(
         [](auto handler, const std::shared_ptr<detail::Engine>& on,
            const std::shared_ptr<detail::Inbox>& from) {
-          detail::launch<Receiving>(*on, std::move(handler), [&](auto& receiver) {
+          const auto start = [&](Receiving& receiver) {
+            receiver.inbox = from;
             from->receive(*on, receiver);
-            detail::allow_cancelling(*on, receiver);
-          });
+          };
+          detail::launch<Receiving>(*on, std::move(handler), start,
+                                    detail::ReserveAllocator<std::byte>({from, &from->reserve}));
         },
         token, std::move(engine), std::move(inbox));
   }
 
-  static void on_sent(void* context, int error) noexcept {
-    auto& sending = *static_cast<detail::Plain*>(context);
-    sending.engine->finish(sending, error);
+  [[nodiscard]] const rpcrdma_request& fields() const {
+    static constexpr rpcrdma_request none{};
+    return request_ ? *request_ : none;
   }
-
+  [[nodiscard]] const std::shared_ptr<detail::Peer>& peer() const {
+    return detail::require(request_.get_deleter().peer);
+  }
   [[nodiscard]] detail::Engine& engine() const { return *request_.get_deleter().peer->engine; }
 
-  int send(const detail::Pieces& pieces, void (*done)(void*, int), void* context) {
+  /// Without `sending`, the bytes are copied.
+  int send(const detail::Pieces& pieces, Sending* sending) {
     const rpcrdma_message message{pieces.data(), pieces.size(), nullptr};
-    return engine().ops.reply(request_.release(), &message, done, context);
+    return engine().ops.reply(request_.release(), &message,
+                              sending != nullptr ? Sending::on_sent : nullptr, sending);
   }
 
   std::unique_ptr<rpcrdma_request, Drop> request_;

@@ -5,11 +5,12 @@
 #include <cstring>
 #include <rpcrdma/context.hpp>
 #include <rpcrdma/request.hpp>
-#include <unordered_map>
 
 namespace rpcrdma {
 
-/// Listens, and hands out the requests of all its connections.
+/// Listens, and hands out the requests of all its connections. Requests that are still queued when
+/// their connection ends are dropped. A server that has been moved from can be closed or assigned
+/// to; its other functions throw.
 class Server {
  public:
   /// Throws std::system_error.
@@ -24,7 +25,8 @@ class Server {
   /// open. Throws std::system_error.
   Server(const Context& context, const Server& first)
       : state_(std::make_shared<State>(context.engine_)) {
-    rpcrdma_listener* listener = first.state_->listener;
+    rpcrdma_listener* listener =
+        first.state().engine->peek([&first] { return first.state_->listener; });
     if (listener == nullptr) {
       throw std::system_error(Errc::not_connected);
     }
@@ -40,24 +42,21 @@ class Server {
     state_.swap(other.state_);
     return *this;
   }
-  ~Server() {  // NOLINT(*-exception-escape): only for want of memory
-    if (state_) {
-      close();
-    }
-  }
+  ~Server() { close(); }  // NOLINT(*-exception-escape): only if the mutex fails
 
   /// Waits for the next request: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    return Request::async_receive<Token>(state_->engine, state_, token);
+    detail::Inbox& inbox = detail::require(state_)->inbox;
+    return Request::async_receive<Token>(state_->engine, {state_, &inbox}, token);
   }
 
   /// "verbs", "iwarp" or "all".
-  [[nodiscard]] std::string_view fabric() const { return state_->info.fabric; }
+  [[nodiscard]] std::string_view fabric() const { return state().info.fabric; }
 
   [[nodiscard]] std::uint16_t port() const {
     sockaddr_in address{};  // IPv6 has its port in the same place
-    std::memcpy(&address, &state_->info.local, sizeof address);
+    std::memcpy(&address, &state().info.local, sizeof address);
     return ntohs(address.sin_port);
   }
 
@@ -78,41 +77,51 @@ class Server {
                 state.get());
           });
         },
-        token, state_);
+        token, detail::require(state_));
   }
 
   /// Closes its connections too, at once. Pending receives end with Errc::cancelled.
   void close() {
-    detail::Engine& engine = *state_->engine;
-    engine.use([&] {
-      if (state_->listener != nullptr) {
-        for (const auto& [key, peer] : std::exchange(state_->peers, {})) {
-          peer->close();
-        }
-        engine.ops.listener_close(std::exchange(state_->listener, nullptr));
-        --engine.open_servers;
-        state_->close(engine);
-        state_->end_draining(-ECANCELED);
-      }
-    });
+    if (state_) {
+      state_->engine->use([this] { state_->close(); });
+    }
   }
 
  private:
-  struct State : detail::Inbox {
+  struct State final : detail::Closable {
     explicit State(std::shared_ptr<detail::Engine> owner) : engine(std::move(owner)) {}
 
     void end_draining(int result) { engine->finish_all(draining, result); }
+
+    void close() override {
+      if (listener == nullptr) {
+        return;
+      }
+      while (!peers.empty()) {
+        peers.front().close();
+      }
+      engine->ops.listener_close(std::exchange(listener, nullptr));
+      in_owner.unlink();
+      inbox.close(*engine);
+      end_draining(-ECANCELED);
+    }
 
     std::shared_ptr<detail::Engine> engine;
     detail::Operations<&detail::Operation::in_line> draining;
     rpcrdma_listener* listener = nullptr;
     rpcrdma_info info{};
-    std::unordered_map<detail::Peer*, std::shared_ptr<detail::Peer>> peers;
+    detail::Closables peers;
+    detail::Inbox inbox;
   };
+
+  [[nodiscard]] const State& state() const { return *detail::require(state_); }
 
   template <typename Listen>
   void open(Listen listen) {
     detail::Engine& engine = *state_->engine;
+    if (engine.is_shut_down()) {
+      throw detail::Exception({-ENOTCONN, "the execution context has been destroyed"});
+    }
     const rpcrdma_handlers handlers{on_connected, on_disconnected, detail::Inbox::on_request,
                                     state_.get()};
     engine.use([&] {
@@ -120,27 +129,30 @@ class Server {
       if (listen(engine.ops, &handlers, &state_->listener, &error) != 0) {
         throw detail::Exception(error);
       }
-      ++engine.open_servers;
+      engine.open_servers.push_back(*state_);
       state_->info = *engine.ops.listener_info(state_->listener);
     });
   }
 
   static void on_connected(void* context, rpcrdma_connection* connection) noexcept {
     auto& state = *static_cast<State*>(context);
-    auto peer = std::make_shared<detail::Peer>(state.engine);
-    peer->connection = connection;
+    std::shared_ptr<detail::Peer> peer;
+    try {
+      peer = std::make_shared<detail::Peer>(state.engine);
+    } catch (const std::exception&) {
+      state.engine->ops.close(connection);
+      return;
+    }
+    detail::Peer::adopt(peer, connection, state.peers);
     peer->up = true;
-    peer->inbox = &state;
-    peer->on_forget = [&state, key = peer.get()] { state.peers.erase(key); };
+    peer->inbox = &state.inbox;
     peer->remember_info();
     state.engine->ops.set_context(connection, peer.get());
-    state.peers.emplace(peer.get(), peer);
   }
 
-  // NOLINTNEXTLINE(*-exception-escape): the server still holds that peer
   static void on_disconnected(void* context, rpcrdma_connection* /*connection*/,
                               const rpcrdma_error* why) noexcept {
-    static_cast<detail::Peer*>(context)->shared_from_this()->forget(why->code);
+    static_cast<detail::Peer*>(context)->forget(why->code);
   }
 
   std::shared_ptr<State> state_;

@@ -3,67 +3,15 @@
 #include <boost/asio/bind_executor.hpp>
 #include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/co_spawn.hpp>
-#include <boost/asio/io_context.hpp>
+#include <boost/asio/detached.hpp>
 #include <boost/asio/use_awaitable.hpp>
-#include <boost/asio/use_future.hpp>
 #include <optional>
-#include <rpcrdma/rpcrdma.hpp>
 #include <thread>
 
-#include "support/catch.hpp"
-#include "support/messages.hpp"
+#include "runtime/asio_scene.hpp"
 
 namespace rpcrdma::test {
 namespace {
-
-namespace asio = boost::asio;
-using namespace std::chrono_literals;
-
-Buffer flat(const Reply::Buffers& buffers) {
-  Buffer bytes(asio::buffer_size(buffers));
-  asio::buffer_copy(asio::buffer(bytes), buffers);
-  return bytes;
-}
-
-template <typename Receiver>
-void echo_forever(Receiver& receiver) {  // NOLINT(misc-no-recursion)
-  receiver.async_receive(
-      [&receiver](std::error_code error, Request request) {  // NOLINT(misc-no-recursion)
-        if (!error) {
-          const Buffer reply = echo_of(request.message());
-          request.reply(asio::buffer(reply));
-          echo_forever(receiver);
-        }
-      });
-}
-
-struct Scene {
-  Scene() { context.describe(echo_description()); }
-
-  [[nodiscard]] std::string address() const {
-    return setting("HOST", "127.0.0.1") + ":" + std::to_string(server.port());
-  }
-
-  template <typename Condition>
-  void until(Condition condition) {
-    while (!condition()) {
-      REQUIRE(io.run_one_for(30s) == 1);
-    }
-  }
-
-  template <typename Result>
-  Result get(std::future<Result> future) {
-    until([&future] { return future.wait_for(0s) == std::future_status::ready; });
-    return future.get();
-  }
-
-  void connect() { get(client.async_connect(address(), "", asio::use_future)); }
-
-  asio::io_context io;
-  Context context{io.get_executor()};
-  Server server{context, setting("HOST", "127.0.0.1") + ":0"};
-  Client client{context};
-};
 
 // NOLINTBEGIN(*-reference-coroutine-parameters): the test outlives them
 asio::awaitable<void> serve_by_reference(Server& server) {
@@ -259,22 +207,87 @@ TEST_CASE("a handler runs on its own executor, and one that throws loses nothing
   CHECK(ran);
 }
 
-TEST_CASE("handlers that are pending go with their execution context") {
-  const auto token = std::make_shared<int>();
-  const Buffer call = null_call(1);
-  {
-    asio::io_context io;
-    const Context context(io.get_executor());
-    const auto server = std::make_shared<Server>(context, "127.0.0.1:0");
-    const auto client = std::make_shared<Client>(context);
-    client->async_connect("127.0.0.1:" + std::to_string(server->port()), "",
-                          [](std::error_code) {});
-    client->async_call(asio::buffer(call),
-                       [token, client, server](std::error_code, const Reply&) {});
-    io.run_for(20ms);
-    CHECK(token.use_count() == 2);
+TEST_CASE("a server hands out no request of a connection that has ended", "[fabric]") {
+  Scene scene;
+  scene.connect();
+  const std::array calls{null_call(1), null_call(2), null_call(3), null_call(4)};
+  auto answered = scene.client.async_call(asio::buffer(calls[0]), asio::use_future);
+  Request first = scene.get(scene.server.async_receive(asio::use_future));
+  const Connection accepted = first.connection();
+  first.reply(asio::buffer(reply_header(1)));
+  scene.get(std::move(answered));
+  scene.client.async_call(asio::buffer(calls[1]), asio::detached);
+  scene.client.async_call(asio::buffer(calls[2]), asio::detached);
+  scene.until([&] { return accepted.counters().at("calls_received") == 3; });
+
+  // The first request goes to a receiver whose handler has yet to run; the second stays queued.
+  asio::io_context late;
+  std::optional<std::uint32_t> received;
+  scene.server.async_receive(asio::bind_executor(
+      late,
+      [&](std::error_code error, const Request& next) { received = error ? 0 : next.xid(); }));
+  scene.io.poll();
+  auto ended = accepted.async_wait_disconnect(1, asio::use_future);
+  if (GENERATE(true, false)) {
+    scene.client.close();
+  } else {
+    accepted.close();
+    scene.client.close();
   }
-  CHECK(token.use_count() == 1);
+  CHECK_THROWS(scene.get(std::move(ended)));
+
+  Client other(scene.context);
+  scene.get(other.async_connect(scene.address(), "", asio::use_future));
+  other.async_call(asio::buffer(calls[3]), asio::detached);
+  scene.until([&] { return late.poll(), received.has_value(); });
+  CHECK(received == 4);
+}
+
+TEST_CASE("a server that was busy notices a disconnect before it hands out a queued request") {
+  Scene scene;
+  scene.connect();
+  const std::array calls{null_call(1), null_call(2)};
+  std::optional<Connection> accepted;
+  {
+    asio::io_context own;
+    Client client{Context(own.get_executor())};
+    const auto until = [&](auto condition) {
+      while (!condition()) {
+        own.poll();
+        own.restart();
+        scene.io.poll();
+      }
+    };
+    client.async_connect(scene.address(), "", asio::detached);
+    auto answered = client.async_call(asio::buffer(calls[0]), asio::use_future);
+    scene.server.async_receive([&](std::error_code, Request request) {
+      accepted = request.connection();
+      request.reply(asio::buffer(reply_header(1)));
+    });
+    until([&] { return answered.wait_for(0s) == std::future_status::ready; });
+    client.async_call(asio::buffer(calls[1]), asio::detached);
+    until([&] { return accepted->counters().at("calls_received") == 2; });
+    client.close();
+    own.run();
+  }
+  std::this_thread::sleep_for(20ms);
+  scene.client.async_call(asio::buffer(calls[0]), asio::detached);
+  CHECK(scene.get(scene.server.async_receive(asio::use_future)).xid() == 1);
+}
+
+TEST_CASE("a client hands out no callback of a connection that it has lost", "[fabric]") {
+  Scene scene;
+  scene.connect();
+  const std::array calls{null_call(1), null_call(2), null_call(3)};
+  scene.client.async_call(asio::buffer(calls[0]), asio::detached);
+  const Request first = scene.get(scene.server.async_receive(asio::use_future));
+  first.connection().async_call(asio::buffer(calls[1]), asio::detached);
+  scene.until([&] { return scene.client.counters().at("calls_received") == 1; });
+  first.connection().close();
+
+  const Request resent = scene.get(scene.server.async_receive(asio::use_future));
+  resent.connection().async_call(asio::buffer(calls[2]), asio::detached);
+  CHECK(scene.get(scene.client.async_receive(asio::use_future)).xid() == 3);
 }
 
 }  // namespace rpcrdma::test

@@ -3,13 +3,23 @@
 
 #include <rpcrdma/transport.h>
 
+#include <boost/asio/execution_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <chrono>
 #include <mutex>
+#include <optional>
 #include <rpcrdma/detail/operation.hpp>
+#include <rpcrdma/detail/reserve.hpp>
 #include <string>
+#include <vector>
 
 namespace rpcrdma::detail {
+
+/// Version 1 has all that these headers use, and every librpcrdma.so.1 offers it.
+inline const rpcrdma_ops& table() {
+  return *rpcrdma_transport(1);
+}
 
 /// what() is the library's text alone, which says all that the code's message would.
 class Exception : public std::system_error {
@@ -23,32 +33,64 @@ class Exception : public std::system_error {
   std::runtime_error text_;
 };
 
+/// Returns the state of a public object, and throws if that object is empty.
+template <typename State>
+const std::shared_ptr<State>& require(const std::shared_ptr<State>& state) {
+  if (!state) {
+    throw Exception({-EINVAL, "the object is empty, or has been moved from"});
+  }
+  return state;  // NOLINT(*-return-const-ref-from-parameter): callers pass members
+}
+
+/// A connection or listener of the C table, which the engine closes when it shuts down.
+class Closable {
+ public:
+  /// Unlinks `in_owner`. For use inside Engine::use().
+  virtual void close() = 0;
+
+  Hook in_owner;
+
+ protected:
+  ~Closable() = default;
+};
+
+using Closables = List<Closable, &Closable::in_owner>;
+
 /// Runs one loop of the C table on an executor. Its mutex guards the loop and is never held while
 /// a user's code runs, so that replies and requests can be let go of on any thread.
+///
+/// The engine may outlive the execution context. It then keeps the loop only for the bytes of the
+/// replies and requests that users hold.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  explicit Engine(const asio::any_io_executor& on) : executor(on), descriptor_(on) {
+  static std::shared_ptr<Engine> create(const asio::any_io_executor& executor) {
+    auto engine = std::make_shared<Engine>(executor);
+    asio::use_service<ShutdownService>(asio::query(executor, asio::execution::context)).add(engine);
+    return engine;
+  }
+
+  explicit Engine(const asio::any_io_executor& on) : executor_(on), descriptor_(std::in_place, on) {
     rpcrdma_error error{};
     rpcrdma_loop* created = nullptr;
     if (ops.loop_create(&created, &error) != 0) {
       throw Exception(error);
     }
     loop_.reset(created);
-    descriptor_.assign(ops.descriptor(created));
+    descriptor_->assign(ops.descriptor(created));
   }
   Engine(const Engine&) = delete;
   Engine(Engine&&) = delete;
   Engine& operator=(const Engine&) = delete;
   Engine& operator=(Engine&&) = delete;
-  ~Engine() { descriptor_.release(); }
+  ~Engine() { release_descriptor(); }
 
-  /// Runs `action` on the loop, and sees to it that the loop is polled afterwards.
+  /// Runs `action` on the loop, and sees to it that the loop is polled afterwards. Only `action`
+  /// can throw.
   template <typename Action>
   auto use(Action action) {
     const std::lock_guard lock(mutex_);
     if (state_ == State::idle) {
-      state_ = State::polling;
-      asio::post(executor, Turn(shared_from_this()));
+      post_turn();
     }
     return action();
   }
@@ -60,9 +102,16 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return action();
   }
 
+  /// Empty once the execution context has shut down.
+  [[nodiscard]] const asio::any_io_executor& executor() const { return executor_; }
+  [[nodiscard]] bool is_shut_down() const { return !executor_; }
+
   // These are for use inside use(), and inside the loop's handlers.
   [[nodiscard]] rpcrdma_loop* loop() const { return loop_.get(); }
-  void begin(Operation& operation) { pending_.push_back(operation); }
+  void begin(Operation& operation) {
+    operation.finished = false;
+    pending_.push_back(operation);
+  }
   void finish(Operation& operation, int result) {
     operation.result = result;
     operation.finished = true;
@@ -80,100 +129,212 @@ class Engine : public std::enable_shared_from_this<Engine> {
     }
   }
 
-  const rpcrdma_ops& ops = *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-  const asio::any_io_executor executor;
+  const rpcrdma_ops& ops = table();
+  Closables open_clients;
   /// Like a pending operation, each keeps the executor busy.
-  std::size_t open_servers = 0;
+  Closables open_servers;
 
  private:
-  enum class State : std::uint8_t { idle, polling, waiting, abandoned };
+  using Clock = std::chrono::steady_clock;
 
-  /// The one handler that the executor holds for us. If that is destroyed without having run,
-  /// the execution context is shutting down, and our users' handlers have to go with it.
+  enum class State : std::uint8_t { idle, polling, recovering, waiting, shut_down };
+
+  /// Shuts down the engines of an execution context. Asio shuts down the newest service first, and
+  /// the first engine's descriptor has made the reactor before this one, so the reactor still
+  /// works.
+  class ShutdownService : public asio::execution_context::service {
+   public:
+    using key_type = ShutdownService;
+    static inline asio::execution_context::id id;
+
+    explicit ShutdownService(asio::execution_context& context) : service(context) {}
+
+    void add(const std::shared_ptr<Engine>& engine) {
+      const std::lock_guard lock(mutex_);
+      if (is_shut_down_) {
+        engine->shut_down();
+        return;
+      }
+      std::erase_if(engines_, [](const auto& each) { return each.expired(); });
+      engines_.push_back(engine);
+    }
+
+   private:
+    void shutdown() override {
+      is_shut_down_ = true;
+      for (const auto& each : std::exchange(engines_, {})) {
+        if (const auto engine = each.lock()) {
+          engine->shut_down();
+        }
+      }
+    }
+
+    std::mutex mutex_;
+    std::vector<std::weak_ptr<Engine>> engines_;
+    bool is_shut_down_ = false;
+  };
+
+  // NOLINTBEGIN(misc-no-recursion): the next turn is only scheduled
+
+  /// The one handler that the executor holds for the engine.
   class Turn {
    public:
-    explicit Turn(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
+    using allocator_type = ReserveAllocator<std::byte>;
+
+    explicit Turn(Engine& engine) : engine_(engine.shared_from_this()), reserve_(engine.reserve_) {}
     Turn(const Turn&) = delete;
-    Turn(Turn&&) noexcept = default;
+    Turn(Turn&& other) noexcept
+        : engine_(std::move(other.engine_)),
+          reserve_(other.reserve_) {}  // NOLINT(*-move-constructor-init, cert-oop11-cpp)
     Turn& operator=(const Turn&) = delete;
     Turn& operator=(Turn&&) = delete;
     ~Turn() {
       if (engine_) {
-        engine_->abandon();
+        engine_->replace_lost_turn();
       }
     }
 
-    void operator()(const boost::system::error_code& /*ready*/ = {}) {  // NOLINT(misc-no-recursion)
+    /// Asio also asks a turn that it has moved from.
+    [[nodiscard]] allocator_type get_allocator() const noexcept { return allocator_type(reserve_); }
+
+    void operator()(const boost::system::error_code& /*ready*/ = {}) {
       std::exchange(engine_, nullptr)->take_turn();
     }
 
    private:
     std::shared_ptr<Engine> engine_;
+    std::shared_ptr<Reserve> reserve_;
   };
 
   struct DestroyLoop {
-    void operator()(rpcrdma_loop* loop) const {
-      rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION)->loop_destroy(loop);
-    }
+    void operator()(rpcrdma_loop* loop) const { table().loop_destroy(loop); }
   };
 
-  // NOLINTBEGIN(misc-no-recursion): the next turn is only posted
+  void post_turn() noexcept {
+    const std::lock_guard lock(mutex_);
+    state_ = State::polling;
+    try {
+      asio::post(executor_, Turn(*this));
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): ~Turn has scheduled another
+    }
+  }
+
+  void wait_for_descriptor() {
+    descriptor_->async_wait(asio::posix::descriptor_base::wait_read, Turn(*this));
+  }
+
+  /// Asio destroys a handler that it has no memory to queue. A wait for the descriptor needs only
+  /// `reserve_`, so the next turn comes that way. If even that fails, the next use() tries again.
+  void replace_lost_turn() noexcept {
+    const std::lock_guard lock(mutex_);
+    if (state_ == State::shut_down || state_ == State::recovering) {
+      return;
+    }
+    state_ = State::recovering;
+    try {
+      ops.wake(loop());
+      wait_for_descriptor();
+      state_ = State::waiting;
+    } catch (const std::exception&) {
+      state_ = State::idle;
+    }
+  }
+
   void take_turn() {
     // A turn is short, so that the executor's other work is not held up by our spinning.
     constexpr int turn = 64;
-    try {
-      for (int spent = 0; spent < turn; ++spent) {
-        while (!running_.empty()) {
-          Operation& operation = running_.front();
-          running_.pop_front();
-          operation.complete();
-          ++spent;
-        }
-        if (!poll()) {
-          return;
+    for (int spent = 0; spent < turn; ++spent) {
+      for (; !running_.empty(); ++spent) {
+        Operation& operation = running_.front();
+        running_.pop_front();
+        try {
+          operation.complete(executor_);
+        } catch (...) {
+          post_turn();
+          throw;
         }
       }
-    } catch (...) {
-      asio::post(executor, Turn(shared_from_this()));
-      throw;
+      if (!poll()) {
+        return;
+      }
     }
-    asio::post(executor, Turn(shared_from_this()));
+    post_turn();
   }
 
   /// False if the turn is over, and the next one arranged.
   bool poll() {
     const std::lock_guard lock(mutex_);
     state_ = State::polling;
-    // Handlers that can run already go first, so that what they send leaves in one batch.
-    constexpr unsigned max_postponed = 64;
-    postponed_ = finished_.empty() ? 0 : (postponed_ + 1) % max_postponed;
-    const bool again = postponed_ != 0 || ops.poll(loop()) != 0;
+    const bool again = postpones_poll() || ops.poll(loop()) != 0;
     running_.splice(running_.end(), finished_);
     if (again || !running_.empty()) {
       return true;
     }
-    state_ = pending_.empty() && open_servers == 0 ? State::idle : State::waiting;
+    state_ = pending_.empty() && open_servers.empty() ? State::idle : State::waiting;
     if (state_ == State::waiting) {
-      descriptor_.async_wait(asio::posix::descriptor_base::wait_read, Turn(shared_from_this()));
+      wait_for_descriptor();
     }
     return false;
   }
   // NOLINTEND(misc-no-recursion)
 
-  void abandon() {
-    state_ = State::abandoned;
-    // What a handler owns may finish other operations as it is destroyed.
-    while (!running_.empty() || !finished_.empty() || !pending_.empty()) {
-      running_.splice(running_.end(), finished_);
-      (running_.empty() ? pending_ : running_).front().discard();
+  /// Handlers that can run already go first, so that what they send leaves in one batch. The time
+  /// limit makes a slow server learn of a disconnect before it hands out the next queued request.
+  bool postpones_poll() {
+    constexpr unsigned max_postponed = 64;
+    constexpr std::chrono::milliseconds max_delay(1);
+    const Clock::time_point now = Clock::now();
+    if (!finished_.empty() && ++postponed_ < max_postponed && now - polled_at_ < max_delay) {
+      return true;
+    }
+    postponed_ = 0;
+    polled_at_ = now;
+    return false;
+  }
+
+  /// Handlers may own the bytes of their operations, so they go only after every connection ended.
+  void shut_down() {
+    {
+      const std::lock_guard lock(mutex_);
+      state_ = State::shut_down;
+      for (Closables* open : {&open_clients, &open_servers}) {
+        while (!open->empty()) {
+          open->front().close();
+        }
+      }
+      // The first poll destroys the endpoints, and the second completes their calls.
+      constexpr int max_polls = 16;
+      for (int polls = 0; polls < max_polls && ops.poll(loop()) != 0; ++polls) {
+      }
+      release_descriptor();
+      executor_ = nullptr;
+    }
+    for (auto* operations : {&running_, &finished_, &pending_}) {
+      while (!operations->empty()) {
+        Operation& operation = operations->front();
+        operations->pop_front();
+        operation.discard();
+      }
     }
   }
 
-  std::mutex mutex_;
+  /// The loop owns the descriptor, so Asio must not close it.
+  void release_descriptor() {
+    if (descriptor_) {
+      descriptor_->release();
+      descriptor_.reset();
+    }
+  }
+
+  /// Recursive because Asio may destroy a Turn inside the function that it was given to.
+  std::recursive_mutex mutex_;
+  asio::any_io_executor executor_;
   std::unique_ptr<rpcrdma_loop, DestroyLoop> loop_;
-  asio::posix::stream_descriptor descriptor_;
+  std::optional<asio::posix::stream_descriptor> descriptor_;
+  std::shared_ptr<Reserve> reserve_ = std::make_shared<Reserve>();
   State state_ = State::idle;
   unsigned postponed_ = 0;
+  Clock::time_point polled_at_;
   Operations<&Operation::in_engine> pending_;
   Operations<&Operation::in_engine> finished_;
   /// Touched only by whoever has the turn.

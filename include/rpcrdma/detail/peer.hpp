@@ -1,11 +1,12 @@
 // Not part of the API. All of it is used with the engine's mutex held.
 #pragma once
 
+#include <algorithm>
 #include <boost/asio/buffer.hpp>
 #include <boost/circular_buffer.hpp>
 #include <boost/container/small_vector.hpp>
-#include <functional>
-#include <rpcrdma/detail/engine.hpp>
+#include <rpcrdma/detail/launch.hpp>
+#include <string_view>
 
 namespace rpcrdma::detail {
 
@@ -17,55 +18,87 @@ inline rpcrdma_info no_info() {
   return info;
 }
 
-/// What all handles for one connection share.
-struct Peer : std::enable_shared_from_this<Peer> {
+/// A call that the C table has taken.
+struct PendingCall : Plain {
+  rpcrdma_reply* handle = nullptr;
+};
+
+/// What all handles for one connection share. None of its functions allocates or throws.
+struct Peer final : Closable {
   explicit Peer(std::shared_ptr<Engine> owner) : engine(std::move(owner)) {}
+
+  /// `peer` takes over a handle of the C table, and is in `owner` until forget().
+  static void adopt(const std::shared_ptr<Peer>& peer, rpcrdma_connection* handle,
+                    Closables& owner) {
+    peer->connection = handle;
+    peer->while_open = peer;
+    owner.push_back(*peer);
+  }
 
   void remember_info() {
     info = *engine->ops.info(connection);
-    device = info.device;
-    info.device = device.c_str();
+    const std::string_view name(info.device);
+    *std::copy_n(name.begin(), std::min(name.size(), device.size() - 1), device.begin()) = '\0';
+    info.device = device.data();
   }
 
-  /// The table's handle is no longer ours to use.
+  /// The connection has ended, so its requests that nobody owns yet must not run: their caller may
+  /// have resent them, and a late WRITE could undo a newer one.
+  void on_end(int why);
+
+  /// The table's handle is no longer ours to use. This may destroy the peer.
   void forget(int why) {
-    remember_info();
+    const std::shared_ptr<Peer> last = std::move(while_open);
     connection = nullptr;
-    up = false;
+    in_owner.unlink();
     engine->finish_all(connecting, why);
-    engine->finish_all(watching, why);
-    if (on_forget) {
-      on_forget();
-    }
+    on_end(why);
   }
 
-  void close() {
-    if (rpcrdma_connection* closing = connection) {
-      forget(-ECANCELED);
-      engine->ops.close(closing);
+  void close() override {
+    if (connection == nullptr) {
+      return;
     }
+    // Closing sends the calls that wait, whose bytes may have gone with their owner.
+    for (; !calls.empty(); calls.pop_back()) {
+      engine->ops.cancel(static_cast<PendingCall&>(calls.back()).handle);
+    }
+    remember_info();
+    engine->ops.close(connection);
+    forget(-ECANCELED);
   }
 
   std::shared_ptr<Engine> engine;
   rpcrdma_connection* connection = nullptr;
+  /// The table's handlers have this peer as their context for as long as `connection` is set.
+  std::shared_ptr<Peer> while_open;
   bool up = false;
+  /// How many times on_end() has run. It may be read without the mutex.
+  std::atomic<std::uint32_t> ends = 0;
   rpcrdma_info info = no_info();
-  std::string device;
-  std::string last_error;
+  /// As long as IBV_SYSFS_NAME_MAX.
+  std::array<char, 64> device{};
+  rpcrdma_error last_error{};
+  /// Valid while `connection` is set. Null once a client has been destroyed.
   Inbox* inbox = nullptr;
-  /// Lets a server drop its reference; the caller has another.
-  std::function<void()> on_forget;
+  /// How many of its requests the inbox has.
+  std::size_t queued = 0;
+  Operations<&Operation::in_line> calls;
   Operations<&Operation::in_line> connecting;
   Operations<&Operation::in_line> watching;
 };
 
 /// A request that nobody owns yet.
 struct Arrival {
+  [[nodiscard]] bool has_ended() const { return request != nullptr && peer->ends != ends; }
+
   std::shared_ptr<Peer> peer;
   rpcrdma_request* request = nullptr;
+  /// Peer::ends when the request came.
+  std::uint32_t ends = 0;
 };
 
-struct Receiver : Operation {
+struct Receiver : Waiting {
   Arrival arrival;
 };
 
@@ -75,7 +108,7 @@ class Inbox {
   static void on_request(void* context, rpcrdma_request* request) noexcept {
     Peer& peer = *static_cast<Peer*>(context);
     try {
-      peer.inbox->add({peer.shared_from_this(), request});
+      peer.inbox->add({peer.while_open, request, peer.ends});
     } catch (const std::exception&) {
       peer.engine->ops.drop(request);
     }
@@ -89,20 +122,36 @@ class Inbox {
     } else {
       receiver.arrival = std::move(arrivals_.front());
       arrivals_.pop_front();
+      --receiver.arrival.peer->queued;
       engine.finish(receiver, 0);
     }
   }
 
+  void drop_requests_of(Peer& peer) {
+    if (std::exchange(peer.queued, 0) == 0) {
+      return;
+    }
+    const auto drop = [&peer](const Arrival& arrival) {
+      if (arrival.peer.get() != &peer) {
+        return false;
+      }
+      peer.engine->ops.drop(arrival.request);
+      return true;
+    };
+    arrivals_.erase(std::ranges::remove_if(arrivals_, drop).begin(), arrivals_.end());
+  }
+
+  [[nodiscard]] bool is_open() const { return open_; }
   void open() { open_ = true; }
 
   /// After its connections have been closed.
   void close(Engine& engine) {
     open_ = false;
-    for (; !arrivals_.empty(); arrivals_.pop_front()) {
-      engine.ops.drop(arrivals_.front().request);
-    }
     engine.finish_all(receivers_, -ECANCELED);
   }
+
+  /// So that a server can always wait for its next request.
+  Reserve reserve;
 
  private:
   void add(Arrival arrival) {
@@ -115,6 +164,7 @@ class Inbox {
     if (arrivals_.full()) {
       arrivals_.set_capacity(2 * arrivals_.size() + 16);
     }
+    ++arrival.peer->queued;
     arrivals_.push_back(std::move(arrival));
   }
 
@@ -122,6 +172,13 @@ class Inbox {
   Operations<&Operation::in_line> receivers_;
   bool open_ = true;
 };
+
+inline void Peer::on_end(int why) {
+  up = false;
+  ++ends;
+  engine->finish_all(watching, why);
+  inbox->drop_requests_of(*this);
+}
 
 using Pieces = boost::container::small_vector<iovec, 4>;
 
@@ -135,35 +192,5 @@ Pieces to_pieces(const ConstBufferSequence& buffers) {
   }
   return pieces;
 }
-
-/// Makes the operation for `handler`, and gives it to `start` with the engine's mutex held.
-template <typename State, typename Handler, typename Start>
-void launch(Engine& engine, Handler handler, Start start) {
-  auto& operation = HandlerOperation<State, Handler>::create(std::move(handler), engine.executor);
-  engine.use([&] {
-    engine.begin(operation);
-    start(operation);
-  });
-}
-
-/// For an operation that only waits, so that cancelling it leaves no trace.
-template <typename AnyOperation>
-void allow_cancelling(Engine& engine, AnyOperation& operation) {
-  using enum asio::cancellation_type;
-  operation.on_cancel(terminal | partial | total, [owner = engine.shared_from_this(), &operation] {
-    owner->use([&] {
-      if (!operation.finished) {
-        owner->finish(operation, -ECANCELED);
-      }
-    });
-  });
-}
-
-/// An operation whose handler takes only an error code.
-struct Plain : Operation {
-  static std::tuple<> take() { return {}; }
-
-  Engine* engine = nullptr;
-};
 
 }  // namespace rpcrdma::detail
