@@ -20,7 +20,7 @@ class Places : Immovable {
   /// Null if more than `limit` would then be taken.
   Place take(std::size_t count, std::size_t limit) {
     Place place(this, {count});
-    if ((taken_ += count) > limit) {
+    if (taken_.fetch_add(count) + count > limit) {
       place.reset();
     }
     return place;

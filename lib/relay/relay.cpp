@@ -281,14 +281,22 @@ Time Relay::watch_stream() {
                   "a reply is due behind more records than `process_memory` has room for");
   }
   if (now >= std::min(read_by_, write_by_)) {
-    throw Failure(Errc::timed_out,
-                  fmt::format("the stream stood still amid a record for all of `{}`",
-                              is_client ? "stall_timeout" : "reply_timeout"));
+    const char* timeout = is_client ? "stall_timeout" : "reply_timeout";
+    throw Failure(
+        Errc::timed_out,
+        worker_.shared().buffers.has_waiters()
+            ? fmt::format("a record took all of `{}`, and others wait for `process_memory`",
+                          timeout)
+            : fmt::format("the stream stood still amid a record for all of `{}`", timeout));
   }
   return std::min(read_by_, write_by_);
 }
 
 void Relay::wind_down() {
+  // A client that has stopped sending answers no callback, which its calls may be waiting for.
+  if (phase_ == Phase::finishing && !reader_) {
+    requests_.drop_awaited();
+  }
   if (phase_ == Phase::finishing && role_ == Role::client && calls_.is_idle()) {
     close_connection();
     linger(linger_for_client);

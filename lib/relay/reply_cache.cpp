@@ -32,7 +32,8 @@ std::optional<ReplyCache::Original> ReplyCache::Client::find(const CallKey& key,
     // A connection has one credit until its first reply (RFC 8166, section 3.3.3). After a second
     // call the first is never resent, so whoever begins with that XID is a new run of the program.
     const bool is_earlier_run = other.made_second_call && other.first_xid == first_xid_;
-    if (!is_earlier_run && !(history_ && &other == &**history_)) {
+    const bool is_own = history_ && &other == &**history_;
+    if (!is_earlier_run && !is_own) {
       return entry->original;
     }
   }

@@ -269,6 +269,7 @@ void RequestsToStream::send_reply(Exchange& exchange, std::span<const iovec> pie
     }
   };
   exchange.owner = this;
+  const bool is_over_limit = total_size(pieces) > relay_.options().max_message;
   const bool is_borrowed = exchange.charge || exchange.parcel;
   const rpcrdma_message reply{pieces.data(), pieces.size(), buffer.release()};
   const int result =
@@ -278,8 +279,9 @@ void RequestsToStream::send_reply(Exchange& exchange, std::span<const iovec> pie
   }
   if (result == -raw(Errc::too_big)) {
     relay_.log(LogLevel::error,
-               "answered ERR_CHUNK: a reply outgrew its call's chunks, or the call had a Write "
-               "chunk for a program other than NFS");
+               is_over_limit ? "answered ERR_CHUNK: a reply is over `max_message`"
+                             : "answered ERR_CHUNK: a reply outgrew its call's chunks, or the call "
+                               "had a Write chunk for a program other than NFS");
   }
 }
 
@@ -337,6 +339,12 @@ void RequestsToStream::stop() {
   // A batched call in the socket has been acknowledged, so it has to run.
   if (Shortcut* shortcut = relay_.shortcut(); shortcut != nullptr && !has_batched_) {
     shortcut->skip_calls();
+  }
+}
+
+void RequestsToStream::drop_awaited() {
+  while (!awaited_.empty()) {
+    drop(*awaited_.begin());
   }
 }
 

@@ -31,6 +31,8 @@ class RequestsToStream : Immovable {
 
   /// The connection has ended: drops the calls that have not begun to be written.
   void stop();
+  /// No reply can come any more: drops the calls that have been written.
+  void drop_awaited();
   /// Drops all calls. The stream has been closed.
   void end();
   void refuse_redirects();

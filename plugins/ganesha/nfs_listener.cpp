@@ -76,7 +76,7 @@ class NfsListener::Pair final : public relay::Stream {
     }
     SVC_RELEASE(transport, SVC_RELEASE_FLAG_NONE);
     if (!adopted) {
-      throw Failure(Errc::rejected, "Ganesha is shutting down");
+      throw Failure(Errc::rejected, "Ganesha did not take the connection");
     }
     return true;
   }

@@ -186,6 +186,17 @@ class Endings(Chain):
         self.assertEqual(client.receive(), reply(message))
         self.assertTrue(client.ends() and server.ends())
 
+    def test_a_callback_to_a_client_that_has_stopped_sending_gets_system_err(self):
+        self.chain()
+        client, server = self.pair(call())
+        client.send(message := call())
+        client.socket.shutdown(socket.SHUT_WR)
+        server.receive()
+        server.send(callback := call())
+        self.assertEqual(server.receive(), reply(callback, status=SYSTEM_ERR))
+        server.send(reply(message))
+        self.assertEqual([client.receive(), client.receive()], [callback, reply(message)])
+
     def test_calls_of_a_client_that_has_left_do_not_reach_the_server_later(self):
         self.chain()
         client, server = self.pair(call())
