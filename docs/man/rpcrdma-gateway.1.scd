@@ -19,6 +19,14 @@ gateway's export rights*. Only loopback peers are, until the option *allow*
 lists networks. *rpcrdma*(7) has all options; see also *resvport*, *insecure*
 and *proxy* there.
 
+The server sees each RDMA connection as a new client, so the gateway itself
+recognises calls that are resent after a reconnect. A resent REMOVE gets its
+first reply, and a resent WRITE waits for its original. A gateway that restarts
+forgets those replies, as a server does.
+
+The resident size stays within *process_memory*, plus 16 MiB, plus up to 1 MiB
+for each connection. A single message that is too large for that passes alone.
+
 # SIGNALS
 
 *SIGTERM*, *SIGINT*
