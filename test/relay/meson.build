@@ -4,7 +4,21 @@ relay_environment = {
   'RPCRDMA_TEST_BUILD': meson.project_build_root(),
   'RPCRDMA_TEST_SANITIZED': sanitized.to_string(),
 }
-# A sanitizer can start no Ganesha.
+preloaded = []
+foreach name : ['socket_pair_bytes']
+  preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '')
+endforeach
+test(
+  'what the threads of a relay share',
+  executable(
+    'relay-tests',
+    'shared_state_test.cpp',
+    dependencies: [relay, support],
+    override_options: test_options,
+  ),
+  suite: 'unit',
+)
+# A sanitizer can start neither Ganesha nor a program whose operator new is replaced.
 foreach name, each : {
   'gateway': {
     'modules': ['test_relay', 'test_gateway', 'test_resends', 'test_limits'],
@@ -12,7 +26,9 @@ foreach name, each : {
     'suite': ['unit', 'threads'],
   },
   'dlopen server': {'modules': 'test_dlopen_server'},
-  'Ganesha': {'modules': 'test_ganesha', 'depends': [gateway, ganesha_module]},
+  'largest message through the gateway': {'modules': 'test_largest_message', 'depends': gateway},
+  'Ganesha': {'modules': 'test_ganesha', 'depends': [gateway, ganesha_module, preloaded]},
+  'Ganesha under Valgrind': {'modules': 'test_valgrind', 'depends': [gateway, ganesha_module]},
 }
   test(
     name,

@@ -1,6 +1,7 @@
 """Starts the gateway and Ganesha, for a test that runs in a sandbox or in the lab."""
 
 import json
+import mmap
 import os
 import pathlib
 import re
@@ -144,6 +145,12 @@ class Case(unittest.TestCase):
 
     def directory(self):
         return pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir="/run")))
+
+    def shared_file(self):
+        """A mapping, and the environment in which a preloaded library finds it (shared_file.hpp)."""
+        (path := self.directory() / "shared").write_bytes(bytes(mmap.PAGESIZE))
+        with path.open("r+b") as file:
+            return mmap.mmap(file.fileno(), 0), {"RPCRDMA_TEST_SHARED": str(path)}
 
     def gateway(self, listen, to, options="", under=(), **env):
         gateway = Gateway(self.directory() / "log", listen, to, options, env, under)

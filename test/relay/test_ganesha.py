@@ -1,11 +1,12 @@
 """An unmodified ganesha.nfsd, with the module and behind the gateway, on the built-in fabric."""
 
+import fcntl
 import filecmp
 import os
-import pathlib
 import re
 import signal
 import socket
+import struct
 
 from programs import BUILD, RPCPING, attempt, run
 from rdma_client import OPTIONS
@@ -78,7 +79,9 @@ class Serving(GaneshaCase):
         self.assertEqual((counters["read_chunk_bytes"], counters["write_chunk_bytes"]), (size, size))
 
     def test_payloads_stay_off_the_socket_pair(self):
-        ganesha = self.ganesha().start("")
+        counter, environment = self.shared_file()
+        preloaded = f"{BUILD}/test/relay/socket-pair-bytes.so:{MODULE}"
+        ganesha = self.ganesha().start("", module=preloaded, environment=environment)
         (file := ganesha.home / "open/file").touch()
         client = self.connect(self.front(RDMA_PORT).port)
         handle = lookup3(client, self.handle_of(file.parent), b"file")
@@ -89,9 +92,11 @@ class Serving(GaneshaCase):
         def compound(count, operations):
             return call(words(0, 0, 3 + count) + path + operations, 1, NFS, 4)
 
-        def bytes_read():
-            """By read() and readv(). Sockets count only where the relay reads them."""
-            return int(re.search(r"rchar: (\d+)", pathlib.Path(f"/proc/{ganesha.process.pid}/io").read_text())[1])
+        def results_and_bytes_on_the_pair(message):
+            (before,) = struct.unpack_from("q", counter)
+            results = client.results_of(message)
+            self.assertEqual(word(results, 0), NFS3_OK)
+            return results, struct.unpack_from("q", counter)[0] - before
 
         # Around the size from which calls are lent, and with every length of padding.
         for size in *range(16_250, 16_400, 13), 1_000_001:
@@ -104,12 +109,29 @@ class Serving(GaneshaCase):
                     put = compound(2, words(write) + stateid_and_offset + words(2) + opaque(data) + words(getfh))
                     get = compound(2, words(read) + stateid_and_offset + words(size, getfh))
                 with self.subTest(size=size, version=version):
-                    self.assertEqual(word(client.results_of(put), 0), NFS3_OK)
+                    _, passed = results_and_bytes_on_the_pair(put)
                     self.assertTrue(file.read_bytes() == data)
-                    before = bytes_read()
-                    self.assertTrue(opaque(data) in (results := client.results_of(get)))
-                    self.assertEqual(word(results, 0), NFS3_OK)
-                    self.assertLess(bytes_read() - before, 1.5 * size)  # once, from the file
+                    self.assertEqual(passed < 1000, len(put) >= 16 << 10)
+                    results, passed = results_and_bytes_on_the_pair(get)
+                    self.assertTrue(opaque(data) in results)
+                    self.assertLess(passed, 1000)
+
+    def test_calls_that_ganesha_has_not_read_when_their_client_leaves_never_run(self):
+        ganesha = self.ganesha(core="RPC_Ioq_ThrdMax = 8;").start(OPTIONS)
+        for name in "leased", "spared":
+            (ganesha.home / "open" / name).touch()
+        root, client = self.handle_of(ganesha.home / "open"), self.connect_rdma(RDMA_PORT)
+        read = lookup3(client, root, b"leased") + words(0, 0, 1)
+        before = ganesha.descriptors()
+        self.addCleanup(signal.signal, signal.SIGIO, signal.signal(signal.SIGIO, signal.SIG_IGN))
+        with (ganesha.home / "open/leased").open() as leased:
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # Ganesha's threads wait for it, one after the other
+            client.send(*(nfs3(READ, read) for _ in range(50)), nfs3(REMOVE, root + opaque(b"spared")))
+            wait_for(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "Ganesha to open the file")
+            client.reset()
+            wait_for(lambda: ganesha.descriptors() < before, "the connection to go")
+        wait_for(lambda: ganesha.descriptors() <= before - 2, "the socket pair to go")  # the file stays open
+        self.assertTrue((ganesha.home / "open/spared").exists())
 
     def test_a_client_that_leaves_amid_its_writes(self):
         ganesha = self.ganesha().start("")
@@ -257,7 +279,8 @@ class Limits(GaneshaCase):
         ganesha.logged("turned away: RLIMIT_NOFILE .* is 512")
         for name in map(str, range(100)):
             (ganesha.home / "open" / name).write_text("data")
-            self.assertTrue(tcp.results_of(nfs3(READ, lookup3(tcp, root, name.encode()) + words(0, 0, 4))).endswith(b"data"))
+            read = nfs3(READ, lookup3(tcp, root, name.encode()) + words(0, 0, 4))
+            self.assertTrue(tcp.results_of(read).endswith(b"data"))
         crowd.pop().reset()
         wait_for(lambda: pings("127.0.0.1"), "room for another client")
 
