@@ -107,6 +107,7 @@ asio_at_exit = executable(
 
 subdir('tirpc')
 subdir('relay')
+subdir('soak')
 subdir('bench')
 subdir('install')
 
