@@ -34,6 +34,7 @@ boost = dependency('boost', version: '>= 1.81', include_type: 'system')
 fmt = dependency('fmt', version: '>= 9', include_type: 'system')
 ibverbs = dependency('libibverbs')
 isal = dependency('libisal')
+netlink = dependency('libnl-3.0', include_type: 'system')
 rdmacm = dependency('librdmacm')
 threads = dependency('threads')
 

@@ -19,7 +19,7 @@ base = declare_dependency(
   dependencies: [boost, fmt],
 )
 
-core_dependencies = [base, ibverbs, isal, rdmacm]
+core_dependencies = [base, ibverbs, isal, netlink, rdmacm]
 core_library = static_library(
   'rpcrdma-core',
   'binding/bound.cpp',
@@ -44,15 +44,18 @@ core_library = static_library(
   'fabric/verbs/fork_lock.cpp',
   'fabric/verbs/memory.cpp',
   'fabric/verbs/queues.cpp',
+  'fabric/verbs/siw_socket.cpp',
   'memory/bounce.cpp',
   'memory/budget.cpp',
   'memory/buffer_pool.cpp',
   'memory/bulk_pool.cpp',
   'memory/exposure.cpp',
+  'memory/memlock.cpp',
   'memory/quota.cpp',
   'memory/receive_queue.cpp',
   'memory/registrar.cpp',
   'memory/send_queue.cpp',
+  'memory/wait_queue.cpp',
   'protocol/call_chunks.cpp',
   'protocol/call_plan.cpp',
   'protocol/channel.cpp',

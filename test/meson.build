@@ -75,6 +75,8 @@ core_tests = executable(
   'protocol/reduction_test.cpp',
   'protocol/requester_test.cpp',
   'protocol/responder_test.cpp',
+  'protocol/shared_memory_test.cpp',
+  'protocol/stale_bytes_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
   link_with: nfs4_cases,
@@ -92,7 +94,9 @@ api_tests = executable(
   'api-tests',
   'runtime/asio_lifetime_test.cpp',
   'runtime/asio_test.cpp',
+  'runtime/fork_test.cpp',
   'runtime/given_up_test.cpp',
+  'runtime/limits_test.cpp',
   'runtime/recovery_test.cpp',
   'runtime/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],
@@ -146,6 +150,7 @@ foreach fabric : ['sim-plain', 'iwarp']
   )
 endforeach
 test('table and Asio', api_tests, depends: load, suite: ['unit', 'threads'], timeout: 300)
+test('fork', api_tests, args: '[fork]', timeout: 300)
 test('Asio at exit', asio_at_exit, suite: 'unit')
 test('load', load, args: ['1000', '10s'], timeout: 600)
 test(

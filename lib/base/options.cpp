@@ -252,8 +252,11 @@ Options build(std::string_view environment, std::string_view text) {
   for (const Entry& entry : table()) {
     entry.values.assign(options, entry.preset);
   }
+  const std::size_t preset = std::exchange(options.max_message, 0);
   apply(options, environment, " in RPCRDMA_OPTIONS");
   apply(options, text, "");
+  options.unbounded_result = options.max_message != 0 ? options.max_message : 16 * mib;
+  options.max_message = options.max_message != 0 ? options.max_message : preset;
   return options;
 }
 

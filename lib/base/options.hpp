@@ -27,6 +27,9 @@ struct Options {
   bool private_data{};
   bool extensions{};
   std::size_t max_message{};
+  /// The room for a bulk result that nothing bounds: `max_message` if that was given, else 16 MiB.
+  /// Each such call claims and locks all of it, however short its result is.
+  std::size_t unbounded_result{};
   std::size_t reply_size{};
   std::uint32_t spin_us{};
   bool crc{};

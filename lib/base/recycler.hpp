@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <vector>
 
@@ -21,12 +22,20 @@ class Recycler {
 
   void put(T& object) noexcept { idle_.push_back(&object); }
 
+  /// In use or not.
+  template <typename Action>
+  void for_each(Action action) {
+    for (const std::unique_ptr<T>& object : all_) {
+      action(*object);
+    }
+  }
+
   [[nodiscard]] std::size_t in_use() const { return all_.size() - idle_.size(); }
 
  private:
   [[gnu::noinline]] T& make() {
+    idle_.reserve(std::bit_ceil(all_.size() + 1));  // so that put() cannot fail
     all_.push_back(std::make_unique<T>());
-    idle_.reserve(all_.capacity());  // so that put() cannot fail
     return *all_.back();
   }
 

@@ -55,6 +55,11 @@ struct Properties {
   bool exposes_sinks = false;
   /// Send With Invalidate has been seen to work.
   bool sends_invalidate = false;
+  /// The kernel may go on sending from memory that the peer has read, even after stop() and after
+  /// its region has been destroyed.
+  bool keeps_read_pages = false;
+  /// While memory is registered, all of its pages are missing in a child of fork().
+  bool hides_from_fork = false;
   /// Windows know how much the peer has moved, and what it skips when writing becomes zeroes.
   bool counts_access = false;
   bool crc = false;
@@ -112,6 +117,7 @@ struct Work {
   bool notify = false;
   Handle handle{};
   std::uint64_t offset = 0;
+  /// A Read may have none, and then needs no region and no valid handle.
   MutableBytes local{};
   const Region* region = nullptr;
   Window* window = nullptr;
@@ -152,10 +158,13 @@ class Endpoint : Immovable {
   /// Connects or accepts.
   virtual void start(Bytes private_data) = 0;
   /// Ends the connection. On return neither the peer nor the device touches memory any more, and
-  /// what has not left yet never does.
+  /// what has not left yet is discarded.
   virtual void stop() = 0;
   /// Like stop(), but Work that is done may still reach the peer.
   virtual void close() { stop(); }
+  /// After stop(): false while the kernel has bytes on their way that it will not give up. Only siw
+  /// does that, and only for a process without CAP_NET_ADMIN.
+  virtual bool has_stopped_sending() { return true; }
 
   /// Null, with the reason in `why`, on failure. A region may outlive its endpoint.
   virtual std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) = 0;

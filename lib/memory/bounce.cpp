@@ -1,5 +1,7 @@
 #include "memory/bounce.hpp"
 
+#include <unistd.h>
+
 namespace rpcrdma::memory {
 namespace {
 
@@ -21,13 +23,22 @@ void Bouncer::attach(const fabric::Properties& fabric) {
   // Without windows, pool memory is registered for each call too; but a server's Writes still
   // gain, and a copy of this size is small beside a registration.
   worth_registering_ = fabric.registers ? 64 * kib : 4 * kib;
+  hides_from_fork_ = fabric.hides_from_fork;
+}
+
+/// Only pages that the user has announced whole: others may hold anything else of its heap.
+bool Bouncer::may_hide_from_fork(Bytes piece) {
+  const auto page = static_cast<std::size_t>(::getpagesize());
+  const Area* area = registrar_.announced_area(piece);
+  return area != nullptr && address_of(area->bytes()) % page == 0 &&
+         area->bytes().size() % page == 0;
 }
 
 Counter Bouncer::reason_to_bounce(Bytes piece, bool scattered, Registrable registrable) {
   if (policy_ == Policy::on) {
     return &Counters::bounced_forced_bytes;
   }
-  if (registrable == Registrable::no) {
+  if (registrable == Registrable::no || (hides_from_fork_ && !may_hide_from_fork(piece))) {
     return &Counters::bounced_unregistrable_bytes;
   }
   if (scattered) {
@@ -88,12 +99,12 @@ void Bouncer::stage(const Gather& bytes, Homes homes, Registrable registrable, P
 }
 
 Counter Bouncer::place(MutableBytes wanted, std::size_t size, Registrable registrable,
-                       Payload& out) {
+                       Caller caller, Payload& out) {
   const Counter reason = wanted.empty() ? &Counters::bounced_unannounced_bytes
                                         : reason_to_bounce(wanted.first(size), false, registrable);
   out.clear();
   if (reason != nullptr) {
-    out.bounce = pool_.get(size);
+    out.bounce = pool_.get(size, caller);
     wanted = out.bounce->bytes();
   }
   out.runs.push_back({wanted.first(size), out.bounce.get()});

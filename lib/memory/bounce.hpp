@@ -51,7 +51,8 @@ class Bouncer {
 
   /// Finds one run of `size` bytes for the peer to fill: `wanted` if it can be, else pool memory.
   /// Returns the counter for what then arrives there, or null if that is no bounce.
-  Counter place(MutableBytes wanted, std::size_t size, Registrable registrable, Payload& out);
+  Counter place(MutableBytes wanted, std::size_t size, Registrable registrable, Caller caller,
+                Payload& out);
 
   /// The area whose registration `run` can share, if any.
   Area* home_of(const Run& run);
@@ -59,12 +60,14 @@ class Bouncer {
  private:
   /// The one decision: why to copy this piece of a caller's memory, or null not to.
   Counter reason_to_bounce(Bytes piece, bool scattered, Registrable registrable);
+  bool may_hide_from_fork(Bytes piece);
 
   Policy policy_;
   BulkPool& pool_;
   Registrar& registrar_;
   Counters& counters_;
   std::size_t worth_registering_ = 0;
+  bool hides_from_fork_ = false;
 };
 
 }  // namespace rpcrdma::memory

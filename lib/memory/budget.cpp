@@ -1,21 +1,18 @@
 #include "memory/budget.hpp"
 
-#include <linux/capability.h>
 #include <pthread.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+
+#include <algorithm>
 
 namespace rpcrdma::memory {
-
 namespace {
 
-bool may_lock_anything() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective & 1U << CAP_IPC_LOCK) != 0;
-}
+/// Never destroyed: other threads may go on calling while the process exits.
+constinit std::atomic<Budget*> process_budget{nullptr};
+
+// What a child inherits is its parent's to unregister, and may be locked for ever.
+[[maybe_unused]] const int budget_fork_handler =
+    ::pthread_atfork(nullptr, nullptr, [] { process_budget = nullptr; });
 
 }  // namespace
 
@@ -27,20 +24,33 @@ Area::~Area() {
 }
 
 Budget& Budget::of_process() {
-  // Never destroyed: other threads may go on calling while the process exits.
-  static std::atomic<Budget*> current = [] {
-    // What a child inherits is its parent's to unregister, and may be locked for ever.
-    ::pthread_atfork(nullptr, nullptr,
-                     [] { current = std::make_unique<Budget>(SIZE_MAX).release(); });
-    return std::make_unique<Budget>(SIZE_MAX).release();
-  }();
-  Budget& budget = *current;
-  // A program may raise its limit at any time.
-  if (rlimit limit{}; ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
-    budget.limit = limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
+  Budget* budget = process_budget;
+  if (budget == nullptr) {
+    auto fresh = std::make_unique<Budget>(SIZE_MAX);
+    fresh->ask_kernel = Memlock::of_process;
+    if (process_budget.compare_exchange_strong(budget, fresh.get())) {
+      budget = fresh.release();
+    }
   }
-  budget.exempt = may_lock_anything();
-  return budget;
+  return *budget;
+}
+
+void Budget::measure() {
+  if (!ask_kernel) {
+    return;
+  }
+  const std::size_t ours_before = lasting + passing;
+  const Memlock kernel = ask_kernel();
+  const std::size_t ours = std::max(ours_before, lasting + passing);  // other threads go on
+  limit = kernel.limit;
+  exempt = kernel.exempt;
+  uncounted = kernel.pinned - std::min(kernel.pinned, ours);
+}
+
+std::size_t Budget::chunk_reserve() const {
+  // Linux's client moves 1 MiB in a call.
+  const std::size_t largest = std::max(largest_chunks.load(), mib);
+  return std::max(limit / 4, std::min(largest + 512 * kib, std::max(limit / 2, 1536 * kib)));
 }
 
 void Budget::keep(Area& area, Registration registration, const void* owner) {

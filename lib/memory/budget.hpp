@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <functional>
 #include <mutex>
 
 #include "base/list.hpp"
 #include "fabric/fabric.hpp"
+#include "memory/memlock.hpp"
+#include "memory/wait_queue.hpp"
 
 namespace rpcrdma::memory {
 
@@ -88,11 +92,28 @@ class Budget : Immovable {
   /// Its limit is RLIMIT_MEMLOCK.
   static Budget& of_process();
 
+  /// Brings `limit`, `exempt` and `uncounted` up to date.
+  void measure();
+  /// The locked memory that a server keeps free of connections, for the chunks of their calls.
+  [[nodiscard]] std::size_t chunk_reserve() const;
+
+  /// A call has given memory back, locked or not.
+  void wake_waiters() {
+    for (std::array<WaitQueue, 2>* queues : {&claim_queues, &lock_queues}) {
+      std::ranges::for_each(*queues, &WaitQueue::wake_next);
+    }
+  }
+  [[nodiscard]] bool has_claim_waiters() const {
+    return !std::ranges::all_of(claim_queues, &WaitQueue::empty);
+  }
+
   /// Gives `area` its registration, and leaves it held.
   void keep(Area& area, Registration registration, const void* owner);
   /// Unregisters the areas that are not held: those of `owner`, or everybody's for null.
   void shed(const void* owner);
 
+  /// Empty if `limit` is fixed, and our own count is all there is.
+  std::function<Memlock()> ask_kernel;
   std::atomic<std::size_t> limit;
   /// With CAP_IPC_LOCK, the kernel does not apply the limit.
   std::atomic<bool> exempt{false};
@@ -100,14 +121,21 @@ class Budget : Immovable {
   std::atomic<std::size_t> lasting{0};
   /// Bytes locked for calls, or kept for the next ones.
   std::atomic<std::size_t> passing{0};
+  /// Bytes that the kernel counts beside those two: adapters' queues, and other libraries' memory.
+  std::atomic<std::size_t> uncounted{0};
+  /// The most that a server has had to lock for one call.
+  std::atomic<std::size_t> largest_chunks{0};
+  /// For locked memory, by Role.
+  std::array<WaitQueue, 2> lock_queues;
 
   // Bulk memory, locked or not.
   /// For calls in progress, by Quota::Side.
   std::array<std::atomic<std::size_t>, 2> claimed{};
-  /// Kept free for the call that is next.
-  std::atomic<std::size_t> earmarked{0};
+  std::array<WaitQueue, 2> claim_queues;
   /// Kept in pools for later calls.
   std::atomic<std::size_t> idle{0};
+  /// By how much the blocks in use are bigger than was asked for.
+  std::atomic<std::size_t> slack{0};
 
  private:
   friend class Area;

@@ -4,8 +4,8 @@
 
 namespace rpcrdma::memory {
 
-std::size_t BufferPool::slots_per_slab() const {
-  return std::max<std::size_t>(2, 64 * kib / buffer_size_);
+std::size_t BufferPool::slab_size_for(std::size_t buffer_size) {
+  return std::max<std::size_t>(2, 64 * kib / buffer_size) * buffer_size;
 }
 
 [[gnu::noinline]] Errc BufferPool::grow(Need need) {
@@ -18,7 +18,7 @@ std::size_t BufferPool::slots_per_slab() const {
       why != Errc{}) {
     return why;
   }
-  slab.slots.reserve(slots_per_slab());
+  slab.slots.reserve(slab_size() / buffer_size_);
   for (std::size_t at = 0; at < slab_size(); at += buffer_size_) {
     slab.slots.push_back({slab.pages.bytes().subspan(at, buffer_size_), &slab, this});
     idle_.push_front(slab.slots.back());

@@ -44,7 +44,8 @@ class BufferPool : Immovable {
     return Buffer(take_front(idle_));
   }
   [[nodiscard]] bool exhausted() const { return idle_.empty(); }
-  [[nodiscard]] std::size_t slab_size() const { return slots_per_slab() * buffer_size_; }
+  static std::size_t slab_size_for(std::size_t buffer_size);
+  [[nodiscard]] std::size_t slab_size() const { return slab_size_for(buffer_size_); }
   [[nodiscard]] std::uint64_t gets() const { return gets_; }
   [[nodiscard]] std::uint64_t puts() const { return puts_; }
 
@@ -66,7 +67,6 @@ class BufferPool : Immovable {
     std::vector<Slot> slots;
   };
 
-  [[nodiscard]] std::size_t slots_per_slab() const;
   Errc grow(Need need);
   void put(Slot& slot) noexcept {
     idle_.push_front(slot);

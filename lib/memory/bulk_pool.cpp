@@ -13,33 +13,64 @@ std::size_t capacity_for(std::size_t size) {
 
 }  // namespace
 
-[[gnu::noinline]] Block BulkPool::get(std::size_t size) {
+std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std::size_t most,
+                                                          Caller caller) {
+  auto found = idle_.end();
+  for (auto each = idle_.begin(); each != idle_.end(); ++each) {
+    if (each->size < least || each->size > most) {
+      continue;
+    }
+    if (each->caller_ == caller) {
+      return each;
+    }
+    if (each->caller_ != Caller::none && caller != Caller::none) {
+      found = each;
+    }
+  }
+  return found;
+}
+
+[[gnu::noinline]] Block BulkPool::get(std::size_t size, Caller caller) {
   const std::size_t capacity = capacity_for(size);
-  const auto fit = std::ranges::find_if(idle_, [capacity](const Memory& memory) {
-    return memory.bytes().size() >= capacity && memory.bytes().size() <= 2 * capacity;
-  });
+  const bool is_over_limit =
+      budget_.claimed[0] + budget_.claimed[1] + budget_.idle + budget_.slack >
+      options_.process_memory;
+  const auto fit = find_idle(capacity, is_over_limit ? capacity : 2 * capacity, caller);
   if (fit != idle_.end()) {
-    fit->idle_ = {};
+    if (fit->caller_ != caller) {
+      std::ranges::fill(fit->bytes(), std::byte{});
+    }
     idle_bytes_ -= fit->size;
     busy_.splice(busy_.begin(), idle_, fit);
   } else {
     busy_.emplace_front(*this, capacity);
     busy_.front().place_ = busy_.begin();
   }
-  busy_bytes_ += busy_.front().size;
-  return Block(&busy_.front());
+  Memory& memory = busy_.front();
+  memory.caller_ = caller;
+  memory.unclaimed_ = Charge(budget_.slack, memory.size - size);
+  busy_bytes_ += memory.size;
+  while (is_over_limit && !idle_.empty()) {
+    free_oldest();
+  }
+  return Block(&memory);
 }
 
 [[gnu::noinline]] void BulkPool::put(Memory& memory) noexcept {
   constexpr std::size_t max_idle = 256;
   memory.size = memory.bytes().size();  // a user has had it
   memory.used_lately_ = true;
-  memory.idle_ = Charge(budget_.idle, memory.size);
   busy_bytes_ -= memory.size;
+  if (memory.is_retired_) {
+    busy_.erase(memory.place_);
+    return;
+  }
+  memory.unclaimed_ = Charge(budget_.idle, memory.size);
   idle_bytes_ += memory.size;
   idle_.splice(idle_.begin(), busy_, memory.place_);
-  while (!idle_.empty() && (idle_.size() > max_idle || idle_bytes_ > options_.connection_memory ||
-                            budget_.idle > options_.process_memory / 2)) {
+  while (!idle_.empty() &&
+         (idle_.size() > max_idle || idle_bytes_ > options_.connection_memory ||
+          budget_.idle > options_.process_memory / 2 || budget_.has_claim_waiters())) {
     free_oldest();
   }
 }
@@ -47,6 +78,7 @@ std::size_t capacity_for(std::size_t size) {
 void BulkPool::free_oldest() {
   idle_bytes_ -= idle_.back().size;
   idle_.pop_back();
+  budget_.wake_waiters();
 }
 
 void BulkPool::trim() {

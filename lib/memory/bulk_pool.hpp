@@ -10,6 +10,9 @@
 
 namespace rpcrdma::memory {
 
+/// Stands for the credentials of a call.
+enum class Caller : std::size_t { none = 0 };
+
 /// Memory for chunks. Each connection has its own, so no peer is ever shown another's bytes.
 class BulkPool : Immovable {
  public:
@@ -23,6 +26,8 @@ class BulkPool : Immovable {
 
     [[nodiscard]] MutableBytes bytes() const { return pages_.bytes(); }
     Area& area() { return area_; }
+    /// It is freed when it comes back, and never written to again.
+    void retire() { is_retired_ = true; }
 
    private:
     friend class BulkPool;
@@ -31,7 +36,10 @@ class BulkPool : Immovable {
     Pages pages_;
     Area area_;
     std::list<Memory>::iterator place_;
-    Charge idle_;
+    /// Its slack while it is in use, and all of it while it is idle.
+    Charge unclaimed_;
+    Caller caller_ = Caller::none;
+    bool is_retired_ = false;
     bool used_lately_ = true;
   };
 
@@ -42,8 +50,9 @@ class BulkPool : Immovable {
 
   BulkPool(Budget& budget, const Options& options) : budget_(budget), options_(options) {}
 
-  /// At least `size` bytes. Throws std::bad_alloc.
-  Block get(std::size_t size);
+  /// At least `size` bytes. For a `caller`, they are zeroes or what it has left there itself.
+  /// Throws std::bad_alloc.
+  Block get(std::size_t size, Caller caller = Caller::none);
 
   /// Frees what has been idle since the last call.
   void trim();
@@ -56,6 +65,8 @@ class BulkPool : Immovable {
   [[nodiscard]] std::size_t idle_bytes() const { return idle_bytes_; }
 
  private:
+  /// The caller's own block, or else the oldest that another caller has had.
+  std::list<Memory>::iterator find_idle(std::size_t least, std::size_t most, Caller caller);
   void put(Memory& memory) noexcept;
 
   void free_oldest();

@@ -9,6 +9,7 @@ using fabric::Use;
 
 void Exposer::detach() {
   idle_windows_.clear();
+  windows_made_ = 0;
   endpoint_ = nullptr;
 }
 
@@ -29,8 +30,10 @@ Errc Exposer::prepare(const Payload& payload, Access access, Exposures& out) {
       continue;
     }
     if (idle_windows_.empty()) {
+      idle_windows_.reserve(std::bit_ceil(++windows_made_));  // so that release() cannot fail
       exposure.window = endpoint_->create_window();
       if (!exposure.window) {
+        --windows_made_;
         return Errc::locked_memory;  // also passes when other calls end
       }
     } else {
@@ -99,6 +102,7 @@ bool Exposer::withdraw(Exposures& exposures, SendQueue::Ticket binds) {
       return false;
     }
     // A local invalidation could cross the peer's, so the window itself goes.
+    windows_made_ -= each.window ? 1 : 0;
     each.window.reset();
     each.lease = {};
     each.withdrawn = std::exchange(each.bound, false);

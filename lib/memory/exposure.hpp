@@ -60,6 +60,8 @@ class Exposer {
   Counters& counters_;
   fabric::Endpoint* endpoint_ = nullptr;
   std::vector<std::unique_ptr<fabric::Window>> idle_windows_;
+  /// Idle or not.
+  std::size_t windows_made_ = 0;
 };
 
 }  // namespace rpcrdma::memory

@@ -2,28 +2,26 @@
 
 namespace rpcrdma::memory {
 
-bool Quota::take(std::size_t size, Claim& claim) {
+bool Quota::take(std::size_t size, std::size_t reusable, Claim& claim) {
   if (claimed_ != 0 && claimed_ + size > options_.connection_memory) {
     return false;
   }
-  const std::size_t limit = claimed_ != 0 ? options_.process_memory / 2 : options_.process_memory;
-  const std::size_t others =
-      budget_.claimed[1 - raw(side_)] + (is_next_ ? 0 : budget_.earmarked.load());
-
+  const std::size_t limit = options_.process_memory;
+  const std::size_t others = budget_.claimed[1 - raw(side_)] + waiter.earmarked();
+  const std::size_t unclaimed = budget_.idle + budget_.slack - reusable;
   std::atomic<std::size_t>& sum = budget_.claimed[raw(side_)];
   std::size_t before = sum;
   do {
     // Each side of the process may always have one call, since the other may be waiting for it.
-    if (before != 0 && before + others + size > limit) {
-      // Smaller calls would overtake this one for ever, unless they left it room.
-      std::size_t nobody = 0;
-      is_next_ =
-          is_next_ || (claimed_ == 0 && budget_.earmarked.compare_exchange_strong(nobody, size));
+    if (const std::size_t after = before + others + size;
+        before != 0 && (after + unclaimed > limit || (claimed_ != 0 && after > limit / 2))) {
+      // A connection that has a claim tries again when it gives that back.
+      waiter.note_shortage(claimed_ == 0 ? size : 0);
       return false;
     }
   } while (!sum.compare_exchange_weak(before, before + size));
 
-  stop_waiting();
+  waiter.leave();
   claimed_ += size;
   claim.quota_ = this;
   claim.size_ += size;
@@ -33,12 +31,7 @@ bool Quota::take(std::size_t size, Claim& claim) {
 void Quota::give_back(std::size_t size) {
   claimed_ -= size;
   budget_.claimed[raw(side_)] -= size;
-}
-
-void Quota::stop_waiting() {
-  if (std::exchange(is_next_, false)) {
-    budget_.earmarked = 0;
-  }
+  budget_.wake_waiters();
 }
 
 }  // namespace rpcrdma::memory

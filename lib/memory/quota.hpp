@@ -2,7 +2,8 @@
 //
 // A call claims all that it can come to need before it takes any, so none is ever stuck half way.
 // The upper half of the process's memory goes only to connections that have no claim yet: peers
-// that hoard it, or have stalled, cannot keep the others from making one call at a time.
+// that hoard it, or have stalled, cannot keep the others from making one call at a time. What
+// the next waiter needs is kept free for it, or smaller calls would overtake it for ever.
 #pragma once
 
 #include <array>
@@ -37,28 +38,25 @@ class Quota : Immovable {
   };
 
   Quota(Side side, Budget& budget, const Options& options)
-      : side_(side), budget_(budget), options_(options) {}
-  ~Quota() { stop_waiting(); }
+      : waiter(budget.claim_queues[raw(side)]), side_(side), budget_(budget), options_(options) {}
 
-  /// Raises `claim` to `size`. False if the call has to wait; it then tries again, or else says
-  /// stop_waiting().
-  bool claim(std::size_t size, Claim& claim) {
-    return size <= claim.size_ || take(size - claim.size_, claim);
+  /// Raises `claim` to `size`. False if the call has to wait. `reusable` is the idle memory in
+  /// the connection's own pool, which the call will either use or free.
+  bool claim(std::size_t size, Claim& claim, std::size_t reusable = 0) {
+    return size <= claim.size_ || take(size - claim.size_, reusable, claim);
   }
-  void stop_waiting();
-
   [[nodiscard]] std::size_t claimed() const { return claimed_; }
 
+  WaitQueue::Waiter waiter;
+
  private:
-  bool take(std::size_t size, Claim& claim);
+  bool take(std::size_t size, std::size_t reusable, Claim& claim);
   void give_back(std::size_t size);
 
   Side side_;
   Budget& budget_;
   const Options& options_;
   std::size_t claimed_ = 0;
-  /// Budget::earmarked is ours.
-  bool is_next_ = false;
 };
 
 }  // namespace rpcrdma::memory

@@ -9,11 +9,17 @@ using fabric::Use;
 void Registrar::attach(fabric::Endpoint& endpoint) {
   endpoint_ = &endpoint;
   registers_ = endpoint.properties().registers;
+  if (registers_) {
+    budget_.measure();
+  }
 }
 
 void Registrar::detach() {
+  waiter.leave();
   if (registers_) {
     budget_.shed(this);
+    budget_.measure();
+    budget_.wake_waiters();
   }
   endpoint_ = nullptr;
 }
@@ -42,12 +48,31 @@ Errc Registrar::add(MutableBytes bytes, Use use, std::atomic<std::size_t>& sum, 
   return why;
 }
 
+Error Registrar::refuse_connection(std::size_t size) const {
+  const std::size_t in_use = budget_.lasting + budget_.uncounted;
+  if (!registers_ || budget_.exempt || budget_.lasting == 0 ||
+      in_use + size + budget_.chunk_reserve() <= budget_.limit) {
+    return {};
+  }
+  return {Errc::locked_memory,
+          fmt::format("turned away: connections lock {} KiB, and {} KiB are kept for their chunks; "
+                      "RLIMIT_MEMLOCK is {} KiB; {}",
+                      in_use / kib, budget_.chunk_reserve() / kib, budget_.limit / kib,
+                      how_to_raise_memlock)};
+}
+
+void Registrar::on_locked(std::size_t size) {
+  waiter.leave();
+  if (role_ == Role::server && size > budget_.largest_chunks) {
+    budget_.largest_chunks = size;
+  }
+}
+
 Errc Registrar::register_lasting(MutableBytes bytes, Registration& out) {
   if (!registers_) {
     return {};
   }
-  return within_budget(bytes.size(),
-                       [&] { return add(bytes, Use::general, budget_.lasting, out); });
+  return shedding(bytes.size(), [&] { return add(bytes, Use::general, budget_.lasting, out); });
 }
 
 Errc Registrar::lease(MutableBytes bytes, Area* home, Use use, Lease& out) {
@@ -74,10 +99,10 @@ Error Registrar::failure(Errc code, std::size_t size) const {
     return system_error(fmt::format("cannot register {} bytes", size), raw(code));
   }
   return {Errc::locked_memory,
-          fmt::format("cannot lock {} KiB beside the {} KiB in use: RLIMIT_MEMLOCK is {} KiB; "
-                      "raise it with `ulimit -l` or systemd's LimitMEMLOCK=",
-                      round_up(size, kib) / kib, (budget_.lasting + budget_.passing) / kib,
-                      budget_.limit / kib)};
+          fmt::format("cannot lock {} KiB beside the {} KiB in use: RLIMIT_MEMLOCK is {} KiB; {}",
+                      round_up(size, kib) / kib,
+                      (budget_.lasting + budget_.passing + budget_.uncounted) / kib,
+                      budget_.limit / kib, how_to_raise_memlock)};
 }
 
 bool Registrar::shed() {

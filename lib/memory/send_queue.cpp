@@ -14,6 +14,7 @@ void SendQueue::detach() {
   waiting_.clear();
   reads_.clear();
   sending_.clear();
+  stride_ends_.clear();
   pool_.detach();
   endpoint_ = nullptr;
   next_ = posted_ = done_ = 0;
@@ -22,6 +23,13 @@ void SendQueue::detach() {
 SendQueue::Ticket SendQueue::push(const fabric::Work& work) {
   waiting_.push_back(work);
   has_reads_ |= work.opcode == Opcode::read;
+  if (work.opcode == Opcode::read || work.opcode == Opcode::write) {
+    into_stride_ += work.local.size();
+    if (into_stride_ >= stride) {
+      into_stride_ = 0;
+      stride_ends_.push_back(awaited());
+    }
+  }
   return last();
 }
 
@@ -82,6 +90,9 @@ void SendQueue::complete(std::uint64_t count) {
   done_ = count;
   while (!reads_.empty() && done(reads_.front())) {
     reads_.pop_front();
+  }
+  for (; !stride_ends_.empty() && done(stride_ends_.front()); ++strides_done_) {
+    stride_ends_.pop_front();
   }
   while (!sending_.empty() && done(sending_.front().ticket)) {
     sending_.pop_front();

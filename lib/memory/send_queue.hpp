@@ -11,6 +11,10 @@ class SendQueue {
   /// Work is done once done() says so of the ticket that it was given.
   enum class Ticket : std::uint64_t {};
 
+  /// A peer gets `stall_timeout` anew each time that it has moved this many bytes, and no Read or
+  /// Write is longer. So a message near `max_message` needs no faster a network than one of these.
+  static constexpr std::size_t stride = 16 * mib;
+
   SendQueue(Registrar& registrar, std::size_t buffer_size) : pool_(registrar, buffer_size) {}
 
   Errc attach(fabric::Endpoint& endpoint);
@@ -33,6 +37,10 @@ class SendQueue {
   /// The first that is not done.
   [[nodiscard]] Ticket oldest() const { return Ticket{done_ + 1}; }
   [[nodiscard]] bool done(Ticket ticket) const { return raw(ticket) <= done_; }
+  [[nodiscard]] std::uint64_t strides_done() const { return strides_done_; }
+  [[nodiscard]] std::size_t max_transfer() const {
+    return std::min(endpoint_->properties().max_transfer, stride);
+  }
   /// Whether the fabric could take `count` more entries now.
   [[nodiscard]] bool has_room(std::size_t count) const {
     return pushed() - done_ + count <= depth_;
@@ -62,6 +70,9 @@ class SendQueue {
   std::uint64_t done_ = 0;
   Ring<Ticket> reads_;
   Ring<Sending> sending_;
+  Ring<Ticket> stride_ends_;
+  std::size_t into_stride_ = 0;
+  std::uint64_t strides_done_ = 0;
 };
 
 }  // namespace rpcrdma::memory

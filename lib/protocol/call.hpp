@@ -75,7 +75,9 @@ struct Call : CallHandle, Immovable {
   // What came back.
   memory::BufferPool::Buffer received;
   Bytes inline_reply;
+  /// What the server says that it has put into the chunk, and what the fabric has seen of that.
   std::size_t placed = 0;
+  std::size_t written = 0;
 
   Stage stage = Stage::settled;
   /// The caller has its outcome. If it is still in flight, it is abandoned.

@@ -45,23 +45,34 @@ ReplyBound bound_reply(const Options& options, const Call& call) {
   if (!results.takes_write_chunk) {
     return {std::min(total, limit), 0};
   }
-  const std::size_t room =
-      call.result_buffer.empty() ? limit : std::min(call.result_buffer.size(), limit);
+  std::size_t room = limit;
+  if (!call.result_buffer.empty()) {
+    room = std::min(call.result_buffer.size(), limit);
+  } else if (call.max_reply == 0 && results.first_item > options.max_message) {
+    room = options.unbounded_result;
+  }
   const std::size_t item = std::min(results.first_item, room);
   return {std::min(total - padded(results.first_item), limit) + padded(item), item};
 }
 
 void stage(Channel& channel, Call& call, Registrable registrable) {
   const CallPlan& plan = *call.plan;
+  const fabric::Properties& fabric = channel.endpoint->properties();
   if (plan.form != CallForm::whole) {
     Gather bytes;
     bytes.append(call.message, plan.read.position, plan.read.size);
-    channel.bouncer.stage(bytes, {.staged = call.staged.get()}, registrable, call.source);
+    // The caller may write to its memory as soon as the call has failed or timed out.
+    channel.bouncer.stage(bytes, {.staged = call.staged.get()},
+                          fabric.keeps_read_pages ? Registrable::no : registrable, call.source);
   }
   if (plan.offer != Offer::none) {
     const MutableBytes wanted =
         plan.offer == Offer::write_chunk ? call.result_buffer : MutableBytes{};
-    call.sink_bounce = channel.bouncer.place(wanted, plan.offer_size, registrable, call.sink);
+    // A device does not tell whether the server has written all that it reports. If it has not,
+    // what the sink held before is taken for the reply, and must not be another user's.
+    const memory::Caller caller{fabric.counts_access ? 0 : wire::digest_caller(call.message)};
+    call.sink_bounce =
+        channel.bouncer.place(wanted, plan.offer_size, registrable, caller, call.sink);
   }
 }
 
@@ -97,6 +108,16 @@ std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& off
   call.failure = {Errc::bad_reply, fmt::format("{}: {}", what, explain(Errc::bad_reply))};
 }
 
+/// False, with the call's `failure`, if the server has reported bytes that it did not write.
+bool is_written(Call& call, std::size_t size) {
+  if (call.written < size) {
+    call.failure = {Errc::bad_reply,
+                    fmt::format("the server reported {} bytes in a chunk, but wrote only {}", size,
+                                call.written)};
+  }
+  return call.written >= size;
+}
+
 /// Puts the item from the Write chunk back between the inline bytes.
 [[gnu::noinline]] void splice_item(Call& call, Bytes stream, const binding::Items& items) {
   const binding::Item item = items.empty() ? binding::Item{stream.size(), 0} : items.front();
@@ -104,6 +125,9 @@ std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& off
   if (call.placed < item.size || call.placed > padded(item.size)) {
     mismatch(call, fmt::format("{} bytes came in the Write chunk for a result of {}", call.placed,
                                item.size));
+    return;
+  }
+  if (!is_written(call, item.size)) {
     return;
   }
   call.first_item = call.sink.runs.front().bytes.first(item.size);
@@ -126,7 +150,7 @@ std::optional<std::size_t> used_of(const wire::Chunk& echoed, const Segment& off
 
 [[gnu::noinline]] Errc claim_and_expose(Channel& channel, Call& call) {
   const std::size_t size = call.plan->read.size + call.plan->offer_size;
-  if (!channel.call_quota.claim(size, call.claim)) {
+  if (!channel.call_quota.claim(size, call.claim, channel.bulk.idle_bytes())) {
     return try_later;
   }
   if (call.source.runs.empty() && call.sink.runs.empty()) {
@@ -206,9 +230,13 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
     return;
   }
   call.placed = *used;
+  call.written = call.exposures.back().bytes_moved();
   const bool is_long = offer == Offer::reply_chunk && call.placed != 0;
   if (is_long != (header.procedure == wire::Procedure::nomsg)) {
     mismatch(call, "the reply is both inline and in the Reply chunk, or in neither");
+    return;
+  }
+  if (is_long && !is_written(call, call.placed)) {
     return;
   }
   (is_long ? channel.counters.long_reply_bytes : channel.counters.write_chunk_bytes) += call.placed;
@@ -231,6 +259,14 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
   message.append(call.message, word_size, call.message.size() - word_size);
   call.message = message;
   return true;
+}
+
+void retire_source(const Channel& channel, Call& call) {
+  for (const memory::Run& run : call.source.runs) {
+    if (run.block != nullptr && channel.endpoint->properties().keeps_read_pages) {
+      run.block->retire();
+    }
+  }
 }
 
 void rebuild_reply(Channel& channel, Call& call) {

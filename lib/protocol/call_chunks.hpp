@@ -18,6 +18,10 @@ void accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header
 /// After ERR_CHUNK: gives the call a new XID and more room, if RFC 8267, section 3.1, allows.
 bool retry_longer(const Options& options, Call& call);
 
+/// For a call that has lost its connection: keeps the pool from reusing memory that the kernel may
+/// still send to the server.
+void retire_source(const Channel& channel, Call& call);
+
 /// Builds the unreduced reply, or sets the call's `failure`. The peer must have lost access, or it
 /// could change what is checked.
 void rebuild_reply(Channel& channel, Call& call);

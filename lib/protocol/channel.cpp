@@ -23,7 +23,7 @@ Channel::Channel(Role side, Options settings, const Environment& environment)
     : role(side),
       options(std::move(settings)),
       catalog(environment.catalog),
-      registrar(*environment.budget, environment.announced, counters),
+      registrar(side, *environment.budget, environment.announced, counters),
       call_quota(memory::Quota::Side::requester, *environment.budget, options),
       request_quota(memory::Quota::Side::responder, *environment.budget, options),
       bulk(*environment.budget, options),

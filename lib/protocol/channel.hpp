@@ -48,6 +48,10 @@ struct Channel : Immovable {
   }
   /// How many Receives the fabric should have room for.
   static std::size_t receive_depth(const Options& options);
+  /// What the pools of a new connection lock.
+  static std::size_t least_locked(const Options& options) {
+    return 2 * memory::BufferPool::slab_size_for(options.inline_size);
+  }
 
   /// Posts Receives for all that the peer may send.
   Errc top_up() { return receives.fill(receives_owed(), receives_owed()); }

@@ -7,8 +7,10 @@ namespace rpcrdma::protocol {
 using fabric::Event;
 using namespace std::chrono_literals;
 
-Connection::Connection(Role role, Options options, const Environment& environment)
-    : channel_(role, std::move(options), environment),
+Connection::Connection(Role role, Options options, const Environment& environment,
+                       memory::Waker* waker)
+    : waker_(waker),
+      channel_(role, std::move(options), environment),
       requester_(channel_),
       responder_(channel_),
       watchdog_(channel_, requester_, responder_) {}
@@ -34,13 +36,14 @@ Error Connection::detach() {
   channel_.sends.detach();
   channel_.receives.detach();
   channel_.registrar.detach();
-  channel_.call_quota.stop_waiting();
-  channel_.request_quota.stop_waiting();
+  channel_.call_quota.waiter.leave();
+  channel_.request_quota.waiter.leave();
   watchdog_.reset();
   channel_.failure = {};
   channel_.peer_has_left = false;
   state_ = State::detached;
   starved_ = false;
+  retry_at_ = never;
   return why;
 }
 
@@ -67,6 +70,12 @@ wire::PrivateData Connection::own_private_data() const {
   channel_.bouncer.attach(endpoint.properties());
   channel_.exposer.attach(endpoint);
   responder_.on_prepared();
+  if (channel_.role == Role::server) {
+    if (Error why = channel_.registrar.refuse_connection(Channel::least_locked(channel_.options))) {
+      fail(std::move(why));
+      return;
+    }
+  }
   Errc why = channel_.sends.attach(endpoint);
   if (why == Errc{}) {
     why = channel_.receives.attach(endpoint);
@@ -193,11 +202,25 @@ void Connection::flush() {
 void Connection::transmit() {
   const bool responder_starved = responder_.has_queued() && responder_.transmit();
   const bool requester_starved = !channel_.failure && requester_.transmit();
-  if (!requester_starved) {
-    channel_.call_quota.stop_waiting();  // the call may have timed out
-  }
   const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
-  channel_.counters.memory_waits += starved_ && !was_starved ? 1 : 0;
+  if (starved_ || was_starved) [[unlikely]] {
+    channel_.counters.memory_waits += was_starved ? 0 : 1;
+    queue_for_memory();
+  }
+}
+
+[[gnu::noinline]] void Connection::queue_for_memory() {
+  const std::array waiters{&channel_.call_quota.waiter, &channel_.request_quota.waiter,
+                           &channel_.registrar.waiter};
+  const bool is_short = std::ranges::any_of(waiters, &memory::WaitQueue::Waiter::has_shortage);
+  const bool may_join = responder_.check_on_peer(is_short && channel_.role == Role::server);
+  // The queues for claims see all that can end a wait. The kernel's limit and our own calls do not
+  // go through them, so those shortages are also tried again by the clock.
+  needs_retry_ = starved_ && may_join && !channel_.call_quota.waiter.has_shortage() &&
+                 !channel_.request_quota.waiter.has_shortage();
+  for (memory::WaitQueue::Waiter* waiter : waiters) {
+    waiter->update(may_join, waker_);
+  }
 }
 
 bool Connection::keep_time(Time now) {
@@ -206,27 +229,28 @@ bool Connection::keep_time(Time now) {
     channel_.sends.trim();
     trim_at_ = never;
   }
+  const bool retries = retry_at_ <= now;
+  if (retries) {
+    retry_at_ = never;
+    channel_.registrar.allow_overtaking();
+  }
   const bool expired = requester_.next_deadline() <= now;
   if (expired) {
     requester_.expire(now);
   }
-  return (state() == State::established && watchdog_.keep_time(now)) || expired;
+  return (state() == State::established && watchdog_.keep_time(now)) || expired || retries;
 }
 
 Time Connection::next_due(Time now) {
   // Idle bulk memory is kept for at least this long.
   constexpr Duration trim_interval = 1s;
+  constexpr Duration retry_interval = 500ms;
   if (needs_timer()) {
     trim_at_ = now + trim_interval;
   }
-  Time retry = never;
-  if (starved_) {
-    // Its own memory comes back with an event, and that of other connections without.
-    const bool is_busy = channel_.awaited_replies != 0 || responder_.oldest_transfer();
-    retry = now + (is_busy ? 100ms : 2ms);
-  }
+  retry_at_ = starved_ && needs_retry_ ? std::min(retry_at_, now + retry_interval) : never;
   const Time tick = state() == State::established ? watchdog_.next_due(now) : never;
-  return std::min({requester_.next_deadline(), tick, trim_at_, retry});
+  return std::min({requester_.next_deadline(), tick, trim_at_, retry_at_});
 }
 
 bool Connection::in_use() const {

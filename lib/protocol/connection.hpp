@@ -14,7 +14,9 @@ class Connection : Immovable {
  public:
   enum class State : std::uint8_t { detached, connecting, established, failed };
 
-  Connection(Role role, Options options, const Environment& environment);
+  /// `waker` outlives it, and hears when memory that it waits for may have come back.
+  Connection(Role role, Options options, const Environment& environment,
+             memory::Waker* waker = nullptr);
   ~Connection();
 
   void attach(std::unique_ptr<fabric::Endpoint> endpoint);
@@ -41,7 +43,7 @@ class Connection : Immovable {
   [[nodiscard]] State state() const { return channel_.failure ? State::failed : state_; }
   /// Also if it has failed since.
   [[nodiscard]] bool was_established() const { return state_ == State::established; }
-  /// Nothing will complete when that changes, so flush() has to be tried again after a while.
+  /// Nothing will complete when that changes, so flush() is due whenever it is woken.
   [[nodiscard]] bool waits_for_memory() const { return starved_; }
   /// It has memory to free, but next_due() has not been asked since.
   [[nodiscard]] bool needs_timer() const {
@@ -66,13 +68,17 @@ class Connection : Immovable {
     return starved_ || requester_.has_waiting() || responder_.has_queued();
   }
   void transmit();
+  void queue_for_memory();
 
+  memory::Waker* waker_;
   Channel channel_;
   Requester requester_;
   Responder responder_;
   Watchdog watchdog_;
   State state_ = State::detached;
   bool starved_ = false;
+  bool needs_retry_ = false;
+  Time retry_at_ = never;
   Time trim_at_ = never;
   wire::Header header_;
   std::array<fabric::Completion, 34> completions_;

@@ -20,7 +20,7 @@ class Source {
     room = copy(payload_.first(copied), room);
     payload_ = payload_.subspan(copied);
 
-    const std::size_t max_transfer = channel_.endpoint->properties().max_transfer;
+    const std::size_t max_transfer = channel_.sends.max_transfer();
     while (!room.empty()) {
       const Segment& segment = segments_.front().target;
       const std::size_t size =

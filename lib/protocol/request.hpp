@@ -52,6 +52,8 @@ struct Request : RequestHandle, Immovable {
   /// The replier waits to hear that the reply's bytes are no longer needed.
   bool borrowed = false;
   bool handed_out = false;
+  /// The responder has it, and not the handler, the replier or the pool.
+  bool is_ours = false;
   Errc outcome{};
   /// Which of the connection's lives it came in; a reply in a later one would make no sense.
   std::uint32_t generation = 0;

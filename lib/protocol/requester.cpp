@@ -59,7 +59,7 @@ Call& Requester::draft() {
   return calls_.get();
 }
 
-Error Requester::inspect(Call& call) const {
+Error Requester::inspect(Call& call) const try {
   if (call.message.size() > channel_.options.max_message) {
     return {Errc::too_big, fmt::format("a call of {} bytes is over `max_message`, which is {}",
                                        call.message.size(), channel_.options.max_message)};
@@ -75,11 +75,16 @@ Error Requester::inspect(Call& call) const {
     call.shape.clear();
   }
   return {};
+} catch (const std::bad_alloc&) {
+  return current_error();
 }
 
 Error Requester::submit(Call& call) {
   Error refusal = inspect(call);
   if (refusal) {
+    if (refusal.code == Errc::too_big) {
+      channel_.note_refusal(Xid{wire::Reader(call.message).word()}, refusal.text);
+    }
     recycle(call);
     return refusal;
   }
@@ -94,7 +99,7 @@ Error Requester::submit(Call& call) {
 
 void Requester::on_established() {
   wish_ = channel_.max_wish();
-  obstacle_.clear();
+  obstacle_ = {};
   window_ = 1;  // until a reply says otherwise (RFC 8166, section 3.3.3)
 }
 
@@ -205,12 +210,17 @@ void Requester::probe() {
   Call& call = draft();
   call.message.append(message);
   call.max_reply = wire::max_reply_header_size;
-  if (inspect(call) || prepare(call) != Errc{}) {
-    recycle(call);
-    return;
-  }
-  send(call);
   call.finished = call.released = true;
+  try {
+    if (inspect(call) || prepare(call) != Errc{}) {
+      recycle(call);
+      return;
+    }
+    send(call);
+  } catch (const std::exception&) {
+    recycle(call);
+    throw;
+  }
   ++load_;
   probe_ = &call;
   ++channel_.counters.probes;
@@ -382,8 +392,9 @@ Time Requester::next_deadline() const {
 
 void Requester::give_up(Call& call, Errc why) {
   call.failure = Error(why);
-  if (why == Errc::timed_out && !obstacle_.empty()) {
-    call.failure.text = "timed out while there was no connection: " + obstacle_;
+  if (why == Errc::timed_out && obstacle_) {
+    call.failure = Error::with_text(
+        why, [this] { return "timed out while there was no connection: " + obstacle_.text; });
   }
   finish(call);
   if (call.stage == Stage::waiting) {
@@ -422,6 +433,7 @@ void Requester::on_disconnect(const Error& why) {
   while (!sent_.empty()) {
     Call& call = sent_.back();
     land(call);
+    retire_source(channel_, call);
     unplan(call);
     if (!call.finished && why.code != Errc::cancelled && may_resend(call)) {
       call.stage = Stage::waiting;
@@ -434,7 +446,8 @@ void Requester::on_disconnect(const Error& why) {
     waiting_.remove_and_dispose_if([](const Call& call) { return call.in_order; },
                                    [&lost](Call* call) { lost.push_back(*call); });
   }
-  const Error loss = why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text);
+  const Error loss =
+      why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text.c_str());
   while (Call* call = take_front(lost)) {
     if (!call->finished) {
       call->failure = loss;
@@ -462,13 +475,16 @@ void Requester::unplan(Call& call) {
     call.source.clear();
     call.sink.clear();
     call.claim.shrink(0);
-    call.placed = 0;
+    call.placed = call.written = 0;
   }
   call.plan.reset();
 }
 
 void Requester::finish(Call& call) {
   if (call.failure) {
+    if (call.failure.code == Errc::too_big || call.failure.code == Errc::locked_memory) {
+      channel_.note_refusal(call.callers_xid, call.failure.text);
+    }
     call.reply.clear();
     call.first_item = {};
     call.results_offset = 0;
@@ -492,6 +508,7 @@ void Requester::settle(Call& call) {
     }
     // What is left is the caller's to keep, for as long as it likes.
     call.claim.shrink(call.counts_reply && call.sink.bounce ? call.plan->offer_size : 0);
+    channel_.registrar.on_unlocked();
   }
   call.staged.reset();
   if (call.released) {

@@ -50,7 +50,7 @@ class Requester : Immovable {
   [[nodiscard]] bool has_patient_calls() const;
 
   /// Why there is no connection, for the calls that time out meanwhile.
-  void set_obstacle(std::string text) { obstacle_ = std::move(text); }
+  void set_obstacle(const Error& why) { obstacle_ = why; }
   void expire(Time now);
   [[nodiscard]] Time next_deadline() const;
 
@@ -120,7 +120,7 @@ class Requester : Immovable {
   std::uint32_t window_ = 1;
   bool short_of_credit_ = false;
   Call* probe_ = nullptr;
-  std::string obstacle_;
+  Error obstacle_;
   wire::Header header_;
   Gather payload_;
 };

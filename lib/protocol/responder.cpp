@@ -24,6 +24,12 @@ std::optional<Handle> handle_to_invalidate(const wire::Header& header) {
   return std::nullopt;
 }
 
+[[gnu::cold, gnu::noinline]] std::string over_max_message(std::string_view what, std::size_t size,
+                                                          const Options& options) {
+  return fmt::format("{} of {} bytes is over `max_message`, which is {}", what, size,
+                     options.max_message);
+}
+
 std::size_t count_chunks(const Request& request) {
   const wire::Header& header = request.header;
   return (header.procedure == wire::Procedure::nomsg ? 1 : 0) + request.read_chunks.size() +
@@ -67,6 +73,7 @@ Request* Responder::take_request() {
   Request* request = is_serving() ? take_front(ready_) : nullptr;
   if (request != nullptr) {
     request->handed_out = true;
+    request->is_ours = false;
     ++handed_out_;
   }
   return request;
@@ -89,6 +96,7 @@ Request* Responder::admit(const wire::Header& header) {
     return nullptr;
   }
   Request& request = requests_.get();
+  request.is_ours = true;
   request.generation = generation_;
   request.header.xid = header.xid;
   request.header.version = header.version;
@@ -135,11 +143,23 @@ void Responder::on_call(Arrival arrival) {
   const std::size_t read_list = header.read_list.size() * wire::read_segment_size;
   const bool echo_fits = encoded_size(header) - read_list <= channel_.terms.send_threshold;
   const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
-  const bool over_limit = size && (*size > channel_.options.max_message ||
-                                   count_chunks(request) > channel_.options.max_chunks);
-  if (!size || *size < word_size || over_limit || !echo_fits || !can_pull) {
-    channel_.counters.dropped_over_limit += over_limit ? 1 : 0;
-    answer_with_error(request, wire::ErrorCode::chunk);
+  const Options& options = channel_.options;
+  std::string why;
+  if (!size || *size < word_size) {
+    why = "its Read chunks do not make a call";
+  } else if (*size > options.max_message) {
+    why = over_max_message("a call", *size, options);
+    ++channel_.counters.dropped_over_limit;
+  } else if (count_chunks(request) > options.max_chunks) {
+    why = fmt::format("it has more chunks than `max_chunks`, which is {}", options.max_chunks);
+    ++channel_.counters.dropped_over_limit;
+  } else if (!echo_fits) {
+    why = "its chunk lists would not fit a reply within `inline`";
+  } else if (!can_pull) {
+    why = "it has Read chunks, but the peer allows no Reads";
+  }
+  if (!why.empty()) {
+    refuse_for(request, why);
     return;
   }
   request.whole_size = *size;
@@ -152,7 +172,8 @@ void Responder::on_call(Arrival arrival) {
 
 bool Responder::claim_memory(Request& request) {
   const std::size_t reply = std::min(room_offered(request.header), channel_.options.max_message);
-  short_of_memory_ = !channel_.request_quota.claim(size_pulled(request) + reply, request.claim);
+  short_of_memory_ = !channel_.request_quota.claim(size_pulled(request) + reply, request.claim,
+                                                   channel_.bulk.idle_bytes());
   return !short_of_memory_;
 }
 
@@ -172,7 +193,7 @@ Errc Responder::pull(Request& request) {
     }
     pulling_.push_back(request);
   } else {
-    answer_with_error(request, wire::ErrorCode::chunk);
+    refuse_for(request, channel_.registrar.failure(why, request.whole_size).text);
   }
   return why;
 }
@@ -181,8 +202,11 @@ Errc Responder::pull(Request& request) {
 void Responder::examine(Request& request) {
   wire::Reader in(request.message);
   const bool sound = wire::read_call(in, request.rpc);
-  if (request.message.size() < word_size || request.message.size() > channel_.options.max_message ||
-      request.rpc.xid != request.header.xid) {
+  if (request.message.size() > channel_.options.max_message) [[unlikely]] {
+    refuse_for(request, over_max_message("a call", request.message.size(), channel_.options));
+    return;
+  }
+  if (request.message.size() < word_size || request.rpc.xid != request.header.xid) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
   }
@@ -211,6 +235,7 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::noinline]] void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
+  request.is_ours = true;
   request.header.procedure = wire::Procedure::error;
   request.header.error = code;
   request.header.lowest_version = request.header.highest_version = wire::version_one;
@@ -219,6 +244,11 @@ void Responder::examine(Request& request) {
   give_back_receive(request);
   request.staged.reset();
   replying_.push_back(request);
+}
+
+[[gnu::cold, gnu::noinline]] void Responder::refuse_for(Request& request, std::string_view why) {
+  channel_.note_refusal(request.header.xid, why);
+  answer_with_error(request, wire::ErrorCode::chunk);
 }
 
 [[gnu::noinline]] void Responder::drop(Request& request) {
@@ -282,11 +312,17 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
   const std::uint32_t grant = only_inline && replying_.empty() ? back_grant(request) : 0;
   const bool usable =
       grant != 0 || lies_in(request.staged, message) || (lent == Lent::yes && !small);
-  if (message.size() > channel_.options.max_message ||
-      !plan_reply(channel_, request, usable ? message : keep(request, message))) {
-    answer_with_error(request, wire::ErrorCode::chunk);
+  if (message.size() > channel_.options.max_message) {
+    refuse_for(request, over_max_message("its reply", message.size(), channel_.options));
     return Errc::too_big;
   }
+  if (!plan_reply(channel_, request, usable ? message : keep(request, message))) {
+    refuse_for(request, fmt::format("its reply of {} bytes does not fit the room that the caller "
+                                    "offered; raise `reply_size` or `inline` there",
+                                    message.size()));
+    return Errc::too_big;
+  }
+  request.is_ours = true;
   request.borrowed = lent == Lent::yes;
   request.claim.shrink(size_pulled(request) + message.size());
   if (grant != 0) {
@@ -326,8 +362,10 @@ std::uint32_t Responder::back_grant(const Request& request) {
   const std::size_t needed = channel_.awaited_replies + std::max<std::size_t>(1, owed);
   // But only those that have a buffer to give back by then can stand behind a new grant.
   const std::size_t returning = std::min(others, receives_held_ - (request.received ? 1 : 0));
+  // The buffers of replies that are on their way come back, so scarce memory is left to chunks.
   channel_.receives.fill(
-      needed, std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, returning)));
+      sending_.empty() ? needed : 0,
+      std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, returning)));
   const std::size_t posted = channel_.receives.posted();
   return posted < needed ? 0
                          : static_cast<std::uint32_t>(
@@ -356,7 +394,7 @@ std::uint32_t Responder::back_grant(const Request& request) {
       send(request, grant);
     } else {
       request.outcome = why;
-      answer_with_error(request, wire::ErrorCode::chunk);
+      refuse_for(request, channel_.registrar.failure(why, room_offered(request.header)).text);
     }
   }
   return starved;
@@ -392,6 +430,7 @@ void Responder::on_sent(const Request& request, std::uint32_t grant) {
 [[gnu::noinline]] void Responder::on_send_progress() {
   while (!pulling_.empty() && channel_.sends.done(pulling_.front().ticket)) {
     pulling_.front().leases.clear();
+    channel_.registrar.on_unlocked();
     examine(*take_front(pulling_));
   }
   while (!sending_.empty() && channel_.sends.done(sending_.front().ticket)) {
@@ -399,8 +438,25 @@ void Responder::on_sent(const Request& request, std::uint32_t grant) {
   }
 }
 
+bool Responder::check_on_peer(bool is_needed) {
+  memory::SendQueue& sends = channel_.sends;
+  const bool has_answered = empty_read_ && sends.done(*empty_read_);
+  if (!is_needed && has_answered) {
+    empty_read_.reset();
+  }
+  if (!is_needed || has_answered || has_transfers() ||
+      channel_.endpoint->properties().max_reads == 0) {
+    return true;
+  }
+  if (!empty_read_) {
+    // Some adapters refuse the key 0 even here.
+    empty_read_ = sends.push({.opcode = fabric::Opcode::read, .notify = true, .handle = Handle{1}});
+  }
+  return false;
+}
+
 std::optional<memory::SendQueue::Ticket> Responder::oldest_transfer() const {
-  std::optional<memory::SendQueue::Ticket> oldest;
+  auto oldest = empty_read_ && !channel_.sends.done(*empty_read_) ? empty_read_ : std::nullopt;
   for (const Requests* list : {&pulling_, &sending_}) {
     if (!list->empty()) {
       oldest = std::min(oldest.value_or(list->front().ticket), list->front().ticket);
@@ -413,11 +469,14 @@ void Responder::on_disconnect() {
   ++generation_;
   short_of_memory_ = false;
   unanswered_ = 0;
-  for (Requests* list : {&arrived_, &pulling_, &ready_, &replying_, &sending_}) {
-    while (Request* request = take_front(*list)) {
-      finish(*request, Errc::connection_lost);
+  empty_read_.reset();
+  // Not by the lists: an allocation that fails can leave a request between two of them.
+  requests_.for_each([this](Request& request) {
+    if (request.is_ours) {
+      request.hook.unlink();
+      finish(request, Errc::connection_lost);
     }
-  }
+  });
 }
 
 void Responder::finish(Request& request, Errc outcome) {
@@ -428,6 +487,7 @@ void Responder::finish(Request& request, Errc outcome) {
   request.leases.clear();
   give_back_receive(request);
   request.outcome = outcome;
+  request.is_ours = false;
   answered_.push_back(request);
 }
 
@@ -445,7 +505,7 @@ void Responder::release(Request& request) {
   request.stream.clear();
   request.staged.reset();
   give_back_receive(request);
-  request.borrowed = false;
+  request.borrowed = request.is_ours = false;
   handed_out_ -= std::exchange(request.handed_out, false) ? 1 : 0;
   request.outcome = {};
   requests_.put(request);

@@ -55,6 +55,10 @@ class Responder : Immovable {
   /// The fabric has stopped.
   void on_disconnect();
 
+  /// Whether the peer may join the queues for memory; false until it has answered an empty Read,
+  /// if that `is_needed`. So peers that have stalled run out of `stall_timeout` all at once, and
+  /// not one after another with the memory in their hands.
+  bool check_on_peer(bool is_needed);
   /// The first Work that something here is waiting for.
   [[nodiscard]] std::optional<memory::SendQueue::Ticket> oldest_transfer() const;
   [[nodiscard]] std::size_t requests_held() const { return requests_.in_use(); }
@@ -78,6 +82,8 @@ class Responder : Immovable {
   void reject(Request& request);
   Errc reduce_and_reply(Request& request, const Gather& message, Lent lent);
   void answer_with_error(Request& request, wire::ErrorCode code);
+  /// ERR_CHUNK for the peer, and `why` for the log.
+  void refuse_for(Request& request, std::string_view why);
   /// Copies a reply into the pool.
   Gather keep(Request& request, const Gather& message);
   /// The credits that the next reply can grant; 0 if it has to wait for memory.
@@ -104,6 +110,7 @@ class Responder : Immovable {
   std::uint32_t granted_ = 1;
   std::uint32_t generation_ = 0;
   std::size_t handed_out_ = 0;
+  std::optional<memory::SendQueue::Ticket> empty_read_;
   bool serving_ = true;
   bool disowned_ = false;
   bool short_of_memory_ = false;

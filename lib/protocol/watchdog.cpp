@@ -46,8 +46,11 @@ bool Watchdog::keep_time(Time now) {
 
 void Watchdog::watch_transfers() {
   const auto oldest = responder_.oldest_transfer();
+  const std::uint64_t strides = channel_.sends.strides_done();
   stalled_for_ =
-      std::exchange(oldest_, oldest) == oldest && oldest ? stalled_for_ + interval_ : Duration{};
+      oldest && oldest == oldest_ && strides == strides_ ? stalled_for_ + interval_ : Duration{};
+  oldest_ = oldest;
+  strides_ = strides;
   if (stalled_for_ >= channel_.options.stall_timeout) {
     channel_.fail(
         {Errc::timed_out,

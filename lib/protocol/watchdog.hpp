@@ -33,6 +33,7 @@ class Watchdog {
   bool heard_ = false;
   Duration silent_for_{};
   std::optional<memory::SendQueue::Ticket> oldest_;
+  std::uint64_t strides_ = 0;
   Duration stalled_for_{};
 };
 

@@ -65,7 +65,7 @@ class Pusher {
     if (total == 0) {
       return 0;
     }
-    const std::size_t max_transfer = channel_.endpoint->properties().max_transfer;
+    const std::size_t max_transfer = channel_.sends.max_transfer();
     auto segment = chunk.begin();
     std::size_t used = 0;
     for (const memory::Run& run : payloads_.front().runs) {

@@ -117,9 +117,13 @@ void Acceptor::admit(std::unique_ptr<fabric::Endpoint> endpoint) {
 
 void Acceptor::adopt_arrivals() {
   for (Rota::Arrival& arrival : rota_->take(member_)) {
-    auto link = std::make_unique<Link>(loop_, options_, handlers_, std::move(arrival));
-    links_.push_back(*link);
-    loop_.adopt(std::move(link));
+    try {
+      auto link = std::make_unique<Link>(loop_, options_, handlers_, std::move(arrival));
+      links_.push_back(*link);
+      loop_.adopt(std::move(link));
+    } catch (const std::exception& failure) {
+      log(options_, LogLevel::error, name_, failure.what());
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "fabric/iwarp/iwarp.hpp"
 #include "fabric/verbs/verbs.hpp"
@@ -12,6 +13,9 @@
 
 namespace rpcrdma::runtime {
 namespace {
+
+/// The connection manager picks a free port without asking TCP, whose ports iWARP uses.
+constexpr int max_ports_tried = 1000;
 
 fabric::Config config_for(const Options& options) {
   return {.receive_depth = protocol::Channel::receive_depth(options),
@@ -70,6 +74,46 @@ void listen_on(bool verbs, const std::vector<Address>& addresses, const std::str
   }
 }
 
+/// Throws Failure if no peer could ever connect. Logs it if no chunk of the usual size would fit.
+void check_locked_memory(const Options& options) {
+  const memory::Memlock memlock = memory::Memlock::of_process();
+  const bool is_first = memory::Budget::of_process().lasting == 0;
+  const std::size_t room = memlock.limit - std::min(memlock.limit, is_first ? memlock.pinned : 0);
+  const std::size_t pools = protocol::Channel::least_locked(options);
+  if (memlock.exempt || room >= pools + 2 * mib) {
+    return;
+  }
+  const std::string remedy = fmt::format("RLIMIT_MEMLOCK is {} KiB; {}", memlock.limit / kib,
+                                         memory::how_to_raise_memlock);
+  if (room < pools || (is_first && !fabric::verbs::can_lock_connection(
+                                       config_for(options), memory::Pages(pools).bytes()))) {
+    throw Failure(Errc::locked_memory,
+                  "cannot listen on verbs: not even one connection can be locked; " + remedy);
+  }
+  if (room <= pools + mib) {
+    log(options, LogLevel::error, "verbs", "calls of 1 MiB will be refused: " + remedy);
+  }
+}
+
+Listeners listen_once(const std::vector<Address>& addresses, const std::string& interface,
+                      const Options& options) {
+  const FabricChoice choice = options.fabric;
+  const bool verbs = choice == FabricChoice::verbs ||
+                     (choice != FabricChoice::iwarp &&
+                      std::ranges::any_of(addresses, fabric::verbs::has_device_at));
+  Listeners listeners;
+  if (verbs) {
+    listen_on(true, addresses, interface, options, listeners);
+    check_locked_memory(options);
+    listeners.fabric_name = "verbs";
+  }
+  if (!verbs || choice == FabricChoice::all) {
+    listen_on(false, addresses, interface, options, listeners);
+    listeners.fabric_name = verbs ? "all" : "iwarp";
+  }
+  return listeners;
+}
+
 }  // namespace
 
 Dialer::Dialer(std::string_view address, const Options& options) : config_(config_for(options)) {
@@ -121,9 +165,18 @@ std::unique_ptr<fabric::Endpoint> Dialer::dial() {
   }
 }
 
-Error Dialer::explain(const Error& why) const {
-  return {why.code, fmt::format("cannot connect to {} on {}: {}",
-                                servers_.at(next_ - 1).to_string(), fabric_name(), why.text)};
+bool Dialer::has_more_after(const Error& why) {
+  if (verbs_ && raw(why.code) == EADDRINUSE && ++ports_tried_ < max_ports_tried) {
+    --next_;
+  }
+  return has_more();
+}
+
+Error Dialer::explain(const Error& why) const noexcept {
+  return Error::with_text(why.code, [&] {
+    return fmt::format("cannot connect to {} on {}: {}", servers_.at(next_ - 1).to_string(),
+                       fabric_name(), why.text);
+  });
 }
 
 void Binding::open(const Options& options) {
@@ -139,20 +192,16 @@ Listeners listen(std::string_view address, const Options& options) {
   const std::string interface = take_interface(target.host);
   const std::vector<Address> addresses =
       resolve(target.host.empty() ? options.bind : target.host, target.port.value_or(options.port));
-  const FabricChoice choice = options.fabric;
-  const bool verbs = choice == FabricChoice::verbs ||
-                     (choice != FabricChoice::iwarp &&
-                      std::ranges::any_of(addresses, fabric::verbs::has_device_at));
-  Listeners listeners;
-  if (verbs) {
-    listen_on(true, addresses, interface, options, listeners);
-    listeners.fabric_name = "verbs";
+  for (int tries = 1;; ++tries) {
+    try {
+      return listen_once(addresses, interface, options);
+    } catch (const Failure& failure) {
+      if (addresses.front().port() != 0 || raw(failure.error().code) != EADDRINUSE ||
+          tries == max_ports_tried) {
+        throw;
+      }
+    }
   }
-  if (!verbs || choice == FabricChoice::all) {
-    listen_on(false, addresses, interface, options, listeners);
-    listeners.fabric_name = verbs ? "all" : "iwarp";
-  }
-  return listeners;
 }
 
 }  // namespace rpcrdma::runtime

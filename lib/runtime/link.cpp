@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 constexpr Duration unwatched_after = 1ms;
 /// Also how long a device gets for the last Sends, whose completions nobody has asked for.
 constexpr Duration drain_interval = 20ms;
+constexpr Duration silence_interval = 100ms;
 constexpr Duration first_nudge = 50ms;
 constexpr Duration last_nudge = 4s;
 
@@ -69,7 +70,7 @@ Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
     : loop_(loop),
       handlers_(handlers),
       dialer_(std::in_place, address, options),
-      connection_(Role::client, options, loop.environment()) {
+      connection_(Role::client, options, loop.environment(), &waker_) {
   info_.fabric = dialer_->fabric_name();
   attach(dialer_->dial());
 }
@@ -79,7 +80,7 @@ Link::Link(Loop& loop, const Options& options, const rpcrdma_handlers& handlers,
     : loop_(loop),
       handlers_(handlers),
       place_(std::move(accepted.place)),
-      connection_(Role::server, options, loop.environment()) {
+      connection_(Role::server, options, loop.environment(), &waker_) {
   info_.fabric = accepted.endpoint->properties().fabric;
   attach(std::move(accepted.endpoint));
 }
@@ -89,7 +90,7 @@ Link::Link(Loop& loop, Link& first)
       handlers_{},
       handle_(&first),
       dialer_(first.dialer_),
-      connection_(Role::client, first.connection_.channel().options, loop.environment()) {
+      connection_(Role::client, first.connection_.channel().options, loop.environment(), &waker_) {
   info_.fabric = first.info_.fabric;
   info_.peer = first.info_.peer;
 }
@@ -103,8 +104,9 @@ void Link::widen() {
   for (std::uint32_t count = 1; count < connection_.channel().options.nconnect; ++count) {
     auto link = std::make_unique<Link>(loop_, *this);
     link->is_wanted_ = true;
-    trunk_->add(*link);
+    Link& added = *link;
     loop_.adopt(std::move(link));
+    trunk_->add(added);
   }
 }
 
@@ -139,8 +141,8 @@ void Link::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
 void Link::dial(Time now) {
   try {
     attach(dialer_->dial());
-  } catch (const Failure& failure) {
-    on_dial_failed(failure.error(), now);
+  } catch (const std::exception&) {
+    on_dial_failed(current_error(), now);
   }
 }
 
@@ -149,7 +151,7 @@ void Link::on_dial_failed(const Error& why, Time now) {
   protocol::Requester& requester = connection_.requester();
   if (requester.has_waiting() && info_.generation != 0 && now < give_up_at_) {
     log(LogLevel::debug, why.text);
-    requester.set_obstacle(why.text);
+    requester.set_obstacle(why);
     redial_at_ = std::min(now + backoff_.next(), give_up_at_);
     return;
   }
@@ -175,9 +177,11 @@ void Link::on_dial_failed(const Error& why, Time now) {
   return true;
 }
 
-void Link::log(LogLevel level, std::string_view text) {
-  rpcrdma::log(connection_.channel().options, level,
-               fmt::format("{} on {}", Address(info_.peer).to_string(), info_.fabric), text);
+void Link::log(LogLevel level, std::string_view text) noexcept {
+  const Error subject = Error::with_text({}, [this] {
+    return fmt::format("{} on {}", Address(info_.peer).to_string(), info_.fabric);
+  });
+  rpcrdma::log(connection_.channel().options, level, subject.text, text);
 }
 
 [[gnu::cold, gnu::noinline]] void Link::log_refusals() {
@@ -221,6 +225,13 @@ void Link::on_established(Time now) {
   info_.callback_slots = client ? channel.max_grant() : channel.max_wish();
   info_.remote_invalidation = channel.terms.remote_invalidation ? 1 : 0;
   info_.crc = fabric.crc ? 1 : 0;
+  // All that can throw comes first: `disconnected` must not run unless `connected` has.
+  log(LogLevel::info,
+      fmt::format("connected{}{}; inline {} out, {} in", device_.empty() ? "" : " through ",
+                  device_, info_.send_threshold, info_.receive_threshold));
+  if (dialer_ && handle_ == this && !trunk_ && channel.options.nconnect > 1) {
+    widen();
+  }
   channel.counters.reconnects = info_.generation++;
   // Polling a device takes no system call, but arming it does.
   patience_ = fabric.registers ? 256 : 0;
@@ -231,23 +242,25 @@ void Link::on_established(Time now) {
   nudge_after_ = first_nudge;
   nudge_at_ = dialer_ ? now + nudge_after_ : never;
 
-  log(LogLevel::info,
-      fmt::format("connected{}{}; inline {} out, {} in", device_.empty() ? "" : " through ",
-                  device_, info_.send_threshold, info_.receive_threshold));
-  if (dialer_ && handle_ == this && !trunk_ && channel.options.nconnect > 1) {
-    widen();
-  }
   if (handlers_.connected != nullptr) {
     handlers_.connected(handlers_.context, this);
   }
 }
 
-[[gnu::cold, gnu::noinline]] void Link::on_failed(Time now) {
+[[gnu::cold, gnu::noinline]] bool Link::on_failed(Time now) {
   rely_on_edges(false);
   loop_.unwatch(*this);
+  nudge_at_ = check_silence_at_ = never;
+  // No call is resent or fails while its original may still reach the server.
+  if (const protocol::Channel& channel = connection_.channel();
+      channel.awaited_replies != 0 && !channel.endpoint->has_stopped_sending() && dialer_ &&
+      !closed_) {
+    check_silence_at_ = now + silence_interval;
+    return false;
+  }
   const Error why = connection_.detach();
   const bool was_up = std::exchange(up_, false);
-  connect_by_ = nudge_at_ = check_drain_at_ = never;
+  connect_by_ = check_drain_at_ = never;
   RPCRDMA_TRACE(disconnected, &connection_.channel(), raw(why.code), why.text.c_str());
 
   if (closed_) {
@@ -261,18 +274,19 @@ void Link::on_established(Time now) {
       give_up_at_ = never;
     } else if (now >= give_up_at_) {
       give_up_at_ = never;
-      connection_.requester().fail_waiting({Errc::connection_lost, why.text});
+      connection_.requester().fail_waiting({Errc::connection_lost, why.text.c_str()});
     }
     redial_at_ = dialer_ ? now + backoff_.next() : never;
     report(why);
   } else if (!dialer_) {
     log(LogLevel::error, why.text);
-  } else if (dialer_->has_more()) {
+  } else if (dialer_->has_more_after(why)) {
     log(LogLevel::debug, why.text);
     dial(now);
   } else {
     on_dial_failed(dialer_->explain(why), now);
   }
+  return true;
 }
 
 void Link::report(const Error& why) {
@@ -396,8 +410,8 @@ void Link::rely_on_edges(bool relies) {
       log_refusals();
     }
     if (connection_.state() == State::failed) {
-      on_failed(now);
-      worked = true;
+      worked |=
+          (check_silence_at_ == never || check_silence_at_ <= now || closed_) && on_failed(now);
     } else if (connection_.state() == State::detached) {
       worked |= redial(now);
     }
@@ -409,14 +423,14 @@ void Link::rely_on_edges(bool relies) {
     std::exchange(handle_, this)->touch();
   }
   next_due_ = std::min(std::min(connection_.next_due(now), std::min(connect_by_, nudge_at_)),
-                       std::min(redial_at_, check_drain_at_));
+                       std::min(std::min(redial_at_, check_drain_at_), check_silence_at_));
   loop_.schedule(*this, next_due_);
   return worked || connection_.requester().has_finished() || connection_.responder().has_news();
 }
 
 bool Link::arm() {
   fabric::Endpoint* endpoint = connection_.channel().endpoint.get();
-  return endpoint == nullptr || endpoint->arm();
+  return endpoint == nullptr || check_silence_at_ != never || endpoint->arm();
 }
 
 void Link::signalled(int descriptor) {
@@ -521,7 +535,12 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
     return Error(Errc::not_connected);
   }
   protocol::Call& call = connection_.requester().draft();
-  call.message.append(gather_);
+  try {
+    call.message.append(gather_);
+  } catch (const std::bad_alloc&) {
+    connection_.requester().release(call);
+    throw;
+  }
   call.staged = std::move(staged);
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;
@@ -535,12 +554,10 @@ Error Link::submit(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   call.done = arguments.done;
   call.context = arguments.context;
   Error refusal = connection_.requester().submit(call);
-  if (!refusal) {
-    if (handle != nullptr) {
-      *handle = &call;
-    }
-    touch();
+  if (!refusal && handle != nullptr) {
+    *handle = &call;
   }
+  touch();
   return refusal;
 }
 

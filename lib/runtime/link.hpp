@@ -82,7 +82,8 @@ class Link final : public rpcrdma_connection, public Source {
   void move_into_own_pool(memory::Block& block, Gather& message);
   void follow_start_up(Time now);
   void on_established(Time now);
-  void on_failed(Time now);
+  /// False while the connection cannot be taken down yet.
+  bool on_failed(Time now);
   void report(const Error& why);
   bool deliver();
   bool may_have_missed_loss();
@@ -91,7 +92,7 @@ class Link final : public rpcrdma_connection, public Source {
   void cut();
   void keep_time(Time now);
   void end_if_drained(Time now);
-  void log(LogLevel level, std::string_view text);
+  void log(LogLevel level, std::string_view text) noexcept;
   void log_refusals();
 
   Loop& loop_;
@@ -101,6 +102,7 @@ class Link final : public rpcrdma_connection, public Source {
   std::unique_ptr<Trunk> trunk_;
   Rota::Place place_;
   std::optional<Dialer> dialer_;
+  Loop::Waker waker_{loop_, *this};
   protocol::Connection connection_;
   rpcrdma_info info_{};
   std::string device_;
@@ -118,6 +120,7 @@ class Link final : public rpcrdma_connection, public Source {
   Time give_up_at_ = never;
   Time up_since_;
   std::uint64_t replies_before_ = 0;
+  Time check_silence_at_ = never;
   Time drain_by_ = never;
   Time check_drain_at_ = never;
   unsigned patience_ = 0;

@@ -16,6 +16,28 @@ constexpr std::chrono::microseconds look_interval(100);
 
 }  // namespace
 
+Loop::Waker::~Waker() {
+  const std::lock_guard lock(loop_.woken_mutex_);
+  hook_.unlink();
+}
+
+void Loop::Waker::wake() noexcept {
+  const std::lock_guard lock(loop_.woken_mutex_);
+  if (!hook_.is_linked()) {
+    loop_.woken_.push_back(*this);
+    loop_.has_woken_ = true;
+    loop_.wake();
+  }
+}
+
+[[gnu::noinline]] void Loop::rouse_woken() {
+  const std::lock_guard lock(woken_mutex_);
+  has_woken_ = false;
+  while (Waker* waker = take_front(woken_)) {
+    rouse(waker->source_);
+  }
+}
+
 Loop::Loop()
     : epoll_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
       waker_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
@@ -43,8 +65,9 @@ void Loop::watch(Source& source, std::span<const int> descriptors) {
   for (const int descriptor : descriptors) {
     if (std::ranges::find(source.watches_, descriptor, &Source::Watch::descriptor) ==
         source.watches_.end()) {
-      add_to_set(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP,
-                 &source.watches_.emplace_back(Source::Watch{&source, descriptor}));
+      std::list<Source::Watch> fresh{{&source, descriptor}};
+      add_to_set(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP, &fresh.front());
+      source.watches_.splice(source.watches_.end(), fresh);
     }
   }
 }
@@ -97,6 +120,9 @@ void Loop::flush() {
       watch->source->signalled(watch->descriptor);
       rouse(*watch->source);
     }
+  }
+  if (has_woken_) {
+    rouse_woken();
   }
   return count > 0;
 }

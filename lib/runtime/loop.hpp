@@ -17,6 +17,21 @@ namespace rpcrdma::runtime {
 
 class Loop : public rpcrdma_loop, Immovable {
  public:
+  /// Has a source polled soon. Unlike all else here, it may be called from any thread.
+  class Waker final : public memory::Waker, Immovable {
+   public:
+    Waker(Loop& loop, Source& source) : loop_(loop), source_(source) {}
+    ~Waker();
+    void wake() noexcept override;
+
+   private:
+    friend class Loop;
+
+    Loop& loop_;
+    Source& source_;
+    ListHook hook_;
+  };
+
   /// Throws Failure.
   Loop();
 
@@ -77,6 +92,7 @@ class Loop : public rpcrdma_loop, Immovable {
   void reschedule(Source& source, Time due);
   void add_to_set(int descriptor, std::uint32_t events, Source::Watch* watch);
   bool take_edges();
+  void rouse_woken();
   void run_timers(Time now);
   bool poll_awake(Time now);
   bool prepare_to_sleep();
@@ -86,6 +102,9 @@ class Loop : public rpcrdma_loop, Immovable {
   Descriptor timer_;
   Time timer_set_for_ = never;
   protocol::Environment environment_;
+  std::mutex woken_mutex_;
+  List<Waker, &Waker::hook_> woken_;
+  std::atomic<bool> has_woken_{false};
   List<Source, &Source::awake_> awake_;
   std::size_t awake_count_ = 0;
   Timers timers_;

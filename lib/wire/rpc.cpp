@@ -1,5 +1,7 @@
 #include "wire/rpc.hpp"
 
+#include <boost/container_hash/hash.hpp>
+
 namespace rpcrdma::wire {
 namespace {
 
@@ -9,6 +11,7 @@ constexpr std::uint32_t success = 0;
 constexpr std::uint32_t garbage_args = 4;
 constexpr std::uint32_t rpc_mismatch = 0;
 constexpr std::uint32_t auth_none = 0;
+constexpr std::uint32_t auth_sys = 1;
 constexpr std::uint32_t rpcsec_gss = 6;
 
 void skip_auth(Reader& in, std::size_t size) {
@@ -63,6 +66,19 @@ bool read_call(Reader& in, RpcCall& call) {
   }
   skip_auth(in, in.words<2>().back());  // the verifier
   return in.ok() && MessageType{type} == MessageType::call && rpcvers == rpc_version;
+}
+
+std::size_t digest_caller(const Gather& call) {
+  Reader in(call);
+  const auto [xid, type, rpcvers, program, version, procedure, flavor, size] = in.words<8>();
+  // AUTH_SYS starts with a stamp. RPCSEC_GSS has four words before its context's handle.
+  const std::size_t varying = flavor == rpcsec_gss ? 4 : std::size_t{flavor == auth_sys};
+  in.skip(varying * word_size);
+  std::size_t digest = flavor;
+  for (std::size_t i = varying; i < padded(size) / word_size && in.ok(); ++i) {
+    boost::hash_combine(digest, in.word());
+  }
+  return digest != 0 ? digest : 1;
 }
 
 bool read_success(Reader& in) {

@@ -40,6 +40,9 @@ std::optional<MessageType> peek_type(Bytes message, Xid xid);
 /// Leaves `in` at the arguments. False if that is no whole call header of RPC version 2.
 bool read_call(Reader& in, RpcCall& call);
 
+/// A digest of whose call it is: its credential, without what changes from call to call. Never 0.
+std::size_t digest_caller(const Gather& call);
+
 /// Leaves `in` at the results. False unless the call was accepted and succeeded.
 bool read_success(Reader& in);
 

@@ -44,8 +44,10 @@ class LinuxServer(unittest.TestCase):
                     self.assertEqual((out["transport"], back["transport"]), (fabric, fabric))
                     self.assertEqual(out["read_chunk_bytes"], size if size > 4096 else 0)
                     self.assertEqual(back["write_chunk_bytes"], size)
-                    for counters in out, back:
-                        self.assertEqual(sum(n for name, n in counters.items() if name.startswith("bounced")), 0)
+                    # siw would go on sending from the caller's memory after a call has failed.
+                    copied = out["read_chunk_bytes"] if (host, fabric) == (os.environ.get("LAB_SIW"), "verbs") else 0
+                    for counters, bounced in (out, copied), (back, 0):
+                        self.assertEqual(sum(n for name, n in counters.items() if name.startswith("bounced")), bounced)
                         self.assertEqual(counters["reconnects"], 0)
 
     def test_without_announced_buffers_the_data_goes_through_the_pool(self):

@@ -141,6 +141,12 @@ TEST_CASE("one function decides what bounces, and the counters say why", "[fabri
     return pair.client.counters();
   };
 
+  if (pair.client.endpoint()->properties().keeps_read_pages) {
+    const Counters counters = send(16, 100'000, result);
+    CHECK(counters.bounced_unregistrable_bytes == 1'600'000);
+    CHECK(bounced(counters) == 1'600'000);
+    return;
+  }
   SECTION("16 large pieces move in place") {
     CHECK(bounced(send(16, 100'000, result)) == 0);
   }

@@ -106,6 +106,7 @@ TEST_CASE("hoarders leave others half the process's memory, and a big call is no
   CHECK_FALSE(hoarder.claim(kib, claims[1]));
   CHECK(small.claim(200 * kib, claims[2]));
   CHECK_FALSE(big.claim(400 * kib, claims[3]));
+  big.waiter.update(true, nullptr);
   claims[2].shrink(0);
   CHECK_FALSE(small.claim(200 * kib, claims[2]));
   CHECK(big.claim(400 * kib, claims[3]));

@@ -49,7 +49,8 @@ TEST_CASE("coroutines move announced memory without a copy", "[fabric]") {
   CHECK((result == data));
   CHECK((flat(reply.results()) == opaque(data)));
   for (const auto& [name, value] : scene.client.counters()) {
-    CHECK((!name.starts_with("bounced") || value == 0));
+    const bool is_copied = is_on_siw() && name == "bounced_unregistrable_bytes";
+    CHECK((!name.starts_with("bounced") || value == (is_copied ? data.size() : 0)));
   }
   CHECK(scene.client.counters().at("write_chunk_bytes") == data.size());
   CHECK(scene.client.info().fabric == scene.server.fabric());

@@ -1,6 +1,7 @@
 // What may still arrive, or be served, once a connection has been given up.
-#include <linux/filter.h>
+#include <netinet/in.h>
 
+#include <optional>
 #include <thread>
 
 #include "support/lines.hpp"
@@ -20,15 +21,17 @@ class Outage : Immovable {
            Address::of_peer(socket_).port() != Address(info.peer).port()) {
       REQUIRE(++socket_ < 1024);
     }
-    sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
-    const sock_fprog program{1, &drop_all};
-    REQUIRE(::setsockopt(socket_, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) == 0);
+    REQUIRE(set_least_ttl(255) == 0);
   }
-  ~Outage() { ::setsockopt(socket_, SOL_SOCKET, SO_DETACH_FILTER, &socket_, sizeof socket_); }
+  ~Outage() { set_least_ttl(0); }
 
   [[nodiscard]] int socket() const { return socket_; }
 
  private:
+  int set_least_ttl(int ttl) const {
+    return ::setsockopt(socket_, IPPROTO_IP, IP_MINTTL, &ttl, sizeof ttl);
+  }
+
   int socket_ = 0;
 };
 
@@ -103,6 +106,51 @@ TEST_CASE("a server drops a client whose host dies with a reply unacknowledged")
   Rig::answer(ends.server.held.front());
   ends.server.until([&] { return lines.saying("timed out") != 0; });
   CHECK(lines.saying("the connection was lost") == 1);
+}
+
+// The next two need a client on siw, and a server on the built-in fabric whose socket is in sight.
+
+TEST_CASE("a call that timed out carries only the bytes that it was given", "[.siw]") {
+  Ends ends("fabric=iwarp,crc=off", "fabric=verbs");
+  const Buffer given = echo_call(1, noise(64 * kib));
+  Result& call = ends.client.call(ends.connection, given, 2s);
+  ops().flush(ends.client.loop);
+  // The server asks for the data, and then stands still while siw sends it.
+  ends.server.again = true;
+  ends.server.until([&] { return counter(ends.server.accepted, "read_chunk_bytes") != 0; });
+  REQUIRE(ends.server.held.empty());
+  ends.client.again = true;
+  REQUIRE(ends.client.wait(call).error == -ETIMEDOUT);
+
+  std::ranges::fill(call.message, std::byte{'B'});
+  ends.until([&] { return !ends.server.held.empty(); });
+  const rpcrdma_request& request = *ends.server.held.front();
+  CHECK(same({static_cast<const std::byte*>(request.data), request.size}, given));
+}
+
+TEST_CASE("siw delivers no call after it has been reported as failed", "[.siw]") {
+  Ends ends("fabric=iwarp", "fabric=verbs,probe_interval=200ms,stall_timeout=200ms,retransmit=off");
+  std::optional<Outage> outage(std::in_place, ends.server.accepted);
+  const int socket = outage->socket();
+  const Result& call = ends.client.call(ends.connection, echo_call(1, noise(100)));
+  // Without the right to reset siw's socket, the call cannot fail before the network has healed.
+  for (const auto end = std::chrono::steady_clock::now() + 2s; call.times_done == 0;) {
+    ops().poll(ends.client.loop);
+    std::this_thread::sleep_for(1ms);
+    if (std::chrono::steady_clock::now() > end) {
+      outage.reset();
+    }
+  }
+  CHECK(call.error == -ECONNRESET);
+
+  const auto arrived = [socket] {
+    std::array<std::byte, 4 * kib> bytes{};
+    return std::max<ssize_t>(::recv(socket, bytes.data(), bytes.size(), MSG_PEEK), 0);
+  };
+  const ssize_t before = arrived();
+  outage.reset();
+  std::this_thread::sleep_for(4s);
+  CHECK(arrived() == before);
 }
 
 }  // namespace rpcrdma::test

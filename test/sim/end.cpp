@@ -279,10 +279,8 @@ void End::finish() {
   insist(counters.receive_buffer_gets == counters.receive_buffer_puts &&
              connection.channel().sends.pool().gets() == connection.channel().sends.pool().puts(),
          "buffers: a Send or Receive buffer is still out");
-  insist(
-      budget.lasting + budget.passing + budget.claimed[0] + budget.claimed[1] + budget.earmarked ==
-          0,
-      "buffers: memory is still locked or claimed");
+  insist(budget.lasting + budget.passing + budget.claimed[0] + budget.claimed[1] == 0,
+         "buffers: memory is still locked or claimed");
   world_.tally.retransmits += counters.retransmits;
   world_.tally.probes += counters.probes;
   world_.tally.memory_waits += counters.memory_waits;

@@ -152,6 +152,9 @@ struct Network::Side {
         copy(work.local, other.reach(work, &Grant::writable));
         break;
       case Opcode::read:
+        if (work.local.empty()) {
+          break;
+        }
         check_local(work.local, work.region,
                     {properties.exposes_sinks ? Use::exposed_sink : Use::general});
         copy(other.reach(work, &Grant::readable), work.local);
@@ -380,6 +383,7 @@ std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::
     properties.max_transfer = device.max_transfer;
     properties.windows = properties.sends_invalidate = device.windows;
     properties.exposes_sinks = device.exposes_sinks;
+    properties.keeps_read_pages = device.keeps_read_pages;
     sides_.emplace_back(sides[raw(role)]);
   }
   sides[0]->completions.push_back({Event::prepared});

@@ -31,6 +31,7 @@ enum class Fault : std::uint8_t {
 struct Device {
   bool windows = true;
   bool exposes_sinks = false;
+  bool keeps_read_pages = false;
   std::size_t send_depth = fabric::min_send_depth;
   std::size_t max_receive_depth = 4096;
   std::size_t max_reads = 4;

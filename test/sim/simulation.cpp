@@ -28,6 +28,7 @@ Device some_device(Dice& dice) {
   const bool windows = !dice.one_in(3);
   return {.windows = windows,
           .exposes_sinks = !windows,
+          .keeps_read_pages = !windows && dice.one_in(2),
           .max_receive_depth = dice.pick<std::size_t>({16, 4096}),
           .max_reads = dice.pick<std::size_t>({1, 4, 16}),
           .max_transfer = dice.pick({5000UL, mib}),

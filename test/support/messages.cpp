@@ -100,4 +100,9 @@ std::string setting(std::string_view name, std::string_view otherwise) {
   return std::string(value != nullptr ? value : otherwise);
 }
 
+bool is_on_siw() {
+  const char* siw = ::secure_getenv("LAB_SIW");
+  return siw != nullptr && setting("HOST", "") == siw;
+}
+
 }  // namespace rpcrdma::test

@@ -45,5 +45,7 @@ Buffer echo_of(Bytes call);
 
 /// The value of RPCRDMA_TEST_`name`, or `otherwise`.
 std::string setting(std::string_view name, std::string_view otherwise);
+/// Whether RPCRDMA_TEST_HOST is the lab's siw, where the bulk data of a call is always copied.
+bool is_on_siw();
 
 }  // namespace rpcrdma::test

@@ -42,6 +42,14 @@ bool is_up(ibv_device* device) {
   return false;
 }
 
+template <typename Condition>
+bool any_device(Condition holds) {
+  int count = 0;
+  const DeviceList devices(without_fork<ibv_get_device_list>(&count));
+  return devices &&
+         std::ranges::any_of(std::span(devices.get(), static_cast<std::size_t>(count)), holds);
+}
+
 class DeviceListener final : public Listener {
  public:
   DeviceListener(const Address& address, const Config& config) : config_(config) {
@@ -148,10 +156,13 @@ bool has_device_at(const Address& local) {
   } catch (const Failure&) {
     return false;
   }
-  int count = 0;
-  const DeviceList devices(without_fork<ibv_get_device_list>(&count));
-  return devices &&
-         std::ranges::any_of(std::span(devices.get(), static_cast<std::size_t>(count)), is_up);
+  return any_device(is_up);
+}
+
+bool can_lock_connection(const Config& config, MutableBytes pools) {
+  return any_device([&](ibv_device* device) {
+    return can_lock_connection(*device, config.receive_depth, pools);
+  });
 }
 
 std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,

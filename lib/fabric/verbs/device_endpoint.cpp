@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "fabric/verbs/memory.hpp"
+#include "fabric/verbs/siw_socket.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -38,7 +39,7 @@ Error error_of(const rdma_cm_event& event) {
     default:
       break;
   }
-  if (event.status == -ENODEV || event.status == -ECONNREFUSED) {
+  if (event.status == -ENODEV || event.status == -ECONNREFUSED || event.status == -EADDRINUSE) {
     return error_of_call(-event.status);
   }
   const Error cause =
@@ -105,6 +106,9 @@ void DeviceEndpoint::prepare() {
   properties_.windows = role_ == Role::client && create_window() != nullptr;
   properties_.exposes_sinks = id.verbs->device->transport_type == IBV_TRANSPORT_IWARP;
   properties_.sends_invalidate = is_rxe(device);
+  // siw lends TCP the pages of a Read Response.
+  properties_.keeps_read_pages = is_siw_ = is_siw(device);
+  properties_.hides_from_fork = hides_from_fork(*domain_->pd);
   // Only the server reads: callbacks have no chunks.
   responder_resources_ = role_ == Role::client ? read_depth(device.max_qp_rd_atom) : 0;
   queues_.emplace(*domain_, device, properties_);
@@ -121,7 +125,8 @@ void DeviceEndpoint::start(Bytes private_data) {
   rdma_cm_id* id = domain_->id.get();
   if ((role_ == Role::client ? ::rdma_connect(id, &parameters) : ::rdma_accept(id, &parameters)) !=
       0) {
-    end(error_of_call(errno));
+    // An iWARP device finds only now that TCP has the port which the connection manager chose.
+    end(errno == EADDRNOTAVAIL ? Error(static_cast<Errc>(EADDRINUSE)) : error_of_call(errno));
   }
   state_ = State::started;
 }
@@ -137,6 +142,10 @@ void DeviceEndpoint::stop() {
   if (was != State::stopped && queues_) {
     queues_->enter_error_state();
   }
+}
+
+bool DeviceEndpoint::has_stopped_sending() {
+  return !is_siw_ || discard_unsent(properties_.local, properties_.peer.unmapped());
 }
 
 void DeviceEndpoint::end(Error why) {

@@ -18,6 +18,7 @@ class DeviceEndpoint final : public Endpoint {
   [[nodiscard]] const Error& error() const override { return error_; }
   void start(Bytes private_data) override;
   void stop() override;
+  bool has_stopped_sending() override;
   std::unique_ptr<Region> register_memory(MutableBytes bytes, Use use, Errc& why) override;
   std::unique_ptr<Window> create_window() override;
   void post(std::span<const Receive> receives) override;
@@ -47,6 +48,7 @@ class DeviceEndpoint final : public Endpoint {
   std::uint8_t responder_resources_ = 0;
   bool has_cm_events_ = true;
   bool peer_is_ready_ = false;
+  bool is_siw_ = false;
 };
 
 /// The private data of a connection manager's event, which does not outlive it.

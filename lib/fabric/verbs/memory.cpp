@@ -33,6 +33,16 @@ std::unique_ptr<Region> MemoryRegion::create(std::shared_ptr<Domain> domain, Mut
   return std::make_unique<MemoryRegion>(std::move(domain), std::move(mr));
 }
 
+bool hides_from_fork(ibv_pd& pd) {
+  // ibv_is_fork_initialized() says only "unneeded" on a recent kernel, also in that mode. But there
+  // a page that is not mapped fails in madvise(), with ENOMEM, and otherwise in the kernel's
+  // registration, with EFAULT. The lowest pages are never mapped.
+  const auto no_fork = hold_off_fork();
+  void* unmapped = reinterpret_cast<void*>(std::uintptr_t{1});  // NOLINT(*-no-int-to-ptr)
+  const Mr mr(ibv_reg_mr(&pd, unmapped, 1, IBV_ACCESS_LOCAL_WRITE));
+  return !mr && errno == ENOMEM;
+}
+
 std::unique_ptr<Window> MemoryWindow::create(ibv_pd& pd) {
   Mw mw(::ibv_alloc_mw(&pd, IBV_MW_TYPE_2));
   return mw ? std::make_unique<MemoryWindow>(std::move(mw)) : nullptr;

@@ -41,4 +41,7 @@ class MemoryWindow final : public Window {
   Mw mw_;
 };
 
+/// Whether libibverbs is in the mode of RDMAV_FORK_SAFE or ibv_fork_init().
+bool hides_from_fork(ibv_pd& pd);
+
 }  // namespace rpcrdma::fabric::verbs

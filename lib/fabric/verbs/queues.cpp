@@ -36,7 +36,41 @@ void link(std::vector<Request>& requests) {
   }
 }
 
+ibv_qp_init_attr attributes_for(ibv_cq& cq, std::size_t send_depth, std::size_t receive_depth,
+                                std::uint32_t inline_size) {
+  ibv_qp_init_attr attributes{};
+  attributes.send_cq = attributes.recv_cq = &cq;
+  attributes.qp_type = IBV_QPT_RC;
+  attributes.cap = {.max_send_wr = static_cast<std::uint32_t>(send_depth),
+                    .max_recv_wr = static_cast<std::uint32_t>(receive_depth),
+                    .max_send_sge = 1,
+                    .max_recv_sge = 1,
+                    .max_inline_data = inline_size};
+  return attributes;
+}
+
 }  // namespace
+
+bool can_lock_connection(ibv_device& device, std::size_t receive_depth, MutableBytes pools) {
+  const auto no_fork = hold_off_fork();
+  const auto is_other_fault = [] { return errno != ENOMEM && errno != EPERM; };
+  const DeviceContext context(::ibv_open_device(&device));
+  const ProtectionDomain pd(context ? ::ibv_alloc_pd(context.get()) : nullptr);
+  const auto entries = static_cast<int>(preferred_send_depth + receive_depth);
+  const Cq cq(pd ? ::ibv_create_cq(context.get(), entries, nullptr, nullptr, 0) : nullptr);
+  if (!cq) {
+    return is_other_fault();
+  }
+  ibv_qp_init_attr attributes = attributes_for(*cq, preferred_send_depth, receive_depth, 0);
+  const std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>> qp(::ibv_create_qp(pd.get(), &attributes));
+  const Mr mr(qp ? ibv_reg_mr(pd.get(), pools.data(), pools.size(), IBV_ACCESS_LOCAL_WRITE)
+                 : nullptr);
+  return mr || is_other_fault();
+}
+
+bool is_siw(const ibv_device_attr& device) {
+  return device.vendor_id == 0x626d74;
+}
 
 bool is_rxe(const ibv_device_attr& device) {
   return device.vendor_id == 0xffffff;
@@ -64,14 +98,8 @@ Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& proper
 
   // No attribute says how much can be sent inline; asking is the only way to find out.
   for (const std::uint32_t inline_size : {256U, 96U, 64U, 32U, 0U}) {
-    ibv_qp_init_attr attributes{};
-    attributes.send_cq = attributes.recv_cq = cq_.get();
-    attributes.qp_type = IBV_QPT_RC;
-    attributes.cap = {.max_send_wr = static_cast<std::uint32_t>(properties.send_depth),
-                      .max_recv_wr = static_cast<std::uint32_t>(properties.receive_depth),
-                      .max_send_sge = 1,
-                      .max_recv_sge = 1,
-                      .max_inline_data = inline_size};
+    ibv_qp_init_attr attributes =
+        attributes_for(*cq_, properties.send_depth, properties.receive_depth, inline_size);
     if (without_fork<rdma_create_qp>(domain.id.get(), domain.pd.get(), &attributes) == 0) {
       qp_.reset(domain.id.get());
       max_inline_ = attributes.cap.max_inline_data;
@@ -140,7 +168,7 @@ void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
       wr.invalidate_rkey = raw(work.handle);
       return;
   }
-  sge = sge_for(work.local, *work.region);
+  sge = work.local.empty() ? ibv_sge{} : sge_for(work.local, *work.region);
   wr.sg_list = &sge;
   wr.num_sge = 1;
 }

@@ -64,7 +64,11 @@ class Queues : Immovable {
   std::array<ibv_wc, 32> completions_{};
 };
 
-/// Soft-RoCE.
+/// Tries whether RLIMIT_MEMLOCK has room for the queues of a connection, and `pools` beside them.
+bool can_lock_connection(ibv_device& device, std::size_t receive_depth, MutableBytes pools);
+
+/// Soft-iWARP, and Soft-RoCE.
+bool is_siw(const ibv_device_attr& device);
 bool is_rxe(const ibv_device_attr& device);
 
 }  // namespace rpcrdma::fabric::verbs

@@ -8,6 +8,10 @@ namespace rpcrdma::fabric::verbs {
 /// Whether `local` is an address of an RDMA device; for a wildcard, whether any device is up.
 bool has_device_at(const Address& local);
 
+/// Whether RLIMIT_MEMLOCK has room for one connection with these pools, on some device. Adapters
+/// lock their queues too, and only trying tells how much.
+bool can_lock_connection(const Config& config, MutableBytes pools);
+
 /// Both throw Failure.
 std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,
                                const Config& config);
