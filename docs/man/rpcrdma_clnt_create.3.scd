@@ -28,6 +28,9 @@ threads may call on the handle at once.
 See *rpcrdma*(7) for _address_ and _options_, which may be NULL. The reply of a
 program other than NFS has to fit the option *reply_size*, about 1 MiB.
 
+Calls with a zero timeout go on after *clnt_call*() has returned. *clnt_destroy*()
+and *exit*(3) wait for them. If one fails, a later call gives RPC_CANTSEND.
+
 The header describes the other functions: for zero copy, callbacks, counters
 and the log.
 

@@ -48,7 +48,8 @@ int rpcrdma_clnt_unregister(CLIENT* client, void* data);
 
 /* Has the bulk result of this thread's next call on `client` placed in `buffer`. Preset the
    result's pointer to it, as stubs from `rpcgen -M` allow, and nothing is copied; clear the
-   pointer again before clnt_freeres(). A result over `capacity` fails the call. */
+   pointer again before clnt_freeres(). A result over `capacity` fails the call; a string's NUL
+   counts. */
 int rpcrdma_clnt_announce(CLIENT* client, void* buffer, size_t capacity);
 
 /* Each fills in up to `count` counters and returns how many there are. `xprt` is the one that a

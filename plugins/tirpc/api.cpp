@@ -8,7 +8,8 @@ using namespace rpcrdma;         // NOLINT(google-build-using-namespace)
 using namespace rpcrdma::tirpc;  // NOLINT(google-build-using-namespace)
 
 template <typename Make>
-CLIENT* create(Make make) noexcept {
+CLIENT* create(Make make) {
+  ::pthread_testcancel();
   try {
     return make().release()->handle();
   } catch (const std::exception&) {
@@ -18,13 +19,13 @@ CLIENT* create(Make make) noexcept {
 }
 
 template <typename Action>
-int with(CLIENT* handle, Action action) noexcept {
+int with(CLIENT* handle, Action action) {
   Client* client = Client::from(handle);
   return client != nullptr ? shielded([&] { return action(client->in_this_process()); }) : -ENOTSUP;
 }
 
 template <typename Action>
-int with_attendant(CLIENT* handle, Action action) noexcept {
+int with_attendant(CLIENT* handle, Action action) {
   return with(handle, [&](Client& client) {
     if (!client.owns_connection()) {
       return -ENOTSUP;
@@ -53,6 +54,7 @@ CLIENT* rpcrdma_svc_callback(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version
 }
 
 SVCXPRT* rpcrdma_svc_create(const char* address, const char* options) {
+  const Uncancellable uncancellable;
   SVCXPRT* xprt = nullptr;
   shielded([&] {
     xprt = std::make_unique<Service>(address, options).release()->xprt();
@@ -67,6 +69,7 @@ int rpcrdma_svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version,
   if (service == nullptr) {
     return -ENOTSUP;
   }
+  const Uncancellable uncancellable;
   return shielded([&] {
     if (::svc_reg(xprt, program, version, dispatch, nullptr) == FALSE) {
       throw Failure(static_cast<Errc>(EEXIST),
@@ -85,12 +88,12 @@ int rpcrdma_clnt_describe(CLIENT* client, const rpcrdma_program* program) {
 }
 
 int rpcrdma_svc_describe(SVCXPRT* xprt, const rpcrdma_program* program) {
-  const Service* service = Service::from(xprt);
+  Service* service = Service::from(xprt);
   if (service == nullptr) {
     return -ENOTSUP;
   }
   return shielded([&] {
-    describe(service->loop(), *program);
+    service->listener().describe(*program);
     return 0;
   });
 }

@@ -1,10 +1,14 @@
 #include "tirpc/attendant.hpp"
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
 namespace rpcrdma::tirpc {
 namespace {
+
+/// A handle counts as idle after this long without a call.
+constexpr std::chrono::seconds idle_after(1);
 
 /// A new thread inherits the mask, and must not take signals that the program's threads expect.
 class SignalsBlocked : Immovable {
@@ -58,59 +62,122 @@ void dispatch(SVCXPRT* xprt, const Match& match) {
   }
 }
 
+/// No caller could catch what the program's routines throw on this thread. False if one throws.
+template <typename Routine>
+bool run_logging_exceptions(const Options& options, Routine routine) {
+  try {
+    routine();
+    return true;
+  } catch (const std::exception& failure) {
+    log_error(options, "a routine on the handle's thread has thrown", failure.what());
+  } catch (...) {
+    if (!std::current_exception()) {
+      throw;  // pthread_exit()
+    }
+    log_error(options, "a routine on the handle's thread has thrown", "no std::exception");
+  }
+  return false;
+}
+
 }  // namespace
 
-Attendant::Attendant(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {
-  const SignalsBlocked blocked;
-  thread_ = std::thread([this] { run(); });
-}
+Attendant::Attendant(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {}
 
 Attendant::~Attendant() {
   SharedLoop::Lock lock(*peer_->loop);
   stopping_ = true;
   rouse();
   lock.unlock();
-  thread_.join();
+  if (thread_.joinable()) {
+    thread_.join();
+  }
+}
+
+void Attendant::start() {
+  if (running_) {
+    return;
+  }
+  if (thread_.joinable()) {
+    thread_.join();  // it needs the lock no more
+  }
+  const SignalsBlocked blocked;
+  thread_ = std::thread([this] { run(); });
+  running_ = true;
 }
 
 void Attendant::rouse() {
-  peer_->loop->set_driven(is_needed());
   if (std::exchange(asleep_, false)) {
     doorbell_.ring();
   }
 }
 
+void Attendant::set_polling(bool polls) {
+  polls_ = polls;
+  peer_->loop->set_driven(polls);
+  if (!polls) {
+    peer_->loop->alert_leader();
+  }
+}
+
 void Attendant::serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch) {
+  start();
   routines_[{program, version}] = dispatch;
   rouse();
 }
 
 void Attendant::watch(std::function<void()> on_disconnect) {
+  start();
   on_disconnect_ = std::move(on_disconnect);
   rouse();
 }
 
-void Attendant::set_calls_outstanding(bool any) {
-  if (std::exchange(calls_outstanding_, any) != any) {
+void Attendant::expect_one_way_call() {
+  start();
+  if (!polls_) {
     rouse();
   }
 }
 
+void Attendant::watch_pool() {
+  start();
+}
+
 void Attendant::on_request(rpcrdma_request& request) {
-  requests_.push_back(&request);
-  rouse();
-}
-
-void Attendant::on_disconnect() {
-  disconnected_ = static_cast<bool>(on_disconnect_);
-  rouse();
-}
-
-void Attendant::answer(SharedLoop::Lock& lock, rpcrdma_request& request) {
-  if (peer_->connection == nullptr) {
+  if (!is_listening()) {
     transport().drop(&request);
     return;
   }
+  requests_.push_back(&request);
+  ++events_;
+  rouse();
+}
+
+void Attendant::drop_requests() {
+  for (; !requests_.empty(); requests_.pop_front()) {
+    transport().drop(requests_.front());
+  }
+}
+
+/// The server has been told that its callbacks failed, so none of them may start now.
+void Attendant::on_disconnect() {
+  drop_requests();
+  disconnected_ = static_cast<bool>(on_disconnect_);
+  ++events_;
+  rouse();
+}
+
+void Attendant::answer_next(SharedLoop::Lock& lock) {
+  // The connection may have ended while the last routine ran.
+  peer_->loop->catch_up(lock, events_);
+  if (peer_->connection == nullptr ||
+      (!session_ && shielded([this] { return session_.emplace(peer_), 0; }) != 0)) {
+    drop_requests();
+  }
+  if (requests_.empty()) {
+    return;
+  }
+  rpcrdma_request& request = *requests_.front();
+  requests_.pop_front();
   Match match;
   for (const auto& [key, routine] : routines_) {
     if (key.first == request.program) {
@@ -118,43 +185,67 @@ void Attendant::answer(SharedLoop::Lock& lock, rpcrdma_request& request) {
       match.routine = key.second == request.version ? routine : match.routine;
     }
   }
-  Session& session = session_ ? *session_ : session_.emplace(peer_);
-  session.begin(request);
+  SVCXPRT* xprt = session_->xprt();
+  session_->begin(request);
   peer_->loop->alert_leader();
   lock.unlock();
-  dispatch(session.xprt(), match);
+  if (!run_logging_exceptions(peer_->loop->options(), [&] { dispatch(xprt, match); })) {
+    ::svcerr_systemerr(xprt);
+  }
   lock.lock();
-  session.end();
+  session_->end();
 }
 
-void Attendant::sleep(SharedLoop::Lock& lock) {
-  // While it is not needed, it is not woken by the replies to ordinary calls.
-  const int loop = is_needed() ? transport().descriptor(peer_->loop->get()) : -1;
+bool Attendant::pool_is_empty() const {
+  std::array<rpcrdma_counter, 128> counters{};
+  const std::size_t count =
+      peer_->connection != nullptr
+          ? transport().counters(peer_->connection, counters.data(), counters.size())
+          : 0;
+  return std::ranges::none_of(
+      std::span(counters).first(std::min(count, counters.size())), [](const rpcrdma_counter& each) {
+        return each.value != 0 && each.name == std::string_view("pool_bytes");
+      });
+}
+
+void Attendant::sleep(SharedLoop::Lock& lock, Time until) {
   asleep_ = true;
-  doorbell_.wait(lock, loop);
+  sleep_unlocked(lock, &doorbell_, polls_ ? transport().descriptor(peer_->loop->get()) : -1, until);
   asleep_ = false;
+}
+
+bool Attendant::step(SharedLoop::Lock& lock) {
+  if (!requests_.empty()) {
+    answer_next(lock);
+  } else if (std::exchange(disconnected_, false) && on_disconnect_) {
+    const std::function<void()> tell = on_disconnect_;
+    peer_->loop->alert_leader();
+    lock.unlock();
+    run_logging_exceptions(peer_->loop->options(), tell);
+    lock.lock();
+  } else if (!must_poll() && std::exchange(was_called_, false)) {
+    // Callers poll a handle that is in use, and so run the pool's timer.
+    set_polling(false);
+    sleep(lock, std::chrono::steady_clock::now() + idle_after);
+  } else {
+    set_polling(true);
+    if (peer_->loop->poll(lock) || has_news() || (!must_poll() && was_called_)) {
+      return true;
+    }
+    if (!must_poll() && pool_is_empty()) {
+      return false;
+    }
+    sleep(lock, never);
+  }
+  return true;
 }
 
 void Attendant::run() {
   SharedLoop::Lock lock(*peer_->loop);
-  while (!stopping_) {
-    if (!requests_.empty()) {
-      rpcrdma_request& request = *requests_.front();
-      requests_.pop_front();
-      answer(lock, request);
-    } else if (std::exchange(disconnected_, false) && on_disconnect_) {
-      const std::function<void()> tell = on_disconnect_;
-      peer_->loop->alert_leader();
-      lock.unlock();
-      tell();
-      lock.lock();
-    } else if (!is_needed()) {
-      peer_->loop->alert_leader();
-      sleep(lock);
-    } else if (!peer_->loop->poll(lock) && requests_.empty() && !disconnected_ && !stopping_) {
-      sleep(lock);
-    }
+  while (!stopping_ && step(lock)) {
   }
+  set_polling(false);
+  running_ = false;
 }
 
 }  // namespace rpcrdma::tirpc

@@ -1,5 +1,5 @@
-// The thread that looks after a client's connection while no caller polls it. It is started when
-// it is first needed: for calls that nobody waits for, and for the server's callbacks.
+// The thread that looks after a client's connection while no caller polls it. It runs only while
+// it has a job: one-way calls, the server's callbacks, or pool memory to give back.
 #pragma once
 
 #include <functional>
@@ -16,25 +16,35 @@ class Attendant : Immovable {
  public:
   using Dispatch = void (*)(svc_req*, SVCXPRT*);
 
-  /// Throws Failure, or std::system_error.
+  /// Throws Failure.
   explicit Attendant(std::shared_ptr<Peer> peer);
   ~Attendant();
 
+  // These may start the thread, and throw std::system_error if that fails.
   void serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch);
   void watch(std::function<void()> on_disconnect);
-  void set_calls_outstanding(bool any);
+  void expect_one_way_call();
+  /// Has the pool's memory given back once the handle is idle.
+  void watch_pool();
 
+  void on_call() { was_called_ = true; }
   void on_request(rpcrdma_request& request);
   void on_disconnect();
 
  private:
-  [[nodiscard]] bool is_needed() const {
-    return calls_outstanding_ || !routines_.empty() || on_disconnect_;
-  }
+  [[nodiscard]] bool is_listening() const { return !routines_.empty() || on_disconnect_; }
+  [[nodiscard]] bool must_poll() const { return is_listening() || peer_->one_way.any(); }
+  [[nodiscard]] bool has_news() const { return !requests_.empty() || disconnected_ || stopping_; }
+  [[nodiscard]] bool pool_is_empty() const;
+  void start();
   void rouse();
+  void set_polling(bool polls);
   void run();
-  void sleep(SharedLoop::Lock& lock);
-  void answer(SharedLoop::Lock& lock, rpcrdma_request& request);
+  /// False once the thread has no job left.
+  bool step(SharedLoop::Lock& lock);
+  void sleep(SharedLoop::Lock& lock, Time until);
+  void answer_next(SharedLoop::Lock& lock);
+  void drop_requests();
 
   std::shared_ptr<Peer> peer_;
   Doorbell doorbell_;
@@ -42,7 +52,12 @@ class Attendant : Immovable {
   std::function<void()> on_disconnect_;
   Ring<rpcrdma_request*> requests_;
   std::optional<Session> session_;
-  bool calls_outstanding_ = false;
+  /// Counts requests and disconnects.
+  std::uint64_t events_ = 0;
+  bool running_ = false;
+  /// Otherwise the thread does not watch the loop, so replies to ordinary calls do not wake it.
+  bool polls_ = false;
+  bool was_called_ = false;
   bool disconnected_ = false;
   bool asleep_ = false;
   bool stopping_ = false;

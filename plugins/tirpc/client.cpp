@@ -1,4 +1,4 @@
-// A CLIENT's life and its controls. Its calls are in client_call.cpp and client_unattended.cpp.
+// A CLIENT's life and its controls. Its calls are in client_call.cpp and client_one_way.cpp.
 #include "tirpc/client.hpp"
 
 #include <random>
@@ -27,6 +27,14 @@ T load_from(const void* value) {
 }
 
 }  // namespace
+
+AUTH* auth_none() {
+  static constinit std::atomic<AUTH*> shared = nullptr;
+  if (shared == nullptr) {
+    shared = ::authnone_create();
+  }
+  return shared;
+}
 
 const rpcrdma_handlers Client::handlers{
     .connected =
@@ -60,29 +68,33 @@ const rpcrdma_handlers Client::handlers{
 
 Client::Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version)
     : peer_(std::move(peer)), program_(program), version_(version), last_xid_(first_xid()) {
-  handle_->cl_auth = ::authnone_create();
+  handle_->cl_auth = auth_none();
   handle_->cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
   handle_->cl_private = this;
   handle_->cl_netid = netid_.data();
   handle_->cl_tp = no_device_.data();
   learn_address();
+  if (!peer_->loop->is_inherited()) {
+    const SharedLoop::Lock lock(*peer_->loop);
+    one_way_failures_seen_ = peer_->one_way.reported();
+  }
 }
 
 std::unique_ptr<Client> Client::connect(const char* address, rpcprog_t program, rpcvers_t version,
                                         const char* options) {
+  const Uncancellable uncancellable;
   const auto loop = std::make_shared<SharedLoop>(options);
   std::string server = address != nullptr ? address : "";
   if (const HostPort target = HostPort::parse(server);
       loop->options().rpcbind && !target.host.empty() && !target.port) {
     server = look_up(target.host, program, version).to_string();
   }
-  auto client = std::make_unique<Client>(std::make_shared<Peer>(Peer{loop}), program, version);
+  auto client = std::make_unique<Client>(std::make_shared<Peer>(loop), program, version);
   client->dial(server.c_str());
   return client;
 }
 
 void Client::dial(const char* address) {
-  const Uncancellable uncancellable;
   owns_connection_ = true;
   SharedLoop& loop = *peer_->loop;
   SharedLoop::Lock lock(loop);
@@ -108,9 +120,11 @@ Client& Client::in_this_process() {
     throw Failure(Errc::not_connected,
                   "a forked child cannot call back: the RDMA connection stays with its parent");
   }
+  const Uncancellable uncancellable;
   auto heir =
       connect(Address(server_).to_string().c_str(), program_, version_, peer_->loop->option_text());
   heir->handle_ = handle_;
+  heir->announcement_ = announcement_;
   heir->timeout_ = timeout_.load();
   heir->timeout_is_set_ = timeout_is_set_.load();
   if (secured_generation_) {
@@ -127,6 +141,7 @@ Client& Client::in_this_process() {
 }
 
 void Client::destroy() {
+  const Uncancellable uncancellable;
   const Descriptor closed(closes_socket_ ? socket_.load() : -1);
   if (peer_->loop->is_inherited()) {
     abandon(this);
@@ -136,20 +151,22 @@ void Client::destroy() {
 }
 
 Client::~Client() {
-  const Uncancellable uncancellable;
   // As on TCP, calls that other threads are making end first.
   while (callers_ != 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   SharedLoop::Lock lock(*peer_->loop);
-  wait_for_unattended(lock, 0);
+  wait_for_one_way_calls(lock);
   std::unique_ptr<Attendant> attendant = std::move(attendant_);
   if (owns_connection_ && peer_->connection != nullptr) {
     transport().close(std::exchange(peer_->connection, nullptr));
+    // Closing ends the one-way calls that are left, in the next poll.
+    while (peer_->one_way.any()) {
+      peer_->loop->poll(lock);
+    }
   }
   lock.unlock();
   attendant.reset();
-  forget_unattended();
 }
 
 void Client::learn_address() {
@@ -180,6 +197,7 @@ void Client::stand_in_for(int socket) {
 /// Programs set options on it, and close it, so it cannot be one that we need.
 int Client::socket() {
   if (int none = -1; socket_ == none) {
+    const Uncancellable uncancellable;
     const int made = ::socket(server_.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (!socket_.compare_exchange_strong(none, made)) {
       ::close(made);

@@ -1,11 +1,17 @@
 #pragma once
 
+#include "tirpc/announcement.hpp"
 #include "tirpc/attendant.hpp"
 
 namespace rpcrdma::tirpc {
 
+class Encoder;
+
 /// Nothing for what libtirpc does not take as a time either.
 std::optional<Duration> to_duration(timeval time);
+
+/// authnone_create(), without libtirpc's lock, which a forked child could find held.
+AUTH* auth_none();
 
 /// A CLIENT: that of a client, which owns its connection, or a server's for callbacks.
 class Client : Immovable {
@@ -32,7 +38,7 @@ class Client : Immovable {
   [[nodiscard]] bool owns_connection() const { return owns_connection_; }
 
   /// For this thread's next call.
-  void announce(MutableBytes buffer);
+  void announce(MutableBytes buffer) const { announcement_.set(buffer); }
   /// With the loop's lock held.
   Attendant& attendant();
 
@@ -54,7 +60,7 @@ class Client : Immovable {
   void dial(const char* address);
   void learn_address();
   void destroy();
-  clnt_stat call(Invocation invocation, timeval timeout) noexcept;
+  clnt_stat call(Invocation invocation, timeval timeout);
   /// One exchange. True if the credentials have been refreshed, so that another is worth it.
   bool attempt(const Invocation& invocation, rpc_err& error);
   bool encode(const Invocation& invocation, AUTH* auth, XDR* xdr);
@@ -63,11 +69,13 @@ class Client : Immovable {
   [[nodiscard]] std::string name() const;
   void explain_refusal(const AUTH* auth, const rpc_err& error);
   void fail(rpc_err& error, clnt_stat status, int code, std::string_view text) const;
-  int send_unattended(rpcrdma_call call, rpcrdma_error& error);
-  void on_unattended(int result);
-  void forget_unattended() const;
-  bool report_unattended(rpc_err& error);
-  void wait_for_unattended(SharedLoop::Lock& lock, std::size_t at_most);
+  void fail_to_encode(const Encoder& encoder, rpc_err& error) const;
+  void watch_pool(std::size_t message_size);
+  void send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invocation& invocation,
+                    rpc_err& error);
+  bool may_send(rpc_err& error);
+  bool report_one_way_failure(rpc_err& error);
+  void wait_for_one_way_calls(SharedLoop::Lock& lock);
   int socket();
   bool control(u_int request, void* value);
 
@@ -75,6 +83,7 @@ class Client : Immovable {
   CLIENT* handle_ = &first_handle_;
   std::shared_ptr<Peer> peer_;
   bool owns_connection_ = false;
+  Announcement announcement_;
   sockaddr_storage server_{};
   std::array<char, 8> netid_{};
   std::array<char, 1> no_device_{};
@@ -99,10 +108,7 @@ class Client : Immovable {
   Waiter* connecting_ = nullptr;
   rpcrdma_error connect_error_{};
   bool connected_ = false;
-  std::size_t unattended_ = 0;
-  /// Why one of those may not have run. It fails the next call.
-  int unattended_error_ = 0;
-  std::vector<Waiter*> awaiting_unattended_;
+  OneWayCalls::FailureCount one_way_failures_seen_ = 0;
   std::unique_ptr<Attendant> attendant_;
 };
 

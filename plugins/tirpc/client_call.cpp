@@ -1,20 +1,18 @@
 // clnt_call(), with the habits that programs know from TCP.
 #include <fmt/core.h>
 
-#include "base/log.hpp"
+#include "tirpc/bounded_results.hpp"
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
 
-/// Beyond this many, a batching caller waits, as it would for a full socket.
-constexpr std::size_t max_unattended = 256;
+/// A message up to this size leaves no memory in use that is worth a thread to give it back.
+constexpr std::size_t max_small_message = 4 * kib;
 
 /// What a thread has to remember between two calls into the library.
 struct ThreadState {
-  const Client* announced_for = nullptr;
-  MutableBytes announced;
   const Client* last_called = nullptr;
   rpc_err error{};
 };
@@ -33,14 +31,54 @@ bool is_gss(const AUTH* auth) {
   return auth->ah_cred.oa_flavor == RPCSEC_GSS;
 }
 
-struct Awaited {
-  static void on_done(void* context, rpcrdma_reply* /*reply*/) {
-    auto& awaited = *static_cast<Awaited*>(context);
-    awaited.loop.finish(awaited.waiter);
+bool marshal(AUTH* auth, XDR* xdr) {
+  if (auth != auth_none()) {
+    return AUTH_MARSHALL(auth, xdr) != FALSE;
+  }
+  // libtirpc would take a lock for the whole process, which a forked child could find held.
+  return ::xdr_opaque_auth(xdr, &auth->ah_cred) != FALSE &&
+         ::xdr_opaque_auth(xdr, &auth->ah_verf) != FALSE;
+}
+
+/// A call that its thread waits for. It is released, and given up first if the thread is cancelled.
+class Awaited : Immovable {
+ public:
+  explicit Awaited(SharedLoop::Lock& lock) : lock_(lock), loop_(*lock.mutex()) {}
+
+  ~Awaited() {  // NOLINT(*-exception-escape): relocking the lock does not throw
+    if (reply_ == nullptr) {
+      return;
+    }
+    if (!lock_) {
+      lock_.lock();
+    }
+    if (!waiter_.is_done()) {
+      transport().cancel(reply_);
+      loop_.wait(lock_, waiter_);
+    }
+    transport().release(reply_);
   }
 
-  SharedLoop& loop;
-  Waiter waiter{};
+  /// As call() of the C table.
+  int send(rpcrdma_connection* connection, rpcrdma_call call, rpcrdma_error& error) {
+    call.context = this;
+    call.done = [](void* context, rpcrdma_reply*) {
+      auto& awaited = *static_cast<Awaited*>(context);
+      awaited.loop_.finish(awaited.waiter_);
+    };
+    return transport().call(connection, &call, &reply_, &error);
+  }
+
+  const rpcrdma_reply& wait() {
+    loop_.wait(lock_, waiter_);
+    return *reply_;
+  }
+
+ private:
+  SharedLoop::Lock& lock_;
+  SharedLoop& loop_;
+  Waiter waiter_;
+  rpcrdma_reply* reply_ = nullptr;
 };
 
 }  // namespace
@@ -58,6 +96,9 @@ const CLIENT::clnt_ops Client::operations{
         [](CLIENT* handle, rpcproc_t procedure, xdrproc_t encode, void* arguments, xdrproc_t decode,
            void* results, timeval timeout) {
           Client* client = from(handle);
+          const MutableBytes announced = client->announcement_.take();
+          // A call that gets its reply while it spins passes no other cancellation point.
+          ::pthread_testcancel();
           if (const int result = shielded([&] { return client = &client->in_this_process(), 0; });
               result != 0) {
             this_thread().last_called = client;
@@ -65,7 +106,8 @@ const CLIENT::clnt_ops Client::operations{
                          std::string(rpcrdma_last_error()));
             return this_thread().error.re_status;
           }
-          return client->call({procedure, encode, arguments, decode, results, {}, {}}, timeout);
+          return client->call({procedure, encode, arguments, decode, results, {}, announced},
+                              timeout);
         },
     .cl_abort = [](CLIENT*) {},
     .cl_geterr =
@@ -84,8 +126,7 @@ const CLIENT::clnt_ops Client::operations{
                      void* value) { return free_decoded(routine, value); },
     .cl_destroy =
         [](CLIENT* handle) {
-          if (ThreadState& state = this_thread();
-              state.announced_for == from(handle) || state.last_called == from(handle)) {
+          if (ThreadState& state = this_thread(); state.last_called == from(handle)) {
             state = {};
           }
           from(handle)->destroy();
@@ -94,11 +135,6 @@ const CLIENT::clnt_ops Client::operations{
       return from(handle)->control(request, value) ? TRUE : FALSE;
     },
 };
-
-void Client::announce(MutableBytes buffer) {
-  this_thread().announced_for = this;
-  this_thread().announced = buffer;
-}
 
 std::string Client::name() const {
   return fmt::format("a call of program {} at {}", program_.load(), Address(server_).to_string());
@@ -115,18 +151,13 @@ void Client::fail(rpc_err& error, clnt_stat status, int code, std::string_view t
   error.re_status = status;
   error.re_errno = -code;
   if (code != 0) {
-    shielded([&] { return log(peer_->loop->options(), LogLevel::error, name(), text), 0; });
+    shielded([&] { return log_error(peer_->loop->options(), name(), text), 0; });
   }
 }
 
-clnt_stat Client::call(Invocation invocation, timeval timeout) noexcept {
-  const Uncancellable uncancellable;
+clnt_stat Client::call(Invocation invocation, timeval timeout) {
   ++callers_;
-  ThreadState& state = this_thread();
-  if (state.announced_for == this) {
-    state.announced_for = nullptr;
-    invocation.announced = state.announced;
-  }
+  const ScopeExit leave([this] { --callers_; });
   const auto given = to_duration(timeout);
   if (given && !timeout_is_set_) {
     timeout_.store(*given, std::memory_order_relaxed);
@@ -149,14 +180,12 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) noexcept {
   if (batched && error.re_status == RPC_TIMEDOUT) {
     error = {};
   }
-  state.last_called = this;
-  state.error = error;
+  this_thread() = {this, error};
   if (error.re_status != RPC_SUCCESS || has_failed_.exchange(false)) {
     const SharedLoop::Lock lock(*peer_->loop);
     last_error_ = error;
     has_failed_ = error.re_status != RPC_SUCCESS;
   }
-  --callers_;
   return error.re_status;
 }
 
@@ -168,7 +197,7 @@ bool Client::encode(const Invocation& invocation, AUTH* auth, XDR* xdr) {
   std::uint32_t procedure = invocation.procedure;
   std::unique_lock auth_lock(auth_mutex_);
   if (::xdr_callhdr(xdr, &header) == FALSE || ::xdr_u_int32_t(xdr, &procedure) == FALSE ||
-      AUTH_MARSHALL(auth, xdr) == FALSE) {
+      !marshal(auth, xdr)) {
     return false;
   }
   auth_lock.unlock();
@@ -188,15 +217,15 @@ void Client::explain_refusal(const AUTH* auth, const rpc_err& error) {
       secured_generation_ != generation() &&
       (error.re_why == RPCSEC_GSS_CREDPROBLEM || error.re_why == RPCSEC_GSS_CTXPROBLEM)) {
     set_last_error(
-        "the RPCSEC_GSS context ended with the connection that it was made on; destroy the AUTH, "
-        "and create another");
-    log(peer_->loop->options(), LogLevel::error, name(), rpcrdma_last_error());
+        "the server refuses the RPCSEC_GSS context, which was made on an earlier connection; "
+        "destroy the AUTH, and create another");
+    log_error(peer_->loop->options(), name(), rpcrdma_last_error());
   }
 }
 
 bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_reply& reply,
                     rpc_err& error) {
-  Decoder decoder({reply.pieces, reply.count}, invocation.announced);
+  Decoder decoder({reply.pieces, reply.count});
   std::array<char, MAX_AUTH_BYTES> verifier;  // NOLINT(*-member-init)
   rpc_msg header{};
   header.acpted_rply.ar_verf.oa_base = verifier.data();
@@ -224,11 +253,48 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
     secured_generation_ = generation();
   }
   auth_lock.unlock();
-  if (AUTH_UNWRAP(auth, decoder.xdr(), invocation.decode != nullptr ? invocation.decode : nothing,
-                  static_cast<caddr_t>(invocation.results)) == FALSE) {
+  const xdrproc_t routine = invocation.decode != nullptr ? invocation.decode : nothing;
+  const auto bulk_size = reply.bulk.iov_len != 0 ? std::optional(reply.bulk.iov_len) : std::nullopt;
+  const bool decoded =
+      invocation.announced.data() != nullptr
+          ? BoundedResults(routine, invocation.results, invocation.announced, bulk_size)
+                .unwrap(auth, decoder.xdr())
+          : AUTH_UNWRAP(auth, decoder.xdr(), routine, static_cast<caddr_t>(invocation.results)) !=
+                FALSE;
+  if (!decoded) {
     fail(error, RPC_CANTDECODERES, 0, "the results cannot be decoded, or outgrow their buffer");
   }
   return false;
+}
+
+/// With the lock held. Nobody else polls an idle client, so the pool's timer would never run.
+void Client::watch_pool(std::size_t message_size) {
+  if (message_size > max_small_message && owns_connection_) {
+    try {
+      attendant().watch_pool();
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): the next large call tries again
+    }
+  }
+  if (attendant_) {
+    attendant_->on_call();
+  }
+}
+
+void Client::fail_to_encode(const Encoder& encoder, rpc_err& error) const {
+  if (const Error shortage = encoder.shortage()) {
+    fail(error, RPC_CANTSEND, -raw(shortage.code), shortage.text);
+  } else {
+    fail(error, RPC_CANTENCODEARGS, 0, "the arguments cannot be encoded");
+  }
+}
+
+/// With the lock held.
+bool Client::may_send(rpc_err& error) {
+  if (peer_->connection == nullptr) {
+    fail(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
+    return false;
+  }
+  return !report_one_way_failure(error);
 }
 
 bool Client::attempt(const Invocation& invocation, rpc_err& error) {
@@ -241,64 +307,46 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   }
   const bool waits = invocation.timeout != Duration{};
   Encoder encoder(*peer_, waits && !auth_lock ? Borrow::registered : Borrow::never);
-  if (!encode(invocation, auth, encoder.xdr()) || (!waits && !encoder.move_to_pool())) {
-    if (encoder.overflowed()) {
-      fail(error, RPC_CANTSEND, -EMSGSIZE,
-           "the call is over `max_message`, or its connection is gone");
-    } else {
-      fail(error, RPC_CANTENCODEARGS, 0, "the arguments cannot be encoded");
-    }
+  const bool encoded = encode(invocation, auth, encoder.xdr()) && (waits || encoder.move_to_pool());
+  SharedLoop::Lock lock(*peer_->loop);
+  watch_pool(encoder.size());
+  if (!encoded) {
+    fail_to_encode(encoder, error);
+    return false;
+  }
+  if (!waits) {
+    send_one_way(lock, encoder, invocation, error);
+    return false;
+  }
+  if (!may_send(error)) {
     return false;
   }
 
-  SharedLoop& loop = *peer_->loop;
-  SharedLoop::Lock lock(loop);
-  if (!waits) {
-    wait_for_unattended(lock, max_unattended - 1);
-  }
-  if (peer_->connection == nullptr) {
-    fail(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
-    return false;
-  }
-  if (report_unattended(error)) {
-    return false;
-  }
-  Awaited awaited{loop};
+  Awaited awaited(lock);
   rpcrdma_error refusal;  // NOLINT(*-member-init): filled in if it is needed
-  rpcrdma_reply* reply = nullptr;
-  const rpcrdma_call call{.message = encoder.take(),
-                          .result = to_iovec(invocation.announced),
-                          .max_reply = 0,
-                          .timeout_ns = static_cast<std::uint64_t>(invocation.timeout.count()),
-                          .done = Awaited::on_done,
-                          .context = &awaited,
-                          // A batch runs in order, and before the call that ends it.
-                          .flags = !waits || unattended_ != 0 ? RPCRDMA_IN_ORDER : 0};
-  if ((waits ? transport().call(peer_->connection, &call, &reply, &refusal)
-             : send_unattended(call, refusal)) != 0) {
+  rpcrdma_call call{};
+  call.message = encoder.take();
+  call.result = to_iovec(invocation.announced);
+  call.timeout_ns = static_cast<std::uint64_t>(invocation.timeout.count());
+  // A batch runs before the call that ends it.
+  call.flags = peer_->one_way.any() ? RPCRDMA_IN_ORDER : 0;
+  if (awaited.send(peer_->connection, call, refusal) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return false;
   }
-  if (!waits) {
-    if (invocation.decode != nullptr) {
-      transport().flush(loop.get());  // only batched calls may be held back
-    }
-    error.re_status = RPC_TIMEDOUT;
+  const rpcrdma_reply& reply = awaited.wait();
+  // A reply that was too big to take has been received all the same.
+  watch_pool(reply.error == -EMSGSIZE ? SIZE_MAX : reply.size);
+  if (report_one_way_failure(error)) {
     return false;
   }
-
-  loop.wait(lock, awaited.waiter);
-  bool again = false;
-  const bool batch_failed = report_unattended(error);
-  if (!batch_failed && reply->error != 0) {
-    fail(error, RPC_CANTRECV, reply->error, reply->error_text);
-  } else if (!batch_failed) {
-    lock.unlock();
-    again = decode(invocation, auth, *reply, error);
-    lock.lock();
+  if (reply.error != 0) {
+    peer_->one_way.expire();  // they may hold the credits that this call has waited for
+    fail(error, RPC_CANTRECV, reply.error, reply.error_text);
+    return false;
   }
-  transport().release(reply);
-  return again;
+  lock.unlock();
+  return decode(invocation, auth, reply, error);
 }
 
 }  // namespace rpcrdma::tirpc

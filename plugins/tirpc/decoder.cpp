@@ -32,8 +32,7 @@ const XDR::xdr_ops Decoder::operations{
     .x_control = [](XDR*, int, void*) -> bool_t { return FALSE; },
 };
 
-Decoder::Decoder(std::span<const iovec> pieces, MutableBytes announced)
-    : pieces_(pieces), announced_(announced) {
+Decoder::Decoder(std::span<const iovec> pieces) : pieces_(pieces) {
   xdr_.x_op = XDR_DECODE;
   xdr_.x_ops = &operations;
   xdr_.x_private = this;
@@ -65,8 +64,7 @@ bool Decoder::seek(std::size_t position) {
 }
 
 bool Decoder::get(MutableBytes into) {
-  if (into.size() > size_ - position_ ||
-      (into.data() == announced_.data() && into.size() > announced_.size())) {
+  if (into.size() > size_ - position_) {
     return false;
   }
   while (!into.empty()) {

@@ -10,9 +10,7 @@ namespace rpcrdma::tirpc {
 /// An XDR stream over the pieces of a received message.
 class Decoder : Immovable {
  public:
-  /// `announced` is the caller's result buffer, if any. XDR routines ignore how long a preset
-  /// buffer is, so it is this stream that keeps them within it.
-  explicit Decoder(std::span<const iovec> pieces, MutableBytes announced = {});
+  explicit Decoder(std::span<const iovec> pieces);
 
   XDR* xdr() { return &xdr_; }
 
@@ -28,7 +26,6 @@ class Decoder : Immovable {
 
   XDR xdr_{};
   std::span<const iovec> pieces_;
-  MutableBytes announced_;
   std::size_t size_ = 0;
   std::size_t position_ = 0;
   /// What is left of the present piece, and the pieces after it.

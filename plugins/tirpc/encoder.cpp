@@ -58,15 +58,17 @@ bool Encoder::grow(std::size_t size) {
   // A buffer keeps its connection, so that pointer stays good after the peer's has gone.
   SharedLoop::Lock lock(*peer_.loop);
   connection_ = buffer_ != nullptr ? connection_ : peer_.connection;
-  rpcrdma_buffer* bigger = nullptr;
-  if (connection_ != nullptr) {
-    // With room for the few fields that usually follow a bulk item.
-    const std::size_t ample = std::max(size + kib, 2 * room_.size());
-    const std::size_t limit = transport().info(connection_)->max_message;
-    bigger = transport().buffer_get(connection_, std::max(size, std::min(ample, limit)));
+  if (connection_ == nullptr) {
+    shortage_ = Errc::not_connected;
+    return false;
   }
-  overflowed_ = bigger == nullptr;
-  if (overflowed_) {
+  // With room for the few fields that usually follow a bulk item.
+  const std::size_t ample = std::max(size + kib, 2 * room_.size());
+  const std::size_t limit = transport().info(connection_)->max_message;
+  rpcrdma_buffer* bigger =
+      transport().buffer_get(connection_, std::max(size, std::min(ample, limit)));
+  if (bigger == nullptr) {
+    shortage_ = size > limit ? Errc::too_big : static_cast<Errc>(ENOMEM);
     return false;
   }
   lock.unlock();
@@ -78,6 +80,13 @@ bool Encoder::grow(std::size_t size) {
     transport().buffer_put(connection_, old);
   }
   return true;
+}
+
+Error Encoder::shortage() const {
+  if (shortage_ == Errc::too_big) {
+    return {shortage_, "the message is over this end's `max_message`"};
+  }
+  return shortage_ != Errc{} ? Error(shortage_) : Error();
 }
 
 std::byte* Encoder::advance(std::size_t size) {

@@ -7,7 +7,7 @@
 #include <array>
 #include <boost/container/small_vector.hpp>
 
-#include "tirpc/shared_loop.hpp"
+#include "tirpc/peer.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -24,8 +24,9 @@ class Encoder : Immovable {
   XDR* xdr() { return &xdr_; }
   /// Leaves nothing on the stack, for a message that outlives this encoder.
   bool move_to_pool() { return buffer_ != nullptr || grow(at_); }
-  /// It failed for want of room, and not in the caller's routine.
-  [[nodiscard]] bool overflowed() const { return overflowed_; }
+  /// Why it has failed for want of room. No error if only the caller's routine has failed.
+  [[nodiscard]] Error shortage() const;
+  [[nodiscard]] std::size_t size() const { return at_ + borrowed_; }
 
   /// With the lock held. The pool buffer goes with the message.
   rpcrdma_message take();
@@ -57,7 +58,7 @@ class Encoder : Immovable {
   /// After a seek backwards, the bytes up to here still count.
   std::size_t high_water_ = 0;
   std::size_t borrowed_ = 0;
-  bool overflowed_ = false;
+  Errc shortage_{};
   boost::container::small_vector<Reference, 1> references_;
   boost::container::small_vector<iovec, 3> pieces_;
   alignas(std::uint32_t) std::array<std::byte, 4 * kib> scratch_;

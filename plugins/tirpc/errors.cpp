@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "base/types.hpp"
+#include "base/log.hpp"
+#include "tirpc/cancellation.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -13,6 +14,11 @@ std::array<char, sizeof(rpcrdma_error)>& last_error() {
 }
 
 }  // namespace
+
+void log_error(const Options& options, std::string_view subject, std::string_view text) {
+  const Uncancellable uncancellable;
+  log(options, LogLevel::error, subject, text);
+}
 
 void set_last_error(std::string_view text) {
   auto& kept = last_error();

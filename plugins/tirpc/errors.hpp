@@ -5,14 +5,17 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "base/options.hpp"
 
 namespace rpcrdma::tirpc {
 
 /// The table of the library that we are linked with.
 inline const rpcrdma_ops& transport() {
-  static const rpcrdma_ops& ops = *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
-  return ops;
+  return *rpcrdma_transport(RPCRDMA_TRANSPORT_VERSION);
 }
+
+/// log() at the level `error`, for a thread that can be cancelled.
+void log_error(const Options& options, std::string_view subject, std::string_view text);
 
 /// Keeps `text` for rpcrdma_last_error().
 void set_last_error(std::string_view text);
@@ -34,9 +37,9 @@ struct CreateFailure : Failure {
 /// In a catch block: remember_exception(), and sets rpc_createerr.
 void remember_create_failure() noexcept;
 
-/// For an entry point that returns 0 or a negative errno value.
+/// For an entry point that returns 0 or a negative errno value. A cancelled thread unwinds past it.
 template <typename Action>
-int shielded(Action action) noexcept {
+int shielded(Action action) {
   try {
     return action();
   } catch (const std::exception&) {

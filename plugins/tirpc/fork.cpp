@@ -1,22 +1,18 @@
 #include "tirpc/fork.hpp"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <new>
 
 namespace rpcrdma::tirpc {
 namespace {
 
-/// How many lie between this process and the first to ask. It changes only while there is one
-/// thread.
+/// Number of fork() calls since the library was loaded. The child increments it.
 unsigned forks = 0;
+[[maybe_unused]] const int fork_counter = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 }  // namespace
 
-Birthplace::Birthplace() : forks_(forks) {
-  [[maybe_unused]] static const int counting = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
-}
+Birthplace::Birthplace() : forks_(forks) {}
 
 bool Birthplace::is_elsewhere() const {
   return forks_ != forks;
@@ -27,7 +23,7 @@ void abandon(const void* object) noexcept {
     const void* object;
     const Kept* older;
   };
-  static std::atomic<Kept*> newest;
+  static constinit std::atomic<Kept*> newest;
   if (auto* kept = new (std::nothrow) Kept{object, nullptr}) {
     kept->older = newest.exchange(kept);
   }

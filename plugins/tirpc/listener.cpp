@@ -14,26 +14,30 @@ std::array<id_t, 4> credentials() {
   return {::getuid(), ::geteuid(), ::getgid(), ::getegid()};
 }
 
+std::recursive_mutex listeners_mutex;
+pthread_once_t listeners_fork_handlers = PTHREAD_ONCE_INIT;
+
 }  // namespace
 
-struct Listener::Unclaimed {
-  /// Nothing is logged with it held: fork() takes the log's too, in either order.
-  std::mutex mutex;
-  List<Listener, &Listener::hook_> listeners;
-};
+auto& Listener::unclaimed() {
+  return never_destroyed<List<Listener, &Listener::hook_>>();
+}
 
-Listener::Unclaimed& Listener::unclaimed() {
-  // Never destroyed: other threads may go on serving while the process exits.
-  static Unclaimed& all = *std::make_unique<Unclaimed>().release();
-  constexpr auto before = [] {
-    all.mutex.lock();
-    for (Listener& each : all.listeners) {
-      each.before_fork();
-    }
-  };
-  constexpr auto after = [] { all.mutex.unlock(); };
-  [[maybe_unused]] static const int watching = ::pthread_atfork(before, after, after);
-  return all;
+std::unique_lock<std::recursive_mutex> Listener::lock_all() {
+  // These handlers are registered after all that are at load time, so fork() takes this mutex
+  // before the locks that its holder may need.
+  ::pthread_once(&listeners_fork_handlers, [] {
+    constexpr auto before = [] {
+      listeners_mutex.lock();
+      for (Listener& each : unclaimed()) {
+        each.before_fork();
+      }
+    };
+    // The child's thread has another id than the one that locked it, and cannot unlock it.
+    ::pthread_atfork(
+        before, [] { listeners_mutex.unlock(); }, [] { std::construct_at(&listeners_mutex); });
+  });
+  return std::unique_lock(listeners_mutex);
 }
 
 bool is_selected(const Options& options, rpcprog_t program) {
@@ -46,8 +50,8 @@ Listener::Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers
       handlers_(handlers),
       token_(::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
   open();
-  const std::scoped_lock lock(unclaimed().mutex);
-  unclaimed().listeners.push_back(*this);
+  const auto lock = lock_all();
+  unclaimed().push_back(*this);
 }
 
 Listener::~Listener() {
@@ -65,6 +69,32 @@ void Listener::open() {
   info_ = *transport().listener_info(listener_);
   where_.port = Address(info_.local).port();
   opened_as_ = credentials();
+  stopped_ = false;
+}
+
+void Listener::stop() {
+  if (listener_ != nullptr && !std::exchange(stopped_, true)) {
+    transport().listener_drain(listener_, nullptr, nullptr);
+  }
+}
+
+void Listener::resume() {
+  SharedLoop::Lock lock(loop_);
+  if (stopped_) {
+    if (listener_ != nullptr) {
+      transport().listener_close(std::exchange(listener_, nullptr));
+    }
+    lock.unlock();
+    open();
+  }
+}
+
+void Listener::describe(const rpcrdma_program& program) {
+  const auto lock = lock_all();
+  if (claimed_ && loop_.is_inherited()) {
+    throw Failure(Errc::not_connected, "the listener stays with the process that has served it");
+  }
+  tirpc::describe(loop_, program);
 }
 
 std::string Listener::name() const {
@@ -95,7 +125,6 @@ void Listener::close_if_on_device() {
 }
 
 bool Listener::take_token() {
-  const std::scoped_lock lock(unclaimed().mutex);
   hook_.unlink();
   if (eventfd_t one = 0; ::eventfd_read(token(), &one) != 0) {
     return false;
@@ -107,14 +136,16 @@ bool Listener::take_token() {
 }
 
 bool Listener::claim() {
-  if (claimed_ && loop_.is_inherited()) {
+  if (claimed_ && !loop_.is_inherited()) {
+    return true;
+  }
+  const Uncancellable uncancellable;
+  const auto lock = lock_all();
+  if (claimed_) {
     log(loop_.options(), LogLevel::error, name(),
         "this process was forked from one that had begun to serve RDMA, and cannot take over; "
         "fork before serving");
     return false;
-  }
-  if (claimed_) {
-    return true;
   }
   if (!take_token()) {
     log(loop_.options(), LogLevel::info, name(), "another of the forked processes serves RDMA");
@@ -135,11 +166,15 @@ bool Listener::claim() {
   return true;
 }
 
+bool Listener::is_ours() const {
+  return claimed_ ? !loop_.is_inherited() : !forked_;
+}
+
 bool Listener::settle() {
-  const std::scoped_lock lock(unclaimed().mutex);
+  const auto lock = lock_all();
   hook_.unlink();
   registrations_.clear();
-  return claimed_ ? !loop_.is_inherited() : !forked_;
+  return is_ours();
 }
 
 void Listener::advertise(Offer offer) {
@@ -149,7 +184,8 @@ void Listener::advertise(Offer offer) {
   }
   // It listens on each of these that it could, and reports the first.
   const Address first(info_.local);
-  const auto all = resolve(where_.host.empty() ? options.bind : where_.host, first.port());
+  const std::string host = where_.host.substr(0, where_.host.find('%'));
+  const auto all = resolve(host.empty() ? options.bind : host, first.port());
   const auto other =
       std::find_if(std::ranges::find(all, first.family(), &Address::family), all.end(),
                    [&first](const Address& each) { return each.family() != first.family(); });
@@ -160,12 +196,12 @@ void Listener::advertise(Offer offer) {
   if (other != all.end()) {
     entries.emplace_back(*other, offer.first, offer.second);
   }
-  const std::scoped_lock lock(unclaimed().mutex);
+  const auto lock = lock_all();
   registrations_[offer] = std::move(entries);
 }
 
 void Listener::withdraw(Offer offer) {
-  const std::scoped_lock lock(unclaimed().mutex);
+  const auto lock = lock_all();
   registrations_.erase(offer);
 }
 

@@ -22,25 +22,38 @@ class Listener : Immovable {
   Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers& handlers);
   ~Listener();
 
+  /// Guards what all listeners of the process share. fork() waits for it. Its holder may log, and
+  /// take a loop's lock.
+  static std::unique_lock<std::recursive_mutex> lock_all();
+
   [[nodiscard]] const rpcrdma_info& info() const { return info_; }
 
   /// Readable until some process has claimed the listener.
   [[nodiscard]] int token() const { return token_.get(); }
   /// False if another process serves.
   bool claim();
+  /// With lock_all() held. False if another process uses the loop, or may yet.
+  [[nodiscard]] bool is_ours() const;
   /// Withdraws everything. False if it must not be destroyed: another process may use the loop.
   bool settle();
+
+  /// As in <rpcrdma/tirpc.h>. Throws Failure.
+  void describe(const rpcrdma_program& program);
 
   /// Tells rpcbind, if the options ask for that. Throws Failure.
   void advertise(Offer offer);
   void withdraw(Offer offer);
 
+  /// With the lock held. Frees the port. Its connections end once their replies have left.
+  void stop();
+  /// Undoes stop(). Throws Failure.
+  void resume();
   /// With the lock held. Closes it once the replies that have been given are gone.
   void drain(SharedLoop::Lock& lock);
 
  private:
-  struct Unclaimed;
-  static Unclaimed& unclaimed();
+  /// With lock_all() held.
+  static auto& unclaimed();
 
   void open();
   void close_if_on_device();
@@ -58,7 +71,10 @@ class Listener : Immovable {
   Descriptor token_;
   std::atomic<bool> claimed_ = false;
 
-  // Guarded by the mutex of unclaimed().
+  /// Guarded by the loop's lock.
+  bool stopped_ = false;
+
+  // Guarded by lock_all().
   ListHook hook_;
   bool forked_ = false;
   std::map<Offer, std::list<Registration>> registrations_;

@@ -9,6 +9,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
+#include "tirpc/cancellation.hpp"
 #include "tirpc/errors.hpp"
 
 namespace rpcrdma::tirpc {
@@ -155,7 +156,15 @@ struct Registration::Entry {
 };
 
 Registration::Registration(const Address& address, rpcprog_t program, rpcvers_t version) {
-  [[maybe_unused]] static const int at_exit = std::atexit(withdraw_all);
+  // The handler is registered again for an entry that an atexit handler makes after it has run.
+  static constinit std::atomic<bool> exit_will_withdraw = false;
+  if (!exit_will_withdraw.exchange(true)) {
+    std::ignore = std::atexit([] {
+      const Uncancellable uncancellable;
+      exit_will_withdraw = false;
+      withdraw_all();
+    });
+  }
   const Change unset(RPCBPROC_UNSET, address, program, version);
   unset.send();
   if (const int error = Change(RPCBPROC_SET, address, program, version).send(); error != 0) {

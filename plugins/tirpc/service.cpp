@@ -1,13 +1,25 @@
 #include "tirpc/service.hpp"
 
+#include <fmt/core.h>
 #include <rpc/rpc_com.h>
 #include <sys/epoll.h>
+
+#include <algorithm>
 
 namespace rpcrdma::tirpc {
 namespace {
 
 /// After this long, libtirpc's other transports get a turn, and so do new requests.
 constexpr std::chrono::microseconds turn(500);
+
+void log_refusal(const Options& options, rpcrdma_connection* connection, std::string_view why) {
+  try {
+    const Address peer(transport().info(connection)->peer);
+    log_error(options, fmt::format("closed the connection of {}", peer.to_string()), why);
+  } catch (const std::bad_alloc&) {
+    log_error(options, "closed a connection", why);
+  }
+}
 
 /// svc_exit() frees the poll array, and registering anything would undo that.
 bool is_exiting() {
@@ -18,7 +30,7 @@ bool is_exiting() {
 
 const struct SVCXPRT::xp_ops Service::operations{
     .xp_recv = [](SVCXPRT* xprt, rpc_msg*) -> bool_t {
-      shielded([xprt] { return from(xprt)->on_readable(), 0; });
+      from(xprt)->on_readable();  // what a dispatch routine throws leaves svc_run(), as on TCP
       return FALSE;
     },
     .xp_stat = [](SVCXPRT*) { return XPRT_IDLE; },
@@ -45,14 +57,7 @@ rpcrdma_handlers Service::handlers() {
   return {
       .connected =
           [](void* context, rpcrdma_connection* connection) {
-            auto& service = *static_cast<Service*>(context);
-            if (shielded([&] {
-                  service.callers_.emplace(connection,
-                                           std::make_shared<Caller>(service, connection));
-                  return 0;
-                }) != 0) {
-              transport().close(connection);
-            }
+            static_cast<Service*>(context)->on_connected(connection);
           },
       .disconnected =
           [](void* context, rpcrdma_connection* connection, const rpcrdma_error*) {
@@ -60,25 +65,24 @@ rpcrdma_handlers Service::handlers() {
           },
       .request =
           [](void* context, rpcrdma_request* request) {
-            auto& service = *static_cast<Service*>(context);
-            if (shielded([&] { return service.on_request(*request), 0; }) != 0) {
-              transport().drop(request);
-            }
+            static_cast<Service*>(context)->on_request(*request);
           },
       .context = this,
   };
 }
 
 Service::Caller::Caller(Service& service, rpcrdma_connection* connection)
-    : session(std::make_shared<Peer>(Peer{service.loop_, connection}), [&service, this] {
+    : session(std::make_shared<Peer>(service.loop_, connection), [&service, this] {
         const SharedLoop::Lock lock(*service.loop_);
         service.hang_up(*this);
         transport().wake(service.loop_->get());
       }) {}
 
-Service::Service(const char* address, const char* options)
+Service::Service(const char* address, const char* options,
+                 std::shared_ptr<const Admission> admission)
     : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
       loop_(std::make_shared<SharedLoop>(options)),
+      admission_(std::move(admission)),
       listener_(*loop_, address, handlers()),
       xprt_(operations, this, listener_.info()) {
   if (std::max(ready_.get(), seat_.get()) >= FD_SETSIZE) {
@@ -101,9 +105,9 @@ Service::Service(const char* address, const char* options)
 }
 
 Service::~Service() {
-  const Uncancellable uncancellable;
   SharedLoop::Lock lock(*loop_);
   loop_->set_driven(false);
+  wait_for_callbacks(lock);
   for (; !turns_.empty(); turns_.pop_front()) {
     hang_up(*turns_.front());
   }
@@ -111,6 +115,25 @@ Service::~Service() {
   while (!callers_.empty()) {
     forget(callers_.begin()->first);
   }
+  // Callbacks that have just failed end in a poll, and nobody else may make one.
+  while (loop_->poll(lock)) {
+  }
+}
+
+/// Closing a connection would end the batched callbacks that its client has yet to run.
+void Service::wait_for_callbacks(SharedLoop::Lock& lock) {
+  shielded([&] {
+    std::vector<std::shared_ptr<Peer>> peers;
+    for (const auto& [connection, caller] : callers_) {
+      if (caller->session.peer()->one_way.any()) {
+        peers.push_back(caller->session.peer());
+      }
+    }
+    for (const std::shared_ptr<Peer>& peer : peers) {
+      peer->one_way.wait_for_all(lock);
+    }
+    return 0;
+  });
 }
 
 void Service::unregister() {
@@ -119,6 +142,7 @@ void Service::unregister() {
 }
 
 void Service::destroy() {
+  const Uncancellable uncancellable;
   doomed_ = true;
   if (running_) {
     return;
@@ -136,32 +160,93 @@ Service* Service::from(SVCXPRT* xprt) {
                                                         : nullptr;
 }
 
-void Service::forget(rpcrdma_connection* connection) {
-  if (const auto found = callers_.find(connection); found != callers_.end()) {
-    found->second->session.peer()->connection = nullptr;
-    callers_.erase(found);
+void Service::review_admission() {
+  if (!listener_.is_ours()) {
+    return;  // the process that serves reviews it when a peer comes
+  }
+  if (admission_->is_open()) {
+    listener_.resume();
+  } else {
+    const SharedLoop::Lock lock(*loop_);
+    stop_if_unused();
   }
 }
 
-/// Its requests are dropped only once it is closed. An RDMA_ERROR would tell a caller that batches
-/// that they have run.
-void Service::hang_up(Caller& caller) {
-  rpcrdma_connection* connection = caller.session.peer()->connection;
-  if (connection != nullptr) {
-    transport().close(connection);
+bool Service::has_connections() const {
+  if (!listener_.is_ours()) {
+    return false;
   }
+  const SharedLoop::Lock lock(*loop_);
+  return !callers_.empty();
+}
+
+void Service::stop_if_unused() {
+  if (admission_ && callers_.empty() && !admission_->is_open()) {
+    listener_.stop();
+  }
+}
+
+void Service::on_connected(rpcrdma_connection* connection) {
+  if (shielded([&] {
+        if (admission_ && !admission_->admits(*transport().info(connection))) {
+          throw Failure(Errc::rejected, "the program's own socket would not take it now");
+        }
+        callers_.emplace(connection, std::make_shared<Caller>(*this, connection));
+        return 0;
+      }) != 0) {
+    log_refusal(loop_->options(), connection, rpcrdma_last_error());
+    transport().close(connection);
+    stop_if_unused();
+  }
+}
+
+/// The connection has ended, so its client has been told that its queued calls failed, or has
+/// sent them again. None of them may start now.
+void Service::forget(rpcrdma_connection* connection) {
+  const auto found = callers_.find(connection);
+  if (found == callers_.end()) {
+    return;
+  }
+  Caller& caller = *found->second;
+  caller.session.peer()->connection = nullptr;
   for (; !caller.requests.empty(); caller.requests.pop_front()) {
     transport().drop(caller.requests.front());
   }
-  forget(connection);
+  callers_.erase(found);
+  ++events_;
+  stop_if_unused();
+}
+
+/// Its requests are dropped only once it is closed. A client without the extensions takes
+/// RDMA_ERROR to mean that a batched call has run.
+void Service::hang_up(Caller& caller) {
+  if (rpcrdma_connection* connection = caller.session.peer()->connection) {
+    transport().close(connection);
+    forget(connection);
+  }
 }
 
 void Service::on_request(rpcrdma_request& request) {
-  const std::shared_ptr<Caller>& caller = callers_.at(request.connection);
-  if (caller->requests.empty()) {
-    turns_.push_back(caller);
+  const auto found = callers_.find(request.connection);
+  if (found == callers_.end()) {
+    transport().drop(&request);
+    return;
   }
-  caller->requests.push_back(&request);
+  Caller& caller = *found->second;
+  if (shielded([&] {
+        if (caller.requests.empty()) {
+          turns_.push_back(found->second);
+        }
+        caller.requests.push_back(&request);
+        return 0;
+      }) != 0) {
+    // To refuse only this call would leave a gap in a batch.
+    log_refusal(loop_->options(), request.connection, rpcrdma_last_error());
+    hang_up(caller);
+    transport().drop(&request);
+    return;
+  }
+  ++events_;
   if (!running_) {
     ring();
   }
@@ -187,6 +272,7 @@ void Service::seat(std::shared_ptr<Caller> caller) {
 void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& caller) {
   rpcrdma_request& request = *caller->requests.front();
   if (max_record_ > 0 && request.size > static_cast<std::size_t>(max_record_)) {
+    log_refusal(loop_->options(), request.connection, "a call is over SVCSET_CONNMAXREC");
     hang_up(*caller);
     return;
   }
@@ -200,30 +286,35 @@ void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& ca
     seat(caller);
   }
   caller->session.begin(request);
+  // Also when the routine throws, or its thread is cancelled.
+  const ScopeExit end_request([&] {
+    if (loop_->is_inherited()) {
+      return;  // the routine has forked, and this is the child
+    }
+    lock.lock();
+    if (caller->session.is_doomed()) {
+      hang_up(*caller);
+    }
+    caller->session.end();
+  });
   if (is_selected(loop_->options(), request.program)) {
     ::svc_getreq_common(seat_.get());
   } else {
     ::svcerr_noprog(caller->session.xprt());
   }
-  if (loop_->is_inherited()) {
-    return;  // the routine has forked, and this is the child
-  }
-  lock.lock();
-  if (caller->session.is_doomed()) {
-    hang_up(*caller);
-  }
-  caller->session.end();
 }
 
 void Service::on_readable() {
-  const Uncancellable uncancellable;
-  if (!listener_.claim()) {
+  const int claimed = shielded([this] { return listener_.claim() ? 1 : 0; });
+  if (claimed == 0) {
     unregister();
-    return;
-  }
-  run();
-  if (doomed_) {
-    destroy();
+  } else if (claimed == 1) {
+    const ScopeExit destroy_if_doomed([this] {
+      if (doomed_) {
+        destroy();
+      }
+    });
+    run();
   }
 }
 
@@ -238,8 +329,18 @@ void Service::run() {
     }
     return;
   }
+  loop_->serve_on_this_thread();
+  bool more = true;
+  const ScopeExit end_turn([&] {
+    running_ = false;
+    if (more && lock) {
+      ring();
+      loop_->alert_leader();
+    }
+  });
+  // A long routine, on any transport, ends a turn. Connections may have ended while it ran.
+  more = loop_->catch_up(lock, events_) || !turns_.empty();
   const Time end = std::chrono::steady_clock::now() + turn;
-  bool more = loop_->poll(lock) || !turns_.empty();
   for (bool is_time = true; more && is_time && lock && !doomed_ && !is_exiting();) {
     if (turns_.empty()) {
       more = loop_->poll(lock) || !turns_.empty();
@@ -251,11 +352,6 @@ void Service::run() {
       }
     }
     is_time = std::chrono::steady_clock::now() < end;
-  }
-  running_ = false;
-  if (more && lock) {
-    ring();
-    loop_->alert_leader();
   }
 }
 

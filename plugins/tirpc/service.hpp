@@ -14,18 +14,34 @@
 
 namespace rpcrdma::tirpc {
 
+/// Says which peers a listener takes. It is asked with the loop's lock held.
+class Admission : Immovable {
+ public:
+  virtual ~Admission() = default;
+
+  [[nodiscard]] virtual bool admits(const rpcrdma_info& connection) const = 0;
+  /// False while it admits nobody.
+  [[nodiscard]] virtual bool is_open() const = 0;
+};
+
 class Service : Immovable {
  public:
   /// Registers with libtirpc; svc_destroy() deletes it. Throws Failure.
-  Service(const char* address, const char* options);
+  Service(const char* address, const char* options,
+          std::shared_ptr<const Admission> admission = nullptr);
   ~Service();
 
   /// Null for an SVCXPRT of another kind.
   static Service* from(SVCXPRT* xprt);
 
   SVCXPRT* xprt() { return xprt_.get(); }
-  [[nodiscard]] SharedLoop& loop() const { return *loop_; }
   Listener& listener() { return listener_; }
+
+  // With Listener::lock_all() held, on any thread.
+  /// Listens, or stops, as the Admission now says. The port is kept while there are connections,
+  /// which go on being served. Throws Failure.
+  void review_admission();
+  [[nodiscard]] bool has_connections() const;
 
  private:
   /// A connection, and its requests that have yet to be dispatched.
@@ -40,6 +56,7 @@ class Service : Immovable {
   static const struct SVCXPRT::xp_ops2 controls;
 
   rpcrdma_handlers handlers();
+  void on_connected(rpcrdma_connection* connection);
   void on_request(rpcrdma_request& request);
   void on_readable();
   void run();
@@ -47,6 +64,8 @@ class Service : Immovable {
   void seat(std::shared_ptr<Caller> caller);
   void hang_up(Caller& caller);
   void forget(rpcrdma_connection* connection);
+  void stop_if_unused();
+  void wait_for_callbacks(SharedLoop::Lock& lock);
   void ring();
   void unregister();
   void destroy();
@@ -56,6 +75,7 @@ class Service : Immovable {
   Doorbell seat_;
   Doorbell doorbell_;
   std::shared_ptr<SharedLoop> loop_;
+  std::shared_ptr<const Admission> admission_;
   Listener listener_;
   Xprt xprt_;
   /// As SVCSET_CONNMAXREC has it: the largest call, or 0.
@@ -65,6 +85,8 @@ class Service : Immovable {
   std::unordered_map<rpcrdma_connection*, std::shared_ptr<Caller>> callers_;
   /// Those with requests. Each has one dispatched, and goes to the back.
   Ring<std::shared_ptr<Caller>> turns_;
+  /// Counts requests and disconnects.
+  std::uint64_t events_ = 0;
   bool rung_ = false;
   bool running_ = false;
 

@@ -1,6 +1,5 @@
 #include "tirpc/session.hpp"
 
-#include "base/log.hpp"
 #include "tirpc/encoder.hpp"
 
 namespace rpcrdma::tirpc {
@@ -76,12 +75,20 @@ void Session::begin(rpcrdma_request& request) {
   whole_ = to_iovec({static_cast<const std::byte*>(request.data), request.size});
   decoder_.reset();
   xprt()->xp_verf = {};
+  secured_at_.reset();
+  received_ = false;
   busy_ = true;
 }
 
+/// Whether libtirpc has got as far as the program. RPCSEC_GSS gives a verifier only to a call that
+/// it lets through.
+bool Session::was_admitted() const {
+  return received_ && (!secured_at_ || xprt_->get()->xp_verf.oa_flavor == RPCSEC_GSS);
+}
+
 void Session::end() {
-  if (request_ != nullptr) {
-    transport().drop(std::exchange(request_, nullptr));
+  if (rpcrdma_request* request = std::exchange(request_, nullptr)) {
+    (was_admitted() ? transport().finish : transport().drop)(request);
   }
   busy_ = false;
 }
@@ -91,9 +98,10 @@ bool Session::receive(rpc_msg& message) {
       ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) == FALSE) {
     return false;
   }
-  secured_at_.reset();
+  received_ = true;
   if (message.rm_call.cb_cred.oa_flavor == RPCSEC_GSS) {
     secured_at_ = std::time(nullptr);
+    ever_secured_ = true;
   }
   return true;
 }
@@ -103,11 +111,10 @@ void Session::conclude() {
   if (!secured_at_ || peer_->loop->is_inherited()) {
     return;
   }
-  ever_secured_ = true;
-  on_contexts_swept(*std::exchange(secured_at_, std::nullopt));
-  // Only a call that RPCSEC_GSS has let through has a verifier, so this is a one-way call. To drop
-  // it would end the connection, and the context with it.
-  if (request_ != nullptr && xprt()->xp_verf.oa_flavor == RPCSEC_GSS &&
+  on_contexts_swept(*secured_at_);
+  // A one-way call that its caller has not marked as one. To drop it would end the connection, and
+  // the context with it.
+  if (request_ != nullptr && (request_->flags & RPCRDMA_NO_REPLY) == 0 && was_admitted() &&
       !is_nfs(request_->program)) {
     ::svcerr_systemerr(xprt());
   }
@@ -119,22 +126,29 @@ bool Session::get_arguments(xdrproc_t decode, void* arguments) {
                         static_cast<caddr_t>(arguments)) != FALSE;
 }
 
-void Session::refuse(Errc code, const char* why) const {
-  log(peer_->loop->options(), LogLevel::error, "svc_sendreply", why);
-  throw Failure(code, why);
+void Session::refuse(Error why) const {
+  log_error(peer_->loop->options(), "svc_sendreply", why.text);
+  throw Failure(std::move(why));
 }
 
 bool Session::reply(rpc_msg& message) {
   if (peer_->loop->is_inherited()) {
-    refuse(Errc::not_connected,
-           "a forked child cannot reply: the RDMA connection stays with its parent");
+    refuse({Errc::not_connected,
+            "a forked child cannot reply: the RDMA connection stays with its parent"});
   }
   if (!busy_) {
-    refuse(Errc::not_connected,
-           "a reply on RDMA has to be sent before its dispatch routine returns");
+    refuse({Errc::not_connected,
+            "a reply on RDMA has to be sent before its dispatch routine returns"});
   }
   if (request_ == nullptr) {
     return true;  // TCP would send a second reply, and the caller would discard it
+  }
+  // After a reconnect the caller's context is gone, and its whole batch would vanish unnoticed.
+  if (secured_at_ && message.rm_reply.rp_stat == MSG_DENIED &&
+      (request_->flags & RPCRDMA_NO_REPLY) != 0) {
+    const SharedLoop::Lock lock(*peer_->loop);
+    transport().drop(std::exchange(request_, nullptr));
+    return true;
   }
   rpc_msg header = message;
   header.rm_xid = request_->xid;
@@ -148,9 +162,8 @@ bool Session::reply(rpc_msg& message) {
   if (::xdr_replymsg(encoder.xdr(), &header) == FALSE ||
       (has_results &&
        SVCAUTH_WRAP(&SVC_XP_AUTH(xprt()), encoder.xdr(), results.proc, results.where) == FALSE)) {
-    refuse(encoder.overflowed() ? Errc::too_big : Errc::invalid_argument,
-           encoder.overflowed() ? "the reply is over `max_message`, or its connection is gone"
-                                : "the results cannot be encoded");
+    const Error shortage = encoder.shortage();
+    refuse(shortage ? shortage : Error(Errc::invalid_argument, "the results cannot be encoded"));
   }
 
   const SharedLoop::Lock lock(*peer_->loop);
@@ -160,8 +173,8 @@ bool Session::reply(rpc_msg& message) {
   // The next request's routine may take long.
   transport().flush(peer_->loop->get());
   if (result == -raw(Errc::too_big)) {
-    refuse(Errc::too_big,
-           "the reply outgrew the room that its caller made; raise `reply_size` there");
+    refuse({Errc::too_big,
+            "the reply outgrew the room that its caller made; raise `reply_size` there"});
   }
   if (result != 0) {
     set_last_error(explain(static_cast<Errc>(-result)));

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "tirpc/decoder.hpp"
-#include "tirpc/shared_loop.hpp"
+#include "tirpc/peer.hpp"
 #include "tirpc/xprt.hpp"
 
 namespace rpcrdma::tirpc {
@@ -26,7 +26,7 @@ class Session : Immovable {
   void begin(rpcrdma_request& request);
   /// The routine wants the connection closed.
   [[nodiscard]] bool is_doomed() const { return doomed_; }
-  /// With the lock held. Drops the request if the routine has not answered it.
+  /// With the lock held. Ends the request if the routine has not answered it.
   void end();
 
  private:
@@ -35,7 +35,8 @@ class Session : Immovable {
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
   bool reply(rpc_msg& message);
-  [[noreturn]] void refuse(Errc code, const char* why) const;
+  [[noreturn]] void refuse(Error why) const;
+  [[nodiscard]] bool was_admitted() const;
   void conclude();
   void destroy();
 
@@ -49,6 +50,8 @@ class Session : Immovable {
   /// When the present request was received, if it has a credential of RPCSEC_GSS.
   std::optional<std::time_t> secured_at_;
   bool ever_secured_ = false;
+  /// libtirpc has taken the present request's header.
+  bool received_ = false;
   /// Between begin() and end().
   bool busy_ = false;
   /// The routine has called svc_destroy(), which waits until it has returned.

@@ -2,9 +2,48 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <array>
 
 namespace rpcrdma::tirpc {
+namespace {
+
+Duration time_left(Time until) {
+  return std::max<Duration>(until - std::chrono::steady_clock::now(), {});
+}
+
+timespec to_timespec(Duration time) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
+  return {seconds.count(), (time - seconds).count()};
+}
+
+bool has_passed(Time until) {
+  return until != never && time_left(until) == Duration{};
+}
+
+/// False if the wait has ended for a signal or for the time.
+bool take(sem_t& semaphore, Time until) {
+  if (until == never) {
+    return ::sem_wait(&semaphore) == 0;
+  }
+  const timespec end =
+      to_timespec(std::chrono::system_clock::now().time_since_epoch() + time_left(until));
+  return ::sem_timedwait(&semaphore, &end) == 0;
+}
+
+}  // namespace
+
+void sleep_unlocked(SharedLoop::Lock& lock, const Doorbell* doorbell, int descriptor, Time until) {
+  std::array<pollfd, 2> set{
+      {{doorbell != nullptr ? doorbell->get() : -1, POLLIN, 0}, {descriptor, POLLIN, 0}}};
+  const timespec timeout = until != never ? to_timespec(time_left(until)) : timespec{};
+  lock.unlock();
+  ::ppoll(set.data(), set.size(), until != never ? &timeout : nullptr, nullptr);
+  if (doorbell != nullptr && set[0].revents != 0) {
+    doorbell->silence();
+  }
+  lock.lock();
+}
 
 SharedLoop::SharedLoop(const char* options)
     : option_text_(options != nullptr ? options : ""),
@@ -21,6 +60,15 @@ void SharedLoop::lock() {
     mutex_.lock();
     --contenders_;
   }
+  ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state_);
+}
+
+bool SharedLoop::try_lock() {
+  const bool locked = mutex_.try_lock();
+  if (locked) {
+    ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state_);
+  }
+  return locked;
 }
 
 void SharedLoop::unlock() {
@@ -28,10 +76,12 @@ void SharedLoop::unlock() {
   if (!to_wake_.empty()) {
     woken.swap(to_wake_);
   }
+  const int cancel_state = holders_cancel_state_;
   mutex_.unlock();
   while (Waiter* waiter = take_front(woken)) {
     ::sem_post(&waiter->semaphore_);
   }
+  ::pthread_setcancelstate(cancel_state, nullptr);
 }
 
 bool SharedLoop::poll(Lock& lock) {
@@ -45,24 +95,43 @@ bool SharedLoop::poll(Lock& lock) {
   return transport().poll(get()) != 0;
 }
 
+bool SharedLoop::catch_up(Lock& lock, const std::uint64_t& events) {
+  // Peers that come and go all the time must not keep the queued calls waiting.
+  constexpr int max_polls = 128;
+  for (int polls = 0; polls < max_polls; ++polls) {
+    const std::uint64_t before = events;
+    if (const bool more = poll(lock); events == before) {
+      return more;
+    }
+  }
+  return true;
+}
+
 void SharedLoop::alert_leader() const {
   if (leader_sleeps_) {
     alarm_.ring();
   }
 }
 
-void SharedLoop::lead(Lock& lock, Waiter& waiter) {
+void SharedLoop::lead(Lock& lock, Waiter& waiter, Time until) {
   leader_ = &waiter;
   while (!waiter.done_) {
     if (!poll(lock) && !waiter.done_) {
       leader_sleeps_ = true;
-      alarm_.wait(lock, transport().descriptor(get()));
+      sleep_unlocked(lock, &alarm_, transport().descriptor(get()), until);
       leader_sleeps_ = false;
     }
+    if (has_passed(until)) {
+      return;
+    }
   }
+}
+
+void SharedLoop::pass_on_lead() {
   leader_ = nullptr;
+  leader_sleeps_ = false;
   if (waking_ != 0) {
-    return;  // the last of those sees to it, unless one has come back with a call by then
+    return;  // the last woken thread picks the next leader, unless a new call has taken the lead
   }
   if (!followers_.empty()) {
     wake(followers_.front());
@@ -78,19 +147,41 @@ void SharedLoop::wake(Waiter& follower) {
   ++waking_;
 }
 
-void SharedLoop::wait(Lock& lock, Waiter& waiter) {
-  while (!waiter.done_ && leader_ != nullptr) {
-    waiter.sleeps_ = true;
-    followers_.push_back(waiter);
-    lock.unlock();
-    while (::sem_wait(&waiter.semaphore_) != 0) {
-    }
+void SharedLoop::follow(Lock& lock, Waiter& waiter, Time until) {
+  waiter.sleeps_ = true;
+  followers_.push_back(waiter);
+  bool woken = false;
+  const ScopeExit stop_following([&] {
     lock.lock();
+    if (std::exchange(waiter.sleeps_, false)) {
+      waiter.hook_.unlink();
+      return;
+    }
+    // The thread that wakes it may not have posted yet, and must find the semaphore alive.
+    while (!woken) {
+      woken = take(waiter.semaphore_, never);
+    }
     --waking_;
+  });
+  lock.unlock();
+  woken = take(waiter.semaphore_, until);
+}
+
+void SharedLoop::wait(Lock& lock, Waiter& waiter, Time until) {
+  // A thread whose own wait is over may have been woken to take the lead, and passes that on too.
+  const ScopeExit leave([&] {
+    if (!lock) {
+      lock.lock();
+    }
+    if (leader_ == nullptr || leader_ == &waiter) {
+      pass_on_lead();
+    }
+  });
+  while (!waiter.done_ && leader_ != nullptr && !has_passed(until)) {
+    follow(lock, waiter, until);
   }
-  // Also when its own wait is over: it may have been woken to take the lead, and must pass it on.
   if (leader_ == nullptr) {
-    lead(lock, waiter);
+    lead(lock, waiter, until);
   }
 }
 
@@ -122,30 +213,6 @@ int SharedLoop::unregister_memory(void* data) {
 bool SharedLoop::is_registered(Bytes bytes) {
   const Lock lock(*this);
   return !registered_.holding(bytes).empty();
-}
-
-std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
-  if (loop->is_inherited()) {
-    return 0;
-  }
-  const SharedLoop::Lock lock(*loop);
-  return connection != nullptr ? transport().counters(connection, out.data(), out.size()) : 0;
-}
-
-const rpcrdma_info* Peer::info() const {
-  static thread_local rpcrdma_info info{};
-  static thread_local std::array<char, 64> device{};
-  if (loop->is_inherited()) {
-    return nullptr;
-  }
-  const SharedLoop::Lock lock(*loop);
-  if (connection == nullptr) {
-    return nullptr;
-  }
-  info = *transport().info(connection);
-  device[std::string_view(info.device).copy(device.data(), device.size() - 1)] = '\0';
-  info.device = device.data();
-  return &info;
 }
 
 void describe(SharedLoop& loop, const rpcrdma_program& program) {

@@ -5,12 +5,12 @@
 // A driver, such as svc_run(), may poll besides: it sleeps on a descriptor and leads nobody.
 #pragma once
 
-#include <pthread.h>
 #include <semaphore.h>
 
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "base/bytes.hpp"
 #include "base/doorbell.hpp"
@@ -18,6 +18,7 @@
 #include "base/options.hpp"
 #include "base/ranges.hpp"
 #include "base/types.hpp"
+#include "tirpc/cancellation.hpp"
 #include "tirpc/errors.hpp"
 #include "tirpc/fork.hpp"
 
@@ -28,6 +29,8 @@ class Waiter : Immovable {
  public:
   Waiter() { ::sem_init(&semaphore_, 0, 0); }
   ~Waiter() { ::sem_destroy(&semaphore_); }
+
+  [[nodiscard]] bool is_done() const { return done_; }
 
  private:
   friend class SharedLoop;
@@ -55,22 +58,34 @@ class SharedLoop : Immovable {
   /// For a process that knows that no other will use it.
   void adopt() { birthplace_ = {}; }
 
-  /// All that follows, and all use of the table, is done with the lock held.
+  /// All that follows, and all use of the table, is done with the lock held. Its holder cannot be
+  /// cancelled, because the table's functions are noexcept and have cancellation points.
   void lock();
+  bool try_lock();
   void unlock();
 
   [[nodiscard]] rpcrdma_loop* get() const { return loop_.get(); }
 
-  /// Returns once finish() has been called for `waiter`.
-  void wait(Lock& lock, Waiter& waiter);
+  /// Returns once finish() has been called for `waiter`, or at `until`. It is a cancellation point,
+  /// and holds the lock again when the thread unwinds.
+  void wait(Lock& lock, Waiter& waiter, Time until = never);
   void finish(Waiter& waiter);
 
   /// For a driver: one poll, after a turn for other threads. True if it should poll again.
   bool poll(Lock& lock);
+  /// For a driver that is about to start queued calls: polls until its handlers count no more
+  /// `events`, so that it knows which connections have ended. Returns as poll() does.
+  bool catch_up(Lock& lock, const std::uint64_t& events);
   /// For a driver that stops while the loop wants more: lets a leader carry on.
   void alert_leader() const;
   /// While there is a driver, a leader that leaves tells it to go on polling.
   void set_driven(bool driven) { driven_ = driven; }
+
+  /// A server's thread is the one that last dispatched its calls.
+  void serve_on_this_thread() { server_thread_ = std::this_thread::get_id(); }
+  [[nodiscard]] bool is_server_thread() const {
+    return server_thread_ == std::this_thread::get_id();
+  }
 
   int register_memory(MutableBytes memory);
   int unregister_memory(void* data);
@@ -82,13 +97,16 @@ class SharedLoop : Immovable {
     void operator()(rpcrdma_loop* loop) const { transport().loop_destroy(loop); }
   };
 
-  void lead(Lock& lock, Waiter& waiter);
+  void lead(Lock& lock, Waiter& waiter, Time until);
+  void follow(Lock& lock, Waiter& waiter, Time until);
+  void pass_on_lead();
   void wake(Waiter& follower);
 
   std::string option_text_;
   Options options_;
   Birthplace birthplace_;
   std::mutex mutex_;
+  int holders_cancel_state_ = 0;
   std::atomic<unsigned> contenders_{0};
   std::unique_ptr<rpcrdma_loop, Destroy> loop_;
   /// Wakes a sleeping leader for what a driver has taken from the loop.
@@ -96,6 +114,7 @@ class SharedLoop : Immovable {
   Waiter* leader_ = nullptr;
   bool leader_sleeps_ = false;
   bool driven_ = false;
+  std::thread::id server_thread_;
   List<Waiter, &Waiter::hook_> followers_;
   /// They are woken once the lock is free, or they would only go on to wait for that.
   List<Waiter, &Waiter::hook_> to_wake_;
@@ -104,26 +123,9 @@ class SharedLoop : Immovable {
   Ranges registered_;
 };
 
-/// Puts off pthread_cancel(), which could not unwind through the loop.
-class Uncancellable : Immovable {
- public:
-  Uncancellable() { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  ~Uncancellable() { ::pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
-
-/// One connection of a loop. Handles may outlast it.
-struct Peer {
-  std::shared_ptr<SharedLoop> loop;
-  /// Null once it is gone. Guarded by the loop's lock.
-  rpcrdma_connection* connection = nullptr;
-
-  // As in <rpcrdma/tirpc.h>; these take the lock.
-  [[nodiscard]] std::size_t counters(std::span<rpcrdma_counter> out) const;
-  [[nodiscard]] const rpcrdma_info* info() const;
-};
+/// Sleeps without `lock` until `doorbell` is rung, `descriptor` is readable or `until` has come.
+/// The first two may be null and -1.
+void sleep_unlocked(SharedLoop::Lock& lock, const Doorbell* doorbell, int descriptor, Time until);
 
 /// As in <rpcrdma/tirpc.h>. Takes the lock, and throws Failure.
 void describe(SharedLoop& loop, const rpcrdma_program& program);

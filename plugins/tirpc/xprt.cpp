@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <deque>
-#include <mutex>
+#include <list>
 
+#include "tirpc/fork.hpp"
 #include "tirpc/rpcbind.hpp"
 
 namespace rpcrdma::tirpc {
@@ -13,16 +13,8 @@ namespace {
 /// libtirpc's is five minutes, by the calendar.
 constexpr std::time_t context_lifetime = 310;
 
-struct Retired {
-  std::mutex mutex;
-  std::deque<std::pair<std::time_t, std::unique_ptr<Xprt>>> oldest_first;
-};
-
-Retired& retired() {
-  // Never destroyed: other threads may go on serving while the process exits.
-  static Retired& all = *std::make_unique<Retired>().release();
-  return all;
-}
+/// The oldest first.
+using Retired = std::list<std::pair<std::time_t, std::unique_ptr<Xprt>>>;
 
 netbuf to_netbuf(sockaddr_storage& address) {
   return {sizeof address, Address(address).size(), &address};
@@ -32,7 +24,7 @@ netbuf to_netbuf(sockaddr_storage& address) {
 
 Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_info& info)
     : local_(info.local), peer_(info.peer) {
-  static const struct SVCXPRT::xp_ops2 no_control{
+  static constexpr struct SVCXPRT::xp_ops2 no_control{
       [](SVCXPRT*, u_int, void*) -> bool_t { return FALSE; }};
   // No RDMA peer needs privilege for a low port, so it must not be trusted for having one.
   if (Address(peer_).port() < IPPORT_RESERVED) {
@@ -43,6 +35,9 @@ Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_
   xprt_.xp_ops = &operations;
   xprt_.xp_ops2 = &no_control;
   xprt_.xp_netid = ::strdup(netid_of(local_.ss_family));
+  if (xprt_.xp_netid == nullptr) {
+    throw std::bad_alloc();
+  }
   xprt_.xp_ltaddr = to_netbuf(local_);
   xprt_.xp_rtaddr = to_netbuf(peer_);
   xprt_.xp_addrlen = static_cast<int>(xprt_.xp_rtaddr.len);
@@ -58,16 +53,16 @@ Xprt::~Xprt() {
 
 void retire(std::unique_ptr<Xprt> xprt) noexcept {
   try {
-    const std::scoped_lock lock(retired().mutex);
-    retired().oldest_first.emplace_back(std::time(nullptr), std::move(xprt));
+    const std::scoped_lock lock(ForkSafeMutex<Retired>::get());
+    never_destroyed<Retired>().emplace_back(std::time(nullptr), std::move(xprt));
   } catch (const std::bad_alloc&) {
     std::ignore = xprt.release();
   }
 }
 
 void on_contexts_swept(std::time_t since) {
-  const std::scoped_lock lock(retired().mutex);
-  auto& kept = retired().oldest_first;
+  const std::scoped_lock lock(ForkSafeMutex<Retired>::get());
+  auto& kept = never_destroyed<Retired>();
   while (!kept.empty() && kept.front().first + context_lifetime < since) {
     kept.pop_front();
   }

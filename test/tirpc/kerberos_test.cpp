@@ -107,13 +107,13 @@ std::string service_name = "probe@localhost";
 std::string mechanism = "kerberos_v5";
 
 /// On the ports that the gateways lead to.
-Probe secure_probe() {
-  return Probe({.rdma_port = 30001, .tcp_port = 30002, .prepare = [](SVCXPRT* xprt) {
-                  REQUIRE(rpc_gss_set_svc_name(service_name.data(), mechanism.data(), 0, 0, 0) !=
-                          FALSE);
-                  svc_reg(xprt, nfs, 3, serve_file, nullptr);
-                  server_state = {};
-                }});
+Probe secure_probe(const char* options = nullptr) {
+  return Probe(
+      {.options = options, .rdma_port = 30001, .tcp_port = 30002, .prepare = [](SVCXPRT* xprt) {
+         REQUIRE(rpc_gss_set_svc_name(service_name.data(), mechanism.data(), 0, 0, 0) != FALSE);
+         svc_reg(xprt, nfs, 3, serve_file, nullptr);
+         server_state = {};
+       }});
 }
 
 ClientHandle secured(ClientHandle client, rpc_gss_service_t service) {
@@ -256,6 +256,39 @@ TEST_CASE("threads and batches share one context", "[.kerberos]") {
   CHECK(rpcrdma_clnt_info(client.get())->generation == 1);
 }
 
+TEST_CASE("batched NFS calls without a reply keep their connection", "[.kerberos]") {
+  const Probe probe = secure_probe();
+  const ClientHandle client = secured_nfs(probe.connect(), rpcsec_gss_svc_integrity);
+  REQUIRE(post_void(client.get(), 1) == RPC_SUCCESS);
+  CHECK(write(client.get(), noise(101)) == RPC_SUCCESS);
+}
+
+TEST_CASE("a batched call that is refused for its context or its size is reported", "[.kerberos]") {
+  const Probe probe = secure_probe("max_message=16K");
+  const ClientHandle client = secured(probe.connect(), GENERATE(any_service()));
+  const bool context_is_gone = GENERATE(false, true);
+  if (context_is_gone) {
+    play(client.get(), HANG_UP_UNANSWERED);
+    REQUIRE(eventually([&] { return ping(client.get()) == RPC_AUTHERROR; }));
+  }
+  REQUIRE(post(client.get(), 0, noise(context_is_gone ? 4 : 20'000)) == RPC_SUCCESS);
+  CHECK(ping(client.get()) == RPC_CANTSEND);
+  CHECK(probe_state().noted == 0);
+}
+
+TEST_CASE("an announced buffer is not overrun under any service", "[.kerberos]") {
+  const Probe probe = secure_probe();
+  const ClientHandle client = secured(probe.connect(), GENERATE(any_service()));
+  for (u_int size : {100, 1000}) {
+    Buffer room(1000);
+    blob result = blob_of(room);
+    REQUIRE(rpcrdma_clnt_announce(client.get(), room.data(), 100) == 0);
+    CHECK(probe_read_2(&size, &result, client.get()) ==
+          (size == 100 ? RPC_SUCCESS : RPC_CANTDECODERES));
+    CHECK(room[100] == std::byte{});
+  }
+}
+
 TEST_CASE("an NFS call without a reply ends its connection, and the context", "[.kerberos]") {
   const Probe probe = secure_probe();
   ClientHandle client = secured_nfs(probe.connect(), rpcsec_gss_svc_integrity);
@@ -264,7 +297,7 @@ TEST_CASE("an NFS call without a reply ends its connection, and the context", "[
 
   CHECK(write(client.get(), noise(101)) == RPC_AUTHERROR);
   CHECK(error_of(client.get()).re_why == RPCSEC_GSS_CREDPROBLEM);
-  CHECK_SAYS(rpcrdma_last_error(), "context ended with the connection");
+  CHECK_SAYS(rpcrdma_last_error(), "made on an earlier connection");
   CHECK(seen().file.empty());
 
   auth_destroy(client->cl_auth);

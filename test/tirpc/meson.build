@@ -15,7 +15,13 @@ probe_server = static_library(
 )
 tirpc_tests = executable(
   'tirpc-tests',
+  'announce_test.cpp',
+  'batched_callbacks_test.cpp',
+  'batched_calls_test.cpp',
   'differential_test.cpp',
+  'ended_connection_test.cpp',
+  'exception_test.cpp',
+  'idle_client_test.cpp',
   'kerberos_test.cpp',
   'tirpc_test.cpp',
   link_with: probe_server,
@@ -24,6 +30,17 @@ tirpc_tests = executable(
 )
 
 test('libtirpc', tirpc_tests, suite: ['unit', 'threads'], timeout: 300)
+
+# TSan can follow neither a thread that is cancelled in its sleep, nor an operator new of ours.
+unwinding_tests = executable(
+  'tirpc-unwinding-tests',
+  'cancellation_test.cpp',
+  'failed_allocation_test.cpp',
+  link_with: probe_server,
+  dependencies: [probe, support],
+  override_options: test_options,
+)
+test('libtirpc, cancelled and out of memory', unwinding_tests, suite: 'unit', timeout: 300)
 
 # Programs that link only libtirpc. rpcgen includes its header by the path of the .x file.
 stock = {}

@@ -77,11 +77,14 @@ program PROBE {
 		sampler PROBE_MIRROR(sampler) = 11;
 		unsigned PROBE_PLAY(antic) = 12;
 		blob PROBE_READ_AND_STOP(unsigned) = 13;
+		unsigned PROBE_RUN(unsigned) = 14; /* what the test has set */
 	} = 2;
 } = 0x20049010;
 
 program PROBE_CB {
 	version PROBE_CB_V1 {
 		unsigned PROBE_CB_DOUBLE(unsigned) = 1;
+		void PROBE_CB_NOTE(letter) = 6;
+		unsigned PROBE_CB_RUN(unsigned) = 14;
 	} = 1;
 } = 0x20049011;

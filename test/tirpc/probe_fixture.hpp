@@ -1,6 +1,13 @@
 #pragma once
 
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <syslog.h>
+
+#include <csignal>
 #include <functional>
+#include <mutex>
 
 #include "base/address.hpp"
 #include "base/types.hpp"
@@ -51,6 +58,85 @@ inline ClientHandle connect_tcp(const Address& server) {
   return client;
 }
 
+/// As svc_run(), which leaks its copy of the array when it is left by unwinding.
+inline void poll_loop() {
+  while (svc_pollfd != nullptr) {
+    std::vector<pollfd> set(svc_pollfd, std::next(svc_pollfd, svc_max_pollfd));
+    ::poll(set.data(), set.size(), -1);
+    for (const pollfd& each : set) {
+      if (each.revents != 0) {
+        svc_getreq_common(each.fd);
+      }
+    }
+  }
+}
+
+class Child : Immovable {
+ public:
+  explicit Child(const std::function<bool()>& body) : pid_(::fork()) {
+    if (pid_ == 0) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      ::_exit(body() ? 0 : 1);
+    }
+    REQUIRE(pid_ > 0);
+  }
+  ~Child() {
+    if (pid_ > 0) {
+      ::kill(pid_, SIGKILL);
+      succeeds();
+    }
+  }
+
+  bool succeeds() {
+    int status = 1;
+    ::waitpid(std::exchange(pid_, 0), &status, 0);
+    return status == 0;
+  }
+
+ private:
+  pid_t pid_;
+};
+
+/// Holds a routine up at numbered stages, counted from 1, until the test lets it pass.
+class Stages {
+ public:
+  void stop_at(unsigned stage) {
+    reached_ = stage;
+    eventually([&] { return allowed_ >= stage; });
+  }
+  [[nodiscard]] bool reach(unsigned stage) const {
+    return eventually([&] { return reached_ >= stage; });
+  }
+  void pass(unsigned stage) { allowed_ = stage; }
+
+ private:
+  std::atomic<unsigned> reached_ = 0;
+  std::atomic<unsigned> allowed_ = 0;
+};
+
+/// Collects the library's error lines for as long as it exists.
+class ErrorLog : Immovable {
+ public:
+  ErrorLog() {
+    const auto sink = [](void* context, int, const char* line) {
+      auto& log = *static_cast<ErrorLog*>(context);
+      const std::scoped_lock lock(log.mutex_);
+      log.text_ += std::string(line) + "\n";
+    };
+    rpcrdma_set_log(LOG_ERR, sink, this);
+  }
+  ~ErrorLog() { rpcrdma_set_log(0, nullptr, nullptr); }
+
+  std::string text() {
+    const std::scoped_lock lock(mutex_);
+    return text_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string text_;
+};
+
 struct ProbeSettings {
   std::string host = setting("HOST", "127.0.0.1");
   const char* options = nullptr;
@@ -58,6 +144,7 @@ struct ProbeSettings {
   std::uint16_t tcp_port = 0;
   void (*prepare)(SVCXPRT*) = [](SVCXPRT*) {};
   void (*loop)() = svc_run;
+  decltype(ProbeState::routine) routine = nullptr;
 };
 
 /// One thread that serves the program both on RDMA and on stock libtirpc's TCP.
@@ -86,6 +173,7 @@ class Probe : Immovable {
     state.noted = state.runs = state.recalled = 0;
     state.gate_is_open = state.second_reply_worked = false;
     state.xprt = nullptr;
+    state.routine = settings.routine;
     thread_ = std::thread(settings.loop);
   }
 
@@ -145,7 +233,14 @@ inline clnt_stat play(CLIENT* client, antic what) {
   return probe_play_2(&what, &runs, client);
 }
 
-/// A batched PROBE_NOTE.
+/// PROBE_RUN, or PROBE_CB_RUN.
+inline clnt_stat run_routine(CLIENT* client, unsigned argument, timeval timeout = patience) {
+  u_int result = 0;
+  return clnt_call(client, PROBE_RUN, xdr_proc(xdr_u_int), &argument, xdr_proc(xdr_u_int), &result,
+                   timeout);
+}
+
+/// A batched PROBE_NOTE, or PROBE_CB_NOTE.
 inline clnt_stat post(CLIENT* client, unsigned number, Bytes body = {}, unsigned delay_ms = 0) {
   letter note{number, delay_ms, blob_of(body)};
   return clnt_call(client, PROBE_NOTE, xdr_proc(xdr_letter), &note, nullptr, nullptr, timeval{});

@@ -177,6 +177,19 @@ bool_t probe_cb_double_1_svc(u_int* value, u_int* result, svc_req*) {
   return TRUE;
 }
 
+bool_t probe_run_2_svc(u_int* argument, u_int* result, svc_req* request) {
+  *result = probe_state().routine(*argument, request->rq_xprt);
+  return TRUE;
+}
+
+bool_t probe_cb_note_1_svc(letter* note, void* result, svc_req* request) {
+  return probe_note_2_svc(note, result, request);
+}
+
+bool_t probe_cb_run_1_svc(u_int* argument, u_int* result, svc_req* request) {
+  return probe_run_2_svc(argument, result, request);
+}
+
 int probe_2_freeresult(SVCXPRT*, xdrproc_t, caddr_t) {
   return TRUE;
 }

@@ -3,6 +3,7 @@
 #include <rpcrdma/tirpc.h>
 
 #include <atomic>
+#include <functional>
 #include <thread>
 
 #include "probe.h"
@@ -26,6 +27,8 @@ struct ProbeState {
   std::atomic<SVCXPRT*> xprt = nullptr;
   std::jthread recaller;
   std::atomic<unsigned> recalled = 0;
+  /// For PROBE_RUN and PROBE_CB_RUN. It is set before the server's thread starts.
+  std::function<unsigned(unsigned, SVCXPRT*)> routine;
 };
 ProbeState& probe_state();
 

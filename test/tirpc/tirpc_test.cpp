@@ -1,14 +1,16 @@
 // rpcgen's stubs and stock libtirpc's svc_run(), on our handles.
-#include <poll.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <syslog.h>
 
-#include <csignal>
 #include <future>
 
 #include "tirpc/probe_fixture.hpp"
+
+/// A child that moves much data starts a thread, which TSan otherwise forbids after fork().
+extern "C" const char*
+__tsan_default_options() {  // NOLINT(*-reserved-identifier,misc-use-internal-linkage)
+  return "die_after_fork=0";
+}
 
 // NOLINTBEGIN(concurrency-mt-unsafe)
 namespace rpcrdma::test {
@@ -33,44 +35,6 @@ void select_loop() {
     select_once();
   }
 }
-
-void poll_loop() {
-  while (svc_pollfd != nullptr) {
-    std::vector<pollfd> set(svc_pollfd, std::next(svc_pollfd, svc_max_pollfd));
-    ::poll(set.data(), set.size(), -1);
-    for (const pollfd& each : set) {
-      if (each.revents != 0) {
-        svc_getreq_common(each.fd);
-      }
-    }
-  }
-}
-
-class Child : Immovable {
- public:
-  explicit Child(const std::function<bool()>& body) : pid_(::fork()) {
-    if (pid_ == 0) {
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-      ::_exit(body() ? 0 : 1);
-    }
-    REQUIRE(pid_ > 0);
-  }
-  ~Child() {
-    if (pid_ > 0) {
-      ::kill(pid_, SIGKILL);
-      succeeds();
-    }
-  }
-
-  bool succeeds() {
-    int status = 1;
-    ::waitpid(std::exchange(pid_, 0), &status, 0);
-    return status == 0;
-  }
-
- private:
-  pid_t pid_;
-};
 
 /// Its listener may not be open until it serves.
 ClientHandle connect_to_child(const std::string& address) {
@@ -98,31 +62,6 @@ TEST_CASE("an rpcgen program runs with nothing but its handles changed", "[fabri
   CHECK(counters_of(client.get()).at("read_chunk_bytes") > 2'000'000);
   CHECK(counters_of(unbound.get()).at("long_call_bytes") > 2'000'000);
   CHECK(counters_of(unbound.get()).at("long_reply_bytes") > 2'000'000);
-}
-
-TEST_CASE("announced buffers are used in place, and not overrun", "[fabric]") {
-  const Probe probe;
-  const ClientHandle client = probe.connect();
-  REQUIRE(rpcrdma_clnt_describe(client.get(), &probe_description()) == 0);
-  Buffer data = noise(300'001);
-  Buffer room(data.size() + 1);
-  REQUIRE(rpcrdma_clnt_register(client.get(), data.data(), data.size()) == 0);
-  REQUIRE(rpcrdma_clnt_register(client.get(), room.data(), room.size()) == 0);
-  const auto echo_into = [&](std::size_t size, std::size_t capacity) {
-    blob argument = blob_of(Bytes(data).first(size));
-    blob result = blob_of(room);
-    rpcrdma_clnt_announce(client.get(), room.data(), capacity);
-    return probe_echo_2(&argument, &result, client.get());
-  };
-
-  CHECK(echo_into(101, 100) == RPC_CANTRECV);
-  CHECK(echo_into(100'001, 100'000) == RPC_CANTRECV);
-  CHECK((room == Buffer(room.size())));
-  CHECK(echo_into(data.size(), data.size()) == RPC_SUCCESS);
-  CHECK((room == join({data, Buffer(1)})));
-  CHECK(counters_of(client.get()).at("write_chunk_bytes") == data.size());
-  CHECK(counters_of(client.get()).at("bounced") == (is_on_siw() ? 100'001 + data.size() : 0));
-  CHECK(rpcrdma_clnt_unregister(client.get(), data.data()) == 0);
 }
 
 TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced one", "[fabric]") {
@@ -227,69 +166,6 @@ TEST_CASE("CLSET_XID names the next call, and CLGET_XID the last") {
   CHECK(xid == 7);
 }
 
-TEST_CASE("10,000 batched calls and an ordinary one run in order", "[fabric]") {
-  const bool mixed = GENERATE(false, true);
-  const Probe probe;
-  const ClientHandle client = probe.connect();
-  constexpr unsigned count = 10'000;
-  const Buffer small(4);
-  const Buffer big = noise(100 * kib);
-  unsigned accepted = 0;
-  for (unsigned number = 0; number < count; ++number) {
-    const bool is_big = mixed && (number % (on_device() ? 200 : 7) == 3 || number + 2 == count);
-    accepted += post(client.get(), number, is_big ? big : small) == RPC_SUCCESS ? 1 : 0;
-  }
-  CHECK(accepted == count);
-  if (mixed) {
-    CHECK(eventually([] { return probe_state().noted == count; }));
-  }
-  CHECK(noted(client.get()) == count);
-  CHECK(counters_of(client.get()).at("errors_received") == count);
-  CHECK(rpcrdma_clnt_info(client.get())->generation == 1);
-}
-
-TEST_CASE("destroying a handle flushes its batched calls, whatever they answer", "[fabric]") {
-  const Probe probe;
-  ClientHandle client = probe.connect();
-  for (u_int number = 0; number < 100; ++number) {
-    u_int size = number * 100;
-    REQUIRE(clnt_call(client.get(), PROBE_READ, xdr_proc(xdr_u_int), &size, nullptr, nullptr,
-                      timeval{}) == RPC_SUCCESS);
-    REQUIRE(post(client.get(), number) == RPC_SUCCESS);
-  }
-  client.reset();
-  CHECK(probe_state().noted == 100);
-}
-
-TEST_CASE("a batched call that is lost fails a later call", "[fabric]") {
-  const Probe probe;
-  const ClientHandle client = probe.connect();
-  REQUIRE(ping(client.get()) == RPC_SUCCESS);
-  REQUIRE(post_void(client.get(), PROBE_WAIT) == RPC_SUCCESS);
-  REQUIRE(post_void(client.get(), PROBE_HANG_UP) == RPC_SUCCESS);
-  REQUIRE(post(client.get(), 0) == RPC_SUCCESS);
-  CHECK(eventually([&] { return counters_of(client.get()).at("calls_sent") >= 4; }));
-  probe_state().gate_is_open = true;
-  CHECK(ping(client.get()) == RPC_CANTSEND);
-  CHECK_SAYS(rpcrdma_last_error(), "an earlier call");
-  CHECK(noted(client.get()) == 0);
-}
-
-TEST_CASE("nothing of a batch runs behind a gap", "[fabric]") {
-  const Probe probe;
-  const ClientHandle client = probe.connect("credits=2");
-  REQUIRE(ping(client.get()) == RPC_SUCCESS);
-  REQUIRE(post_void(client.get(), PROBE_WAIT) == RPC_SUCCESS);
-  REQUIRE(post_void(client.get(), PROBE_HANG_UP) == RPC_SUCCESS);
-  for (int i = 0; i < 10; ++i) {
-    REQUIRE(post(client.get(), 0) == RPC_SUCCESS);
-  }
-  CHECK(eventually([&] { return counters_of(client.get()).at("calls_sent") >= 3; }));
-  probe_state().gate_is_open = true;
-  CHECK(ping(client.get()) == RPC_CANTSEND);
-  CHECK(noted(client.get()) == 0);
-}
-
 TEST_CASE("a client serves callbacks, inside a call and while it makes none", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();
@@ -378,6 +254,7 @@ TEST_CASE("the option programs keeps the others off RDMA") {
 }
 
 TEST_CASE("SVCSET_CONNMAXREC ends a connection that sends more") {
+  ErrorLog log;
   const Probe probe({.prepare = [](SVCXPRT* xprt) {
     int size = 5000;
     CHECK(SVC_CONTROL(xprt, SVCSET_CONNMAXREC, &size) != FALSE);
@@ -390,6 +267,7 @@ TEST_CASE("SVCSET_CONNMAXREC ends a connection that sends more") {
   CHECK(echoes(client.get(), noise(4900)));
   CHECK_FALSE(echoes(client.get(), noise(5000)));
   CHECK(error_of(client.get()).re_errno == ECONNRESET);
+  CHECK_SAYS(log.text(), "over SVCSET_CONNMAXREC");
 }
 
 TEST_CASE("between requests a connection takes no reply, but can be destroyed") {

@@ -1,0 +1,230 @@
+#include "tirpc/one_way_calls.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "tirpc/peer.hpp"
+
+namespace rpcrdma::tirpc {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_one_way_calls = 256;
+constexpr std::size_t max_one_way_bytes = 16 * mib;
+constexpr int stall_timeouts_in_lifetime = 100;
+/// A peer with one thread answers no probe while it is busy. The transport keeps the connection
+/// to such a peer only for calls that have a timeout, so these get one that never comes.
+constexpr Duration endless_timeout = std::chrono::years(50);
+
+Time now() {
+  return std::chrono::steady_clock::now();
+}
+
+/// exit() may come from a signal handler that has interrupted the holder of the lock.
+template <typename Lock>
+bool lock_at_exit(Lock& lock) {
+  for (const Time end = now() + 5s; !lock.try_lock(); std::this_thread::sleep_for(1ms)) {
+    if (now() >= end) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+/// The connections of the process that have one-way calls.
+struct OneWayCalls::Unfinished {
+  using Connections = List<OneWayCalls, &OneWayCalls::unfinished_hook_>;
+
+  static std::mutex& mutex() { return ForkSafeMutex<Unfinished>::get(); }
+  /// With the mutex held.
+  static Connections& connections() { return never_destroyed<Connections>(); }
+
+  static inline constinit std::atomic<bool> exit_will_wait = false;
+};
+
+/// Long enough for a busy peer. A peer that has died ends its connection much sooner.
+Duration OneWayCalls::lifetime() const {
+  return stall_timeouts_in_lifetime * loop_.options().stall_timeout;
+}
+
+/// One client must not hold up a server for longer than it can in other ways.
+Duration OneWayCalls::patience() const {
+  return role_ == Role::server ? loop_.options().stall_timeout : lifetime();
+}
+
+template <typename Condition>
+bool OneWayCalls::wait_until(SharedLoop::Lock& lock, Condition condition) {
+  if (condition()) {
+    return true;
+  }
+  // Time in which nobody may have polled does not count, unless an earlier wait has been in vain.
+  const Time start = stalled_ ? last_progress_ : now();
+  while (!condition()) {
+    Waiting waiting;
+    waiting_.push_back(waiting);
+    loop_.wait(lock, waiting.waiter, std::max(start, last_progress_) + patience());
+    if (!waiting.waiter.is_done()) {
+      stalled_ = true;
+      return false;
+    }
+  }
+  return true;
+}
+
+bool OneWayCalls::wait_for_room(SharedLoop::Lock& lock) {
+  return wait_until(
+      lock, [this] { return calls_.size() < max_one_way_calls && bytes_ < max_one_way_bytes; });
+}
+
+bool OneWayCalls::are_over_before(std::uint64_t number) const {
+  return calls_.empty() || calls_.front().number >= number;
+}
+
+void OneWayCalls::wait_for_all(SharedLoop::Lock& lock) {
+  wait_until(lock, [this, next = next_number_] { return are_over_before(next); });
+}
+
+void OneWayCalls::expire() {
+  if (any() && now() >= last_progress_ + lifetime()) {
+    for (const Call& call : calls_) {
+      transport().cancel(call.reply);
+    }
+  }
+}
+
+int OneWayCalls::send(const std::shared_ptr<Peer>& peer, rpcrdma_call call, rpcrdma_error& error) {
+  try {
+    if (spare_.empty()) {
+      spare_.emplace_back();
+    }
+  } catch (const std::bad_alloc&) {
+    transport().buffer_put(peer->connection, call.message.buffer);
+    throw;
+  }
+  Call& record = spare_.front();
+  record.owner = this;
+  record.place = spare_.begin();
+  record.size = call.message.buffer->size;
+  call.result = {};
+  call.timeout_ns = static_cast<std::uint64_t>(endless_timeout.count());
+  call.flags = RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY;
+  call.context = &record;
+  call.done = [](void* context, rpcrdma_reply*) {
+    Call& done = *static_cast<Call*>(context);
+    done.owner->on_done(done);
+  };
+  const int result = transport().call(peer->connection, &call, &record.reply, &error);
+  if (result == 0) {
+    last_progress_ = any() ? last_progress_ : now();
+    record.number = next_number_++;
+    bytes_ += record.size;
+    calls_.splice(calls_.end(), spare_, record.place);
+    keep_until_done(peer);
+  }
+  return result;
+}
+
+void OneWayCalls::on_done(Call& call) {
+  if (call.reply->error != 0) {
+    on_failure(*call.reply);
+  }
+  transport().release(call.reply);
+  bytes_ -= call.size;
+  spare_.splice(spare_.begin(), calls_, call.place);
+  last_progress_ = now();
+  stalled_ = false;
+  while (Waiting* waiting = take_front(waiting_)) {
+    loop_.finish(waiting->waiter);
+  }
+  if (!any()) {
+    std::shared_ptr<Peer> last_reference;
+    const std::scoped_lock lock(Unfinished::mutex());
+    unfinished_hook_.unlink();
+    last_reference.swap(owner_);
+  }
+}
+
+void OneWayCalls::on_failure(const rpcrdma_reply& reply) {
+  const bool expired = reply.error == -ECANCELED && owner_->connection != nullptr;
+  const Error why =
+      expired ? Error(Errc::timed_out, "the peer has ended none for 100 times `stall_timeout`")
+              : Error(static_cast<Errc>(-reply.error), reply.error_text);
+  // The program may make no further call that could report it.
+  if (failures_++ == reported_ || why.code != last_failure_.code) {
+    log_error(loop_.options(), "a call with a zero timeout failed", why.text);
+  }
+  last_failure_ = why;
+}
+
+const Error* OneWayCalls::take_failure(FailureCount& seen) {
+  if (seen == failures_) {
+    return nullptr;
+  }
+  seen = reported_ = failures_;
+  return &last_failure_;
+}
+
+void OneWayCalls::keep_until_done(const std::shared_ptr<Peer>& peer) {
+  {
+    const std::scoped_lock lock(Unfinished::mutex());
+    owner_ = peer;
+    if (!unfinished_hook_.is_linked()) {
+      Unfinished::connections().push_back(*this);
+    }
+  }
+  // The handler is registered again for calls from atexit handlers that run after it.
+  if (!Unfinished::exit_will_wait && !Unfinished::exit_will_wait.exchange(true) &&
+      std::atexit(finish_all_at_exit) != 0) {
+    Unfinished::exit_will_wait = false;
+  }
+}
+
+/// It does not wait for a leader, which may be the very thread that a signal has made exit.
+void OneWayCalls::finish_at_exit() {
+  SharedLoop::Lock lock(loop_, std::defer_lock);
+  bool finished = false;
+  if (lock_at_exit(lock)) {
+    const std::uint64_t next = next_number_;
+    const Time start = now();
+    while (!(finished = are_over_before(next)) &&
+           now() < std::max(start, last_progress_) + patience()) {
+      if (!loop_.poll(lock) && !are_over_before(next)) {
+        // Another thread may take the event, so this sleep is short.
+        sleep_unlocked(lock, nullptr, transport().descriptor(loop_.get()), now() + 20ms);
+      }
+    }
+    transport().wake(loop_.get());
+  }
+  if (!finished) {
+    log_error(loop_.options(), "exit", "calls with a zero timeout are left, and may not run");
+  }
+}
+
+void OneWayCalls::finish_all_at_exit() {
+  const Uncancellable uncancellable;
+  Unfinished::exit_will_wait = false;
+  std::unique_lock lock(Unfinished::mutex(), std::defer_lock);
+  if (!lock_at_exit(lock)) {
+    return;
+  }
+  // Other threads may go on calling for ever, so only the present calls count.
+  Unfinished::Connections present;
+  present.swap(Unfinished::connections());
+  while (OneWayCalls* calls = take_front(present)) {
+    std::shared_ptr<Peer> owner = calls->owner_;
+    lock.unlock();
+    if (owner->loop->is_inherited()) {
+      abandon(calls);
+    } else {
+      calls->finish_at_exit();
+    }
+    owner.reset();
+    lock.lock();
+  }
+}
+
+}  // namespace rpcrdma::tirpc

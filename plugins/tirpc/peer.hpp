@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tirpc/one_way_calls.hpp"
+
+namespace rpcrdma::tirpc {
+
+/// One connection of a loop. Handles may outlast it.
+struct Peer {
+  explicit Peer(std::shared_ptr<SharedLoop> its_loop, rpcrdma_connection* accepted = nullptr)
+      : loop(std::move(its_loop)),
+        connection(accepted),
+        one_way(*loop, accepted != nullptr ? Role::server : Role::client) {}
+
+  // As in <rpcrdma/tirpc.h>; these take the lock.
+  [[nodiscard]] std::size_t counters(std::span<rpcrdma_counter> out) const;
+  [[nodiscard]] const rpcrdma_info* info() const;
+
+  std::shared_ptr<SharedLoop> loop;
+  /// Null once it is gone. Guarded by the loop's lock.
+  rpcrdma_connection* connection;
+  OneWayCalls one_way;
+};
+
+}  // namespace rpcrdma::tirpc

@@ -1,0 +1,90 @@
+// Each allocation that the server's thread makes for one peer fails in turn.
+#include <cstdlib>
+
+#include "tirpc/probe_fixture.hpp"
+
+namespace rpcrdma::test {
+namespace {
+
+thread_local bool allocations_may_fail = false;
+/// How many more succeed. None fails while it is negative.
+std::atomic<int> allocations_left = -1;
+std::atomic<bool> failures_repeat = false;
+std::atomic<bool> allocation_has_failed = false;
+
+bool next_allocation_fails() {
+  if (!allocations_may_fail) {
+    return false;
+  }
+  int left = allocations_left;
+  while (left >= (failures_repeat ? 1 : 0) &&
+         !allocations_left.compare_exchange_weak(left, left - 1)) {
+  }
+  allocation_has_failed = allocation_has_failed || left == 0;
+  return left == 0;
+}
+
+/// Connects, makes calls of each kind, and leaves. False if a batch has a gap that nobody reported.
+bool visit(const std::string& address) {
+  probe_state().noted = 0;
+  const ClientHandle client(rpcrdma_clnt_create(address.c_str(), PROBE, PROBE_V2,
+                                                "reconnect_timeout=0,connect_timeout=200ms"));
+  if (!client) {
+    return true;
+  }
+  timeval timeout{0, 200'000};
+  clnt_control(client.get(), CLSET_TIMEOUT, &timeout);
+  bool told = !echoes(client.get(), noise(20'000));
+  constexpr unsigned count = 20;
+  for (unsigned number = 0; number < count && !told; ++number) {
+    told = post(client.get(), number) != RPC_SUCCESS;
+  }
+  return told || ping(client.get()) != RPC_SUCCESS || probe_state().noted == count;
+}
+
+}  // namespace
+
+TEST_CASE("a failed allocation in the server costs at most the peer that it was for") {
+  failures_repeat = GENERATE(false, true);
+  const Probe probe({.loop = [] {
+    allocations_may_fail = true;
+    svc_run();
+  }});
+  const ClientHandle bystander = probe.connect();
+  REQUIRE(ping(bystander.get()) == RPC_SUCCESS);
+  const std::string address = Address(rpcrdma_clnt_info(bystander.get())->peer).to_string();
+  int successes = 0;
+  for (allocation_has_failed = true; allocation_has_failed.exchange(false); ++successes) {
+    CAPTURE(failures_repeat.load(), successes);
+    allocations_left = successes;
+    CHECK(visit(address));
+    // The server sees the visitor leave before it sees this call.
+    const clnt_stat meanwhile = ping(bystander.get());
+    allocations_left = -1;
+    REQUIRE(meanwhile == RPC_SUCCESS);
+  }
+  CHECK(successes > 10);
+  CHECK(echoes(probe.connect().get(), noise(20'000)));
+  CHECK(rpcrdma_clnt_info(bystander.get())->generation == 1);
+}
+
+}  // namespace rpcrdma::test
+
+// NOLINTBEGIN(*-no-malloc,*-inconsistent-declaration-parameter-name)
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return rpcrdma::test::next_allocation_fails() ? nullptr : std::malloc(size);
+}
+
+void* operator new(std::size_t size) {
+  void* memory = operator new(size, std::nothrow);
+  return memory != nullptr ? memory : throw std::bad_alloc();
+}
+
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
+  std::free(memory);
+}
+// NOLINTEND(*-no-malloc,*-inconsistent-declaration-parameter-name)
