@@ -12,7 +12,8 @@ rpcrdma-run - run an unmodified libtirpc program on RDMA
 
 Adds preload.so to LD_PRELOAD and _OPTIONS_ to RPCRDMA_OPTIONS, and becomes
 _COMMAND_. Its clients then connect over RDMA where they would use TCP, and its
-servers listen on RDMA beside TCP.
+servers listen on RDMA beside TCP. RDMA follows the TCP socket's address and
+interface, and admits no new peer once that socket is closed.
 
 *rpcrdma*(7) has all options. Those that matter most are *port*, *programs*,
 *fallback*, *rpcbind* and *reply_size*.

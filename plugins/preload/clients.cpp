@@ -130,7 +130,9 @@ void try_out(CLIENT* client) {
 /// An RDMA handle, or null, or else what `on_tcp` gives.
 template <typename OnTcp>
 CLIENT* create(const Server& server, const Wish& wish, OnTcp on_tcp) {
+  ::pthread_testcancel();
   try {
+    const tirpc::Uncancellable uncancellable;
     const bool is_optional = options().fallback && wish.may_fall_back;
     std::unique_ptr<Client> client = connect(server, wish);
     if (is_optional) {

@@ -1,8 +1,10 @@
 preload = shared_module(
   'preload',
   'clients.cpp',
+  'listeners.cpp',
   'preload.cpp',
   'servers.cpp',
+  'tcp_listener.cpp',
   name_prefix: '',
   link_whole: tirpc_objects,
   include_directories: plugin_headers,

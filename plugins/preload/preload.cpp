@@ -45,9 +45,16 @@ Options read_options() {
 }  // namespace
 
 const Options& options() {
-  // Never destroyed: other threads may go on calling while the process exits.
-  static const Options& options = *std::make_unique<Options>(read_options()).release();
-  return options;
+  // Never destroyed: other threads may go on calling while the process exits. No thread waits for
+  // another to read them, since a forked child would wait for ever.
+  static constinit std::atomic<const Options*> kept = nullptr;
+  if (kept == nullptr) {
+    auto read = std::make_unique<const Options>(read_options());
+    if (const Options* none = nullptr; kept.compare_exchange_strong(none, read.get())) {
+      return *read.release();
+    }
+  }
+  return *kept;
 }
 
 bool moves(rpcprog_t program) noexcept {
@@ -57,12 +64,12 @@ bool moves(rpcprog_t program) noexcept {
 
 bool falls_back(rpcprog_t program, bool may) noexcept {
   tirpc::remember_exception();
-  const std::string why = rpcrdma_last_error();
+  const Error why = current_error();
   const bool stays = may && tirpc::shielded([] { return options().fallback ? 1 : 0; }) == 1;
   tirpc::shielded([&] {
-    log({}, LogLevel::error,
-        fmt::format("program {} {}", program, stays ? "falls back to TCP" : "cannot use RDMA"),
-        why);
+    tirpc::log_error(
+        {}, fmt::format("program {} {}", program, stays ? "falls back to TCP" : "cannot use RDMA"),
+        why.text);
     return 0;
   });
   return stays;

@@ -6,9 +6,11 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <optional>
 
 #include "base/options.hpp"
+#include "tirpc/cancellation.hpp"
 #include "tirpc/errors.hpp"
 
 namespace rpcrdma::preload {
@@ -38,7 +40,10 @@ class PassingThrough : Immovable {
 /// libtirpc's own definition of `hook`.
 template <auto hook>
 decltype(hook) stock(const char* name) {
-  static const auto function = reinterpret_cast<decltype(hook)>(::dlsym(RTLD_NEXT, name));
+  static constinit std::atomic<decltype(hook)> function = nullptr;
+  if (function == nullptr) {
+    function = reinterpret_cast<decltype(hook)>(::dlsym(RTLD_NEXT, name));
+  }
   return function;
 }
 

@@ -2,13 +2,10 @@
 // transport, so all that they add is a listener, and an entry in rpcbind.
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <net/if.h>
-#include <sys/stat.h>
 
-#include <algorithm>
 #include <csignal>
-#include <set>
 
+#include "preload/listeners.hpp"
 #include "preload/preload.hpp"
 #include "tirpc/service.hpp"
 
@@ -16,7 +13,6 @@ namespace rpcrdma::preload {
 namespace {
 
 using Dispatch = void (*)(svc_req*, SVCXPRT*);
-using Offer = tirpc::Listener::Offer;
 
 /// Servers such as rpcgen's have no other way to end.
 void withdraw_on_signals() {
@@ -34,138 +30,44 @@ void withdraw_on_signals() {
   }
 }
 
-bool covers(const Address& wide, const Address& narrow) {
-  return wide.family() == narrow.family() &&
-         (wide.is_wildcard() || wide.octets() == narrow.octets());
-}
-
-/// The program's own socket that a listener stands beside. With -1 there is none.
-class Original {
- public:
-  explicit Original(int socket) : socket_(socket), inode_(inode()) {}
-  [[nodiscard]] bool is_gone() const { return inode() != inode_; }
-
- private:
-  [[nodiscard]] ino_t inode() const {
-    struct stat status{};
-    return ::fstat(socket_, &status) == 0 ? status.st_ino : 0;
-  }
-
-  int socket_;
-  ino_t inode_;
-};
-
-/// This process's listeners: one for each address, shared by all programs and versions.
-class Listeners {
- public:
-  static Listeners& of_process() {
-    static Listeners& all = *std::make_unique<Listeners>().release();
-    return all;
-  }
-
-  void add(const Address& address, Offer offer, Original original) {
-    const std::scoped_lock lock(mutex_);
-    close_orphans();
-    auto entry = std::ranges::find_if(
-        entries_, [&](const Entry& each) { return covers(each.address, address); });
-    std::set<Offer> offers{offer};
-    if (entry == entries_.end()) {
-      offers.merge(close_within(address));
-      entries_.reserve(entries_.size() + 1);
-      const std::string where = "[" + tirpc::host_of(address) + "]";
-      entry = entries_.insert(entries_.end(),
-                              {address, new tirpc::Service(where.c_str(), nullptr), {}, {}});
-    }
-    entry->originals.push_back(original);
-    for (const Offer& each : offers) {
-      entry->offers.insert(each);
-      entry->service->listener().advertise(each);
-    }
-    if (options().rpcbind) {
-      withdraw_on_signals();
-    }
-  }
-
-  void withdraw(Offer offer) {
-    const std::scoped_lock lock(mutex_);
-    close_orphans();
-    for (Entry& entry : entries_) {
-      entry.offers.erase(offer);
-      entry.service->listener().withdraw(offer);
-    }
-  }
-
- private:
-  struct Entry {
-    Address address;
-    tirpc::Service* service;
-    std::set<Offer> offers;
-    std::vector<Original> originals;
-  };
-
-  /// A program that has closed its socket, to bind another perhaps, must not be served more widely.
-  void close_orphans() {
-    std::erase_if(entries_, [](Entry& each) {
-      std::erase_if(each.originals, [](const Original& original) { return original.is_gone(); });
-      if (each.originals.empty()) {
-        svc_destroy(each.service->xprt());
-      }
-      return each.originals.empty();
-    });
-  }
-
-  /// They would be in the way of a wildcard on the same port.
-  std::set<Offer> close_within(const Address& wildcard) {
-    std::set<Offer> offers;
-    std::erase_if(entries_, [&](const Entry& each) {
-      if (!covers(wildcard, each.address)) {
-        return false;
-      }
-      offers.insert(each.offers.begin(), each.offers.end());
-      svc_destroy(each.service->xprt());
-      return true;
-    });
-    return offers;
-  }
-
-  std::mutex mutex_;
-  std::vector<Entry> entries_;
-};
-
 /// The option `bind` narrows a wildcard. False if that leaves nothing.
-bool listen_at(const Address& address, Offer offer, Original original) {
+bool listen_at(const Address& address, Offer offer, const TcpListener& socket) {
   bool any = false;
   for (const Address& each :
        address.is_wildcard() ? resolve(options().bind, 0) : std::vector{address}) {
     if (each.family() == address.family()) {
-      Listeners::of_process().add(each, offer, original);
+      add_listener({each, socket.interface()}, socket, offer);
       any = true;
     }
+  }
+  if (any && options().rpcbind) {
+    withdraw_on_signals();
   }
   return any;
 }
 
 /// Every address of one family.
-bool listen_on(int family, Offer offer, Original original) {
+bool listen_on(int family, Offer offer, const TcpListener& socket) {
   sockaddr_storage wildcard{};
   wildcard.ss_family = static_cast<sa_family_t>(family);
-  return listen_at(Address(wildcard), offer, original);
+  return listen_at(Address(wildcard), offer, socket);
 }
 
-void listen_beside(int socket, Offer offer) {
-  const Address address = Address::of_socket(socket).unmapped();
-  std::array<char, IFNAMSIZ> interface{};
-  socklen_t size = interface.size();
-  ::getsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface.data(), &size);
-  if (address.is_wildcard() && interface[0] != '\0' && options().bind.empty()) {
+void listen_beside(int descriptor, Offer offer) {
+  const TcpListener socket(descriptor);
+  if (const char* restriction = socket.unsupported_restriction()) {
     throw Failure(
         Errc::invalid_argument,
-        fmt::format("it listens on the interface {} alone; give an address of that as `bind`",
-                    quoted(interface.data())));
+        fmt::format("its socket chooses peers by {}, which RDMA cannot apply", restriction));
   }
-  listen_at(address, offer, Original(socket));
-  if (address.is_wildcard() && socket_option(socket, IPPROTO_IPV6, IPV6_V6ONLY) == 0) {
-    listen_on(AF_INET, offer, Original(socket));
+  if (!socket.is_in_this_network_namespace()) {
+    throw Failure(Errc::invalid_argument,
+                  "its socket is in another network namespace than this thread");
+  }
+  const Address address = Address::of_socket(descriptor).unmapped();
+  listen_at(address, offer, socket);
+  if (address.is_wildcard() && socket_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY) == 0) {
+    listen_on(AF_INET, offer, socket);
   }
 }
 
@@ -175,6 +77,7 @@ bool add_beside(int socket, Offer offer) noexcept {
       socket_option(socket, SOL_SOCKET, SO_ACCEPTCONN) != 1) {
     return true;
   }
+  const tirpc::Uncancellable uncancellable;
   try {
     options();  // throws if they are bad
     listen_beside(socket, offer);
@@ -187,16 +90,33 @@ bool add_beside(int socket, Offer offer) noexcept {
 }
 
 void withdraw(Offer offer) noexcept {
-  tirpc::shielded([offer] { return Listeners::of_process().withdraw(offer), 0; });
+  const tirpc::Uncancellable uncancellable;
+  tirpc::shielded([offer] { return withdraw_offer(offer), 0; });
+}
+
+/// svc_destroy() is a macro, but each transport unregisters itself when it is destroyed.
+void note_registration(SVCXPRT* xprt, bool registered) noexcept {
+  if (xprt == nullptr || tirpc::Session::from(xprt) != nullptr ||
+      tirpc::Service::from(xprt) != nullptr) {
+    return;
+  }
+  const tirpc::Uncancellable uncancellable;
+  const int errno_before = errno;
+  if (tirpc::shielded([&] { return on_registration(xprt->xp_fd, registered), 0; }) != 0) {
+    tirpc::log_error({}, "RDMA does not listen again with the program's socket",
+                     rpcrdma_last_error());
+  }
+  errno = errno_before;
 }
 
 /// For the nettypes "rdma" and "rdma6", which have nothing beside them.
 bool create_alone(int family, Offer offer, Dispatch dispatch) noexcept {
+  const tirpc::Uncancellable uncancellable;
   try {
     if (!tirpc::is_selected(options(), offer.first)) {
       throw Failure(Errc::invalid_argument, "it is not among `programs`");
     }
-    if (!listen_on(family, offer, Original(-1))) {
+    if (!listen_on(family, offer, TcpListener(-1))) {
       throw Failure(Errc::invalid_argument, "the option `bind` is of the other IP version");
     }
     // Without a protocol, this only enters the routine in libtirpc's table.
@@ -271,6 +191,16 @@ void svc_unreg(rpcprog_t program, rpcvers_t version) {
 void svc_unregister(u_long program, u_long version) {
   withdraw(Offer(program, version));
   RPCRDMA_STOCK(svc_unregister)(program, version);
+}
+
+void xprt_register(SVCXPRT* xprt) {
+  RPCRDMA_STOCK(xprt_register)(xprt);
+  note_registration(xprt, true);
+}
+
+void xprt_unregister(SVCXPRT* xprt) {
+  note_registration(xprt, false);
+  RPCRDMA_STOCK(xprt_unregister)(xprt);
 }
 
 #pragma GCC visibility pop

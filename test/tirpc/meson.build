@@ -75,17 +75,20 @@ stock_stubs = static_library(
   stock['stock_dispatch.c'],
   kwargs: generated_code,
 )
-executable(
-  'stock-tool',
-  'stock_tool.cpp',
-  stock['stock.h'],
-  include_directories: '..',
-  link_with: [stock_stubs, stock_procedures],
-  dependencies: [base, tirpc],
-  override_options: test_options,
-)
+under_preload = [preload, rpcrdma_run]
+foreach name : ['lifetime', 'listeners', 'tool']
+  under_preload += executable(
+    'stock-' + name,
+    'stock_@0@.cpp'.format(name),
+    stock['stock.h'],
+    include_directories: '..',
+    link_with: [stock_stubs, stock_procedures],
+    dependencies: [base, tirpc, threads],
+    override_options: test_options,
+  )
+endforeach
 foreach name : ['main', 'daemon']
-  executable(
+  under_preload += executable(
     'stock-' + name,
     stock['stock.h'],
     stock['stock_@0@.c'.format(name)],
@@ -94,16 +97,28 @@ foreach name : ['main', 'daemon']
   )
 endforeach
 
-foreach name, module : {'rpcrdma-run and rpcbind': 'test_run', 'Kerberos': 'test_kerberos'}
+# An instrumented preload.so can be loaded only into programs of the same build.
+with_sanitizers = {'suite': ['unit', 'threads'], 'depends': under_preload + tirpc_tests}
+foreach name, how : {
+  'preload and rpcbind': [
+    ['test_run.Clients', 'test_run.Servers', 'test_run.Rpcbind'],
+    with_sanitizers,
+  ],
+  'preload: who gets in': ['test_admission', with_sanitizers],
+  'preload: exit and fork': ['test_lifetime', with_sanitizers],
+  'rpcrdma-run with system programs': [['test_run.Launcher', 'test_run.Debian'], {}],
+  'Kerberos': ['test_kerberos', {}],
+}
   test(
     name,
     sandbox,
-    args: [python.full_path(), '-B', '-m', 'unittest', '-v', module],
+    args: [python.full_path(), '-B', '-m', 'unittest', '-v', how[0]],
     env: {
       'PYTHONPATH': meson.current_source_dir() / '../interop',
       'RPCRDMA_TEST_BUILD': meson.project_build_root(),
     },
     workdir: meson.current_source_dir(),
     timeout: 600,
+    kwargs: how[1],
   )
 endforeach

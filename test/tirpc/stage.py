@@ -29,6 +29,9 @@ def prepare():
     # Daemons close every descriptor up to this.
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
     os.environ.pop("RPCRDMA_OPTIONS", None)
+    # In files, since nobody reads a server's output or sees a daemon's exit status.
+    for name in "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS":
+        os.environ[name] = f"{os.environ.get(name, '')} log_path={SCRATCH}/sanitizer"
     return syslog
 
 
@@ -63,6 +66,16 @@ class Server:
 
 
 class Case(unittest.TestCase):
+    def setUp(self):
+        self.addCleanup(self.check_sanitizers)
+
+    def check_sanitizers(self):
+        reports = ""
+        for path in SCRATCH.glob("sanitizer.*"):
+            reports += path.read_text()
+            path.unlink()
+        self.assertFalse("SUMMARY" in reports, reports)
+
     def start(self, *command):
         server = Server(*command)
         self.addCleanup(server.stop)

@@ -7,5 +7,6 @@ program STOCK {
 		unsigned STOCK_COUNT(void) = 3;  /* how often that has run */
 		void STOCK_FORK(void) = 4;       /* a child replies */
 		void STOCK_LEAVE(void) = 5;      /* exit() */
+		void STOCK_NOTE(unsigned) = 6;   /* counts too, after that many ms; no reply */
 	} = 3;
 } = 0x20049012;

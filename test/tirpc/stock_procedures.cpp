@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <string>
+#include <thread>
 
 #include "stock.h"
 #include "support/clients.hpp"
@@ -32,6 +33,12 @@ char** stock_who_3_svc(void*, svc_req* request) {
 char** stock_text_3_svc(u_int* size, svc_req*) {
   ++texts;
   return keep(std::string(*size, 't'));
+}
+
+void* stock_note_3_svc(u_int* delay_ms, svc_req*) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(*delay_ms));
+  ++texts;
+  return nullptr;
 }
 
 u_int* stock_count_3_svc(void*, svc_req*) {

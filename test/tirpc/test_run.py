@@ -5,6 +5,7 @@ import os
 import pathlib
 import shutil
 import signal
+import socket
 import threading
 
 from programs import BUILD, attempt, listener, run
@@ -67,6 +68,7 @@ def processes_of(program):
 
 class RunCase(Case):
     def setUp(self):
+        super().setUp()
         self.addCleanup(attempt, "rpcinfo", "-d", STOCK, 3)
         self.addCleanup(eventually, lambda: not listening(20049))
 
@@ -205,18 +207,10 @@ class Clients(RunCase):
             self.assertEqual(done.stderr.count("falls back to TCP: cannot connect"), 1)
         self.assertEqual(netid(*under("fallback,port=20050", *call())), "rdma")
 
-    def test_falling_back_from_another_programs_port(self):
-        self.start(*under("programs=mountd", *mountd("-F")))
-        self.serve("programs=mountd", "svc_create", "tcp")
-        eventually(lambda: listening(20049))
-        self.fails([RUN, *call()], "Program unavailable")
-        done = attempt(*under("fallback", *call()))
-        self.assertRegex(done.stdout, "^tcp ")
-        self.assertIn("does not offer it", done.stderr)
-
     def test_bad_options_in_the_environment(self):
         self.serve("", "svc_create", "tcp")
-        self.fails([RUN, "env", "RPCRDMA_OPTIONS=prot=1", *call()], "did you mean 'port'")
+        preload = f"LD_PRELOAD={BUILD}/plugins/preload/preload.so"
+        self.fails(["env", preload, "RPCRDMA_OPTIONS=prot=1", *call()], "did you mean 'port'")
 
     def test_a_reply_over_reply_size(self):
         self.serve("", "svc_create", "tcp")
@@ -264,7 +258,8 @@ class Servers(RunCase):
             ("", ["svc_create", "udp"], []),
             ("bind=127.0.0.3", ["svc_create", "tcp"], ["127.0.0.3"]),
             ("bind=127.0.0.3", ["svc_reg", "127.0.0.2"], ["127.0.0.2"]),
-            ("bind=127.0.0.3", ["svc_reg", "0.0.0.0,lo"], ["127.0.0.3"]),
+            ("bind=127.0.0.3", ["svc_reg", "0.0.0.0,lo"], ["127.0.0.3%lo"]),
+            ("", ["svc_reg", "0.0.0.0,lo"], ["0.0.0.0%lo"]),
         ):
             with self.subTest(options=options, arguments=arguments):
                 server = self.serve(options, *arguments)
@@ -272,10 +267,9 @@ class Servers(RunCase):
                 server.process.kill()
                 server.process.wait()
                 self.assertEqual(found, expected)
-        self.fails([RUN, TOOL, "serve", "svc_reg", "0.0.0.0,lo"], "interface 'lo'", "`bind`")
 
     def test_a_port_that_is_taken(self):
-        with listener("0.0.0.0", port=20049):
+        with socket.create_server(("0.0.0.0", 20049)):
             for arguments in (["svc_create", "tcp"], ["svc_tp_create", "tcp"], ["svc_reg", "0.0.0.0"]):
                 self.fails([RUN, TOOL, "serve", *arguments], "cannot use RDMA", "already in use")
                 self.assertEqual(entries(), {})
@@ -368,6 +362,15 @@ class Debian(RunCase):
                 done = attempt(*under("log=info", "rpcinfo", *arguments))
                 self.assertEqual(done.stdout, run("rpcinfo", *arguments))
                 self.assertEqual("20049 on iwarp: connected" in done.stderr, moves)
+
+    def test_falling_back_from_another_programs_port(self):
+        self.start(*under("programs=mountd", *mountd("-F")))
+        self.serve("programs=mountd", "svc_create", "tcp")
+        eventually(lambda: listening(20049))
+        self.fails([RUN, *call()], "Program unavailable")
+        done = attempt(*under("fallback", *call()))
+        self.assertRegex(done.stdout, "^tcp ")
+        self.assertIn("does not offer it", done.stderr)
 
     def test_showmount_against_mountd(self):
         end = self.end_later(shutil.which("rpc.mountd"))

@@ -1,0 +1,186 @@
+#include "preload/listeners.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "tirpc/service.hpp"
+
+namespace rpcrdma::preload {
+namespace {
+
+/// One of the program's sockets, and where it has RDMA served.
+struct Source {
+  Scope scope;
+  TcpListener socket;
+};
+
+/// The sockets that one RDMA listener stands beside. They are examined for each new peer, because
+/// the program can close or change one without a word to libtirpc.
+class Sources final : public tirpc::Admission {
+ public:
+  explicit Sources(Scope scope) : scope_(std::move(scope)) {}
+
+  [[nodiscard]] const Scope& scope() const { return scope_; }
+
+  bool admits(const rpcrdma_info& connection) const override {
+    // The peer's interface is known only if the listener is bound to it.
+    const Scope reached{scope_.address.is_wildcard() ? Address(connection.local) : scope_.address,
+                        scope_.interface};
+    return any([&reached](const Source& each) {
+      return each.socket.is_accepting() && each.socket.unsupported_restriction() == nullptr &&
+             Scope{each.scope.address, each.socket.interface()}.covers(reached);
+    });
+  }
+
+  bool is_open() const override {
+    return any([](const Source& each) { return each.socket.is_accepting(); });
+  }
+
+  [[nodiscard]] bool are_all_closed() const {
+    return !any([](const Source& each) { return !each.socket.is_closed(); });
+  }
+
+  /// The socket that the listener was made for is closed, so it reaches further than it has to.
+  [[nodiscard]] bool is_too_wide() const {
+    return !any(
+        [this](const Source& each) { return each.scope == scope_ && !each.socket.is_closed(); });
+  }
+
+  void add(const Source& source) {
+    const std::scoped_lock lock(mutex());
+    std::erase_if(all_, [&source](const Source& each) {
+      return each.socket.is_closed() ||
+             (each.socket.descriptor() == source.socket.descriptor() && each.scope == source.scope);
+    });
+    all_.push_back(source);
+  }
+
+  void append_unclosed_to(std::vector<Source>& out) const {
+    const std::scoped_lock lock(mutex());
+    std::ranges::copy_if(all_, std::back_inserter(out),
+                         [](const Source& each) { return !each.socket.is_closed(); });
+  }
+
+  /// False if `descriptor` is none of these.
+  bool set_registered(int descriptor, bool registered) {
+    const std::scoped_lock lock(mutex());
+    bool found = false;
+    for (Source& each : all_) {
+      if (each.socket.descriptor() == descriptor) {
+        each.socket.set_registered(registered);
+        found = true;
+      }
+    }
+    return found;
+  }
+
+ private:
+  static std::mutex& mutex() { return tirpc::ForkSafeMutex<Sources>::get(); }
+
+  template <typename Predicate>
+  bool any(Predicate predicate) const {
+    const std::scoped_lock lock(mutex());
+    return std::ranges::any_of(all_, predicate);
+  }
+
+  Scope scope_;
+  std::vector<Source> all_;
+};
+
+struct Entry {
+  std::shared_ptr<Sources> sources;
+  /// libtirpc's table owns it, until svc_destroy().
+  tirpc::Service* service = nullptr;
+  std::set<Offer> offers;
+};
+
+/// With Listener::lock_all() held.
+std::vector<Entry>& entries() {
+  return tirpc::never_destroyed<std::vector<Entry>>();
+}
+
+template <typename Predicate>
+void destroy_if(Predicate predicate) {
+  for (auto each = entries().begin(); each != entries().end();) {
+    if (predicate(*each)) {
+      svc_destroy(each->service->xprt());
+      each = entries().erase(each);
+    } else {
+      ++each;
+    }
+  }
+}
+
+/// As on TCP, connections outlast their listener.
+void destroy_unused() {
+  destroy_if([](const Entry& each) {
+    return each.sources->are_all_closed() && !each.service->has_connections();
+  });
+}
+
+/// Whether `existing` holds the port that `wanted` needs, and cannot serve in its place.
+bool is_in_the_way(const Sources& existing, const Scope& wanted) {
+  return existing.scope() != wanted &&
+         (wanted.covers(existing.scope()) ||
+          (existing.scope().covers(wanted) && existing.is_too_wide()));
+}
+
+Entry& entry_for(const Scope& scope) {
+  const auto found = std::ranges::find_if(
+      entries(), [&scope](const Entry& each) { return each.sources->scope().covers(scope); });
+  if (found != entries().end()) {
+    return *found;
+  }
+  entries().reserve(entries().size() + 1);
+  auto sources = std::make_shared<Sources>(scope);
+  auto* service = new tirpc::Service(scope.to_string().c_str(), nullptr, sources);
+  return entries().emplace_back(Entry{std::move(sources), service, {}});
+}
+
+}  // namespace
+
+void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
+  const auto lock = tirpc::Listener::lock_all();
+  destroy_unused();
+  std::vector<Source> unplaced{{scope, socket}};
+  std::set<Offer> offers{offer};
+  while (!unplaced.empty()) {
+    const Source source = std::move(unplaced.back());
+    unplaced.pop_back();
+    destroy_if([&](const Entry& each) {
+      const bool is_replaced = is_in_the_way(*each.sources, source.scope);
+      if (is_replaced) {
+        each.sources->append_unclosed_to(unplaced);
+        offers.insert(each.offers.begin(), each.offers.end());
+      }
+      return is_replaced;
+    });
+    Entry& entry = entry_for(source.scope);
+    entry.sources->add(source);
+    entry.service->review_admission();
+    for (const Offer& each : offers) {
+      entry.offers.insert(each);
+      entry.service->listener().advertise(each);
+    }
+  }
+}
+
+void withdraw_offer(Offer offer) {
+  const auto lock = tirpc::Listener::lock_all();
+  destroy_unused();
+  for (Entry& entry : entries()) {
+    entry.offers.erase(offer);
+    entry.service->listener().withdraw(offer);
+  }
+}
+
+void on_registration(int descriptor, bool registered) {
+  const auto lock = tirpc::Listener::lock_all();
+  for (const Entry& entry : entries()) {
+    if (entry.sources->set_registered(descriptor, registered)) {
+      entry.service->review_admission();
+    }
+  }
+}
+
+}  // namespace rpcrdma::preload
