@@ -94,7 +94,7 @@ struct Entry {
   std::set<Offer> offers;
 };
 
-/// With Listener::lock_all() held.
+/// With a ListenersLock held.
 std::vector<Entry>& entries() {
   return tirpc::never_destroyed<std::vector<Entry>>();
 }
@@ -140,7 +140,7 @@ Entry& entry_for(const Scope& scope) {
 }  // namespace
 
 void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
-  const auto lock = tirpc::Listener::lock_all();
+  const tirpc::ListenersLock lock;
   destroy_unused();
   std::vector<Source> unplaced{{scope, socket}};
   std::set<Offer> offers{offer};
@@ -166,7 +166,7 @@ void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
 }
 
 void withdraw_offer(Offer offer) {
-  const auto lock = tirpc::Listener::lock_all();
+  const tirpc::ListenersLock lock;
   destroy_unused();
   for (Entry& entry : entries()) {
     entry.offers.erase(offer);
@@ -175,7 +175,7 @@ void withdraw_offer(Offer offer) {
 }
 
 void on_registration(int descriptor, bool registered) {
-  const auto lock = tirpc::Listener::lock_all();
+  const tirpc::ListenersLock lock;
   for (const Entry& entry : entries()) {
     if (entry.sources->set_registered(descriptor, registered)) {
       entry.service->review_admission();

@@ -2,27 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
+
+#include "tirpc/signals.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
 
 /// A handle counts as idle after this long without a call.
 constexpr std::chrono::seconds idle_after(1);
-
-/// A new thread inherits the mask, and must not take signals that the program's threads expect.
-class SignalsBlocked : Immovable {
- public:
-  SignalsBlocked() {
-    sigset_t all{};
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 /// The routine for a request, or else the versions of its program that there are routines for.
 struct Match {
@@ -100,6 +87,7 @@ void Attendant::start() {
   if (thread_.joinable()) {
     thread_.join();  // it needs the lock no more
   }
+  // A new thread inherits the mask, and must not take signals that the program's threads expect.
   const SignalsBlocked blocked;
   thread_ = std::thread([this] { run(); });
   running_ = true;

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "tirpc/rpcbind.hpp"
+#include "tirpc/signals.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -155,6 +156,7 @@ Client::~Client() {
   while (callers_ != 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  const SignalsBlocked signals_blocked;  // as in call()
   SharedLoop::Lock lock(*peer_->loop);
   wait_for_one_way_calls(lock);
   std::unique_ptr<Attendant> attendant = std::move(attendant_);

@@ -4,6 +4,7 @@
 #include "tirpc/bounded_results.hpp"
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"
+#include "tirpc/signals.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -167,6 +168,11 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) {
   // Batching is asked for with a zero in the call itself.
   const bool batched = given == Duration{} && invocation.decode == nullptr;
 
+  // A signal handler may call exit(), which needs the loop's lock to finish one-way calls.
+  std::optional<SignalsBlocked> signals_blocked;
+  if (invocation.timeout == Duration{} || peer_->one_way.any()) {
+    signals_blocked.emplace();
+  }
   rpc_err error{};
   if (const int result = shielded([&] {
         for (int refreshes = 2; attempt(invocation, error) && refreshes != 0; --refreshes) {

@@ -14,8 +14,22 @@ std::array<id_t, 4> credentials() {
   return {::getuid(), ::geteuid(), ::getgid(), ::getegid()};
 }
 
-std::recursive_mutex listeners_mutex;
+/// Not a std::recursive_mutex, which a forked child could not unlock: its thread has a new id.
+constinit std::mutex listeners_mutex;
+thread_local unsigned listeners_lock_depth = 0;
 pthread_once_t listeners_fork_handlers = PTHREAD_ONCE_INIT;
+
+void lock_listeners() {
+  if (listeners_lock_depth++ == 0) {
+    listeners_mutex.lock();
+  }
+}
+
+void unlock_listeners() {
+  if (--listeners_lock_depth == 0) {
+    listeners_mutex.unlock();
+  }
+}
 
 }  // namespace
 
@@ -23,21 +37,23 @@ auto& Listener::unclaimed() {
   return never_destroyed<List<Listener, &Listener::hook_>>();
 }
 
-std::unique_lock<std::recursive_mutex> Listener::lock_all() {
+ListenersLock::ListenersLock() {
   // These handlers are registered after all that are at load time, so fork() takes this mutex
   // before the locks that its holder may need.
   ::pthread_once(&listeners_fork_handlers, [] {
     constexpr auto before = [] {
-      listeners_mutex.lock();
-      for (Listener& each : unclaimed()) {
+      lock_listeners();
+      for (Listener& each : Listener::unclaimed()) {
         each.before_fork();
       }
     };
-    // The child's thread has another id than the one that locked it, and cannot unlock it.
-    ::pthread_atfork(
-        before, [] { listeners_mutex.unlock(); }, [] { std::construct_at(&listeners_mutex); });
+    ::pthread_atfork(before, unlock_listeners, unlock_listeners);
   });
-  return std::unique_lock(listeners_mutex);
+  lock_listeners();
+}
+
+ListenersLock::~ListenersLock() {
+  unlock_listeners();
 }
 
 bool is_selected(const Options& options, rpcprog_t program) {
@@ -50,7 +66,7 @@ Listener::Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers
       handlers_(handlers),
       token_(::eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd") {
   open();
-  const auto lock = lock_all();
+  const ListenersLock lock;
   unclaimed().push_back(*this);
 }
 
@@ -90,7 +106,7 @@ void Listener::resume() {
 }
 
 void Listener::describe(const rpcrdma_program& program) {
-  const auto lock = lock_all();
+  const ListenersLock lock;
   if (claimed_ && loop_.is_inherited()) {
     throw Failure(Errc::not_connected, "the listener stays with the process that has served it");
   }
@@ -140,7 +156,7 @@ bool Listener::claim() {
     return true;
   }
   const Uncancellable uncancellable;
-  const auto lock = lock_all();
+  const ListenersLock lock;
   if (claimed_) {
     log(loop_.options(), LogLevel::error, name(),
         "this process was forked from one that had begun to serve RDMA, and cannot take over; "
@@ -171,7 +187,7 @@ bool Listener::is_ours() const {
 }
 
 bool Listener::settle() {
-  const auto lock = lock_all();
+  const ListenersLock lock;
   hook_.unlink();
   registrations_.clear();
   return is_ours();
@@ -196,12 +212,12 @@ void Listener::advertise(Offer offer) {
   if (other != all.end()) {
     entries.emplace_back(*other, offer.first, offer.second);
   }
-  const auto lock = lock_all();
+  const ListenersLock lock;
   registrations_[offer] = std::move(entries);
 }
 
 void Listener::withdraw(Offer offer) {
-  const auto lock = lock_all();
+  const ListenersLock lock;
   registrations_.erase(offer);
 }
 

@@ -13,6 +13,14 @@
 
 namespace rpcrdma::tirpc {
 
+/// Guards what all listeners of the process share. fork() waits for it. Its holder may take it
+/// again, log, and take a loop's lock.
+class ListenersLock : Immovable {
+ public:
+  ListenersLock();
+  ~ListenersLock();
+};
+
 /// Except where it says otherwise, it is used without the loop's lock.
 class Listener : Immovable {
  public:
@@ -22,17 +30,13 @@ class Listener : Immovable {
   Listener(SharedLoop& loop, const char* address, const rpcrdma_handlers& handlers);
   ~Listener();
 
-  /// Guards what all listeners of the process share. fork() waits for it. Its holder may log, and
-  /// take a loop's lock.
-  static std::unique_lock<std::recursive_mutex> lock_all();
-
   [[nodiscard]] const rpcrdma_info& info() const { return info_; }
 
   /// Readable until some process has claimed the listener.
   [[nodiscard]] int token() const { return token_.get(); }
   /// False if another process serves.
   bool claim();
-  /// With lock_all() held. False if another process uses the loop, or may yet.
+  /// With a ListenersLock held. False if another process uses the loop, or may yet.
   [[nodiscard]] bool is_ours() const;
   /// Withdraws everything. False if it must not be destroyed: another process may use the loop.
   bool settle();
@@ -52,7 +56,9 @@ class Listener : Immovable {
   void drain(SharedLoop::Lock& lock);
 
  private:
-  /// With lock_all() held.
+  friend class ListenersLock;
+
+  /// With a ListenersLock held.
   static auto& unclaimed();
 
   void open();
@@ -74,7 +80,7 @@ class Listener : Immovable {
   /// Guarded by the loop's lock.
   bool stopped_ = false;
 
-  // Guarded by lock_all().
+  // Guarded by ListenersLock.
   ListHook hook_;
   bool forked_ = false;
   std::map<Offer, std::list<Registration>> registrations_;

@@ -123,6 +123,7 @@ int OneWayCalls::send(const std::shared_ptr<Peer>& peer, rpcrdma_call call, rpcr
     record.number = next_number_++;
     bytes_ += record.size;
     calls_.splice(calls_.end(), spare_, record.place);
+    any_.store(true, std::memory_order_relaxed);
     keep_until_done(peer);
   }
   return result;
@@ -140,7 +141,8 @@ void OneWayCalls::on_done(Call& call) {
   while (Waiting* waiting = take_front(waiting_)) {
     loop_.finish(waiting->waiter);
   }
-  if (!any()) {
+  if (calls_.empty()) {
+    any_.store(false, std::memory_order_relaxed);
     std::shared_ptr<Peer> last_reference;
     const std::scoped_lock lock(Unfinished::mutex());
     unfinished_hook_.unlink();

@@ -17,7 +17,8 @@ class OneWayCalls : Immovable {
  public:
   OneWayCalls(SharedLoop& loop, Role role) : loop_(loop), role_(role) {}
 
-  [[nodiscard]] bool any() const { return !calls_.empty(); }
+  /// This one needs no lock.
+  [[nodiscard]] bool any() const { return any_.load(std::memory_order_relaxed); }
 
   /// Waits as a caller on TCP does for a full socket. False if there is still no room.
   bool wait_for_room(SharedLoop::Lock& lock);
@@ -65,6 +66,7 @@ class OneWayCalls : Immovable {
   /// The oldest first.
   std::list<Call> calls_;
   std::list<Call> spare_;
+  std::atomic<bool> any_ = false;
   std::size_t bytes_ = 0;
   std::uint64_t next_number_ = 0;
   Time last_progress_;

@@ -37,7 +37,7 @@ class Service : Immovable {
   SVCXPRT* xprt() { return xprt_.get(); }
   Listener& listener() { return listener_; }
 
-  // With Listener::lock_all() held, on any thread.
+  // With a ListenersLock held, on any thread.
   /// Listens, or stops, as the Admission now says. The port is kept while there are connections,
   /// which go on being served. Throws Failure.
   void review_admission();

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "tirpc/signals.hpp"
+
 namespace rpcrdma::tirpc {
 namespace {
 
@@ -38,7 +40,10 @@ void sleep_unlocked(SharedLoop::Lock& lock, const Doorbell* doorbell, int descri
       {{doorbell != nullptr ? doorbell->get() : -1, POLLIN, 0}, {descriptor, POLLIN, 0}}};
   const timespec timeout = until != never ? to_timespec(time_left(until)) : timespec{};
   lock.unlock();
-  ::ppoll(set.data(), set.size(), until != never ? &timeout : nullptr, nullptr);
+  {
+    const SignalsAllowed allowed;
+    ::ppoll(set.data(), set.size(), until != never ? &timeout : nullptr, nullptr);
+  }
   if (doorbell != nullptr && set[0].revents != 0) {
     doorbell->silence();
   }
@@ -164,6 +169,7 @@ void SharedLoop::follow(Lock& lock, Waiter& waiter, Time until) {
     --waking_;
   });
   lock.unlock();
+  const SignalsAllowed allowed;
   woken = take(waiter.semaphore_, until);
 }
 

@@ -93,6 +93,7 @@ foreach name : ['main', 'daemon']
     stock['stock.h'],
     stock['stock_@0@.c'.format(name)],
     link_with: stock_procedures,
+    c_args: '-Wno-pointer-sign',
     kwargs: generated_code,
   )
 endforeach

@@ -32,6 +32,10 @@ def prepare():
     # In files, since nobody reads a server's output or sees a daemon's exit status.
     for name in "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS":
         os.environ[name] = f"{os.environ.get(name, '')} log_path={SCRATCH}/sanitizer"
+    # A test calls exit() from a signal handler, as many daemons do. TSan would sleep a second at each exit.
+    os.environ["TSAN_OPTIONS"] += " report_signal_unsafe=0 atexit_sleep_ms=0"
+    os.environ["ASAN_OPTIONS"] += " malloc_context_size=2"
+    os.environ["LSAN_OPTIONS"] = f"suppressions={pathlib.Path(__file__).with_name('lsan.supp')} print_suppressions=0"
     return syslog
 
 

@@ -66,6 +66,23 @@ void send_batch() {
   std::cout << "sent\n" << std::flush;
 }
 
+/// Returns only by exit() from a signal handler, which says how many calls have been accepted.
+void send_until_signalled() {
+  static std::atomic<unsigned> accepted;
+  static_cast<void>(std::signal(SIGTERM, [](int) {  // NOLINT(*-signal-handler,cert-*)
+    std::cout << accepted << "\n" << std::flush;
+    std::exit(0);
+  }));
+  for (u_int delay_ms = 0;; ++accepted) {
+    require(clnt_call(first_client, STOCK_NOTE, xdr_proc(xdr_u_int), &delay_ms, nullptr, nullptr,
+                      timeval{}) == RPC_SUCCESS,
+            "a batched call");
+    if (accepted == 0) {
+      require(::write(STDOUT_FILENO, "sent\n", 5) == 5, "write");
+    }
+  }
+}
+
 /// It is made before anything of the library, and so destroyed after it.
 struct AtStaticDestruction {
   ~AtStaticDestruction() {
@@ -144,6 +161,8 @@ void play(const std::string& scenario) {
     at_static_destruction.action = ping_and_connect;
   } else if (scenario == "threads_at_exit") {
     leave_threads_calling();
+  } else if (scenario == "exit_on_signal") {
+    send_until_signalled();
   } else if (scenario == "call_when_told") {
     std::cout << "connected\n" << std::flush;
     std::cin.get();

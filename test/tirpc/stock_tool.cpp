@@ -30,6 +30,14 @@ void require(bool condition, const char* what) {
 /// The socket that the handle was given or made, if the program can know it.
 int known_socket = RPC_ANYSOCK;
 
+/// Most actions exit without destroying their handle, and a leak checker has to find it then.
+CLIENT* volatile open_client = nullptr;
+
+auto netconfig_of(const char* netid) {
+  return std::unique_ptr<netconfig, decltype(&freenetconfigent)>(getnetconfigent(netid),
+                                                                 freenetconfigent);
+}
+
 CLIENT* create_at(const std::string& way, const Address& server) {
   sockaddr_storage storage = server.storage();
   netbuf where{sizeof storage, server.size(), &storage};
@@ -38,8 +46,8 @@ CLIENT* create_at(const std::string& way, const Address& server) {
                           0, 0);
   }
   if (way == "clnt_tli_create") {
-    const netconfig* entry = getnetconfigent(server.family() == AF_INET6 ? "tcp6" : "tcp");
-    return clnt_tli_create(RPC_ANYFD, entry, &where, STOCK, STOCK_V3, 0, 0);
+    const auto entry = netconfig_of(server.family() == AF_INET6 ? "tcp6" : "tcp");
+    return clnt_tli_create(RPC_ANYFD, entry.get(), &where, STOCK, STOCK_V3, 0, 0);
   }
   known_socket = ::socket(server.family(), SOCK_STREAM, 0);
   if (way == "bound") {
@@ -66,7 +74,7 @@ CLIENT* create(const std::string& way, const char* host, const char* how) {
     return client;
   }
   if (way == "clnt_tp_create") {
-    return clnt_tp_create(host, STOCK, STOCK_V3, getnetconfigent(how));
+    return clnt_tp_create(host, STOCK, STOCK_V3, netconfig_of(how).get());
   }
   return create_at(way, resolve(host, static_cast<std::uint16_t>(std::stoi(how))).front());
 }
@@ -78,7 +86,9 @@ Result answer(CLIENT* client, const Result* result) {
 }
 
 void say_who(CLIENT* client) {
-  std::puts(answer(client, stock_who_3(nullptr, client)));
+  char* who = answer(client, stock_who_3(nullptr, client));
+  std::puts(who);
+  xdr_free(xdr_proc(xdr_wrapstring), static_cast<void*>(&who));
 }
 
 void act(CLIENT* client, const std::string& action) {
@@ -86,6 +96,7 @@ void act(CLIENT* client, const std::string& action) {
   if (action == "who") {
     say_who(client);
     clnt_destroy(client);
+    open_client = nullptr;
     if (known_socket != RPC_ANYSOCK) {
       std::puts(::close(known_socket) == 0 ? "open" : "closed");
     }
@@ -145,7 +156,7 @@ void serve(const std::string& way, const Words& arguments) {
     } else if (way == "svc_create") {
       require(svc_create(stock_3, STOCK, STOCK_V3, each.c_str()) != 0, "svc_create");
     } else if (way == "svc_tp_create") {
-      require(svc_tp_create(stock_3, STOCK, STOCK_V3, getnetconfigent(each.c_str())) != nullptr,
+      require(svc_tp_create(stock_3, STOCK, STOCK_V3, netconfig_of(each.c_str()).get()) != nullptr,
               "svc_tp_create");
     } else {
       require(svc_reg(listen_at(each), STOCK, STOCK_V3, stock_3, nullptr) != FALSE, "svc_reg");
@@ -168,6 +179,7 @@ int main(int argc, char** argv) {
     } else {
       CLIENT* client = create(way, words.at(3).c_str(), words.at(4).c_str());
       require(client != nullptr, clnt_spcreateerror("create"));
+      open_client = client;
       act(client, words.at(5));
     }
     return 0;

@@ -15,6 +15,11 @@ def setUpModule():
     add_outside_host()
 
 
+def count(port):
+    """How many batched calls that server has run."""
+    return int(run(TOOL, "call", "clnttcp_create", "127.0.0.1", port, "count"))
+
+
 class Exit(StockCase):
     def serve(self, host="127.0.0.1", port=3000, where=()):
         """RDMA is on the port 1000 above TCP's."""
@@ -44,13 +49,21 @@ class Exit(StockCase):
         for port, (scenario, calls, options) in enumerate(runs, 3000):
             with self.subTest(scenario=scenario, options=options):
                 self.assertEqual(clients[port].finish(), (0, ""))
-
-                def count():
-                    return int(run(TOOL, "call", "clnttcp_create", "127.0.0.1", port, "count"))
-
                 if options is None:
-                    eventually(lambda: count() == calls)
-                self.assertEqual(count(), calls)
+                    eventually(lambda: count(port) == calls)
+                self.assertEqual(count(port), calls)
+
+    def test_a_batch_is_finished_by_exit_from_a_signal_handler(self):
+        self.serve()
+        for _ in range(15):
+            before = count(3000)
+            client = self.client("exit_on_signal")
+            self.assertEqual(client.hear(), "sent")
+            time.sleep(0.005)
+            client.process.terminate()
+            accepted = int(client.hear())
+            self.assertEqual(client.finish(), (0, ""))
+            self.assertGreaterEqual(count(3000) - before, accepted)
 
     def check_gives_up(self, host, options, end_server, where=()):
         ports = {"batch": 3000, "batch_and_destroy": 3001}
