@@ -21,7 +21,8 @@ std::uint64_t network_namespace_of(int socket) {
 bool has_filter(int socket) {
   // With a length of 0 this gives the filter's length. It refuses to show an eBPF program.
   socklen_t length = 0;
-  return ::getsockopt(socket, SOL_SOCKET, SO_GET_FILTER, nullptr, &length) == 0 ? length != 0
+  char unused = 0;
+  return ::getsockopt(socket, SOL_SOCKET, SO_GET_FILTER, &unused, &length) == 0 ? length != 0
                                                                                 : errno == EACCES;
 }
 

@@ -51,7 +51,7 @@ void dispatch(SVCXPRT* xprt, const Match& match) {
 
 /// No caller could catch what the program's routines throw on this thread. False if one throws.
 template <typename Routine>
-bool run_logging_exceptions(const Options& options, Routine routine) {
+bool run_logging_exceptions(const Options& options, const Routine& routine) {
   try {
     routine();
     return true;

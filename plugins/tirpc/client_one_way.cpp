@@ -8,7 +8,7 @@ namespace rpcrdma::tirpc {
 
 void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invocation& invocation,
                           rpc_err& error) {
-  SharedLoop& loop = *peer_->loop;
+  const SharedLoop& loop = *peer_->loop;
   OneWayCalls& calls = peer_->one_way;
   if (!calls.wait_for_room(lock)) {
     calls.expire();

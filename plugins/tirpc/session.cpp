@@ -87,8 +87,8 @@ bool Session::was_admitted() const {
 }
 
 void Session::end() {
-  if (rpcrdma_request* request = std::exchange(request_, nullptr)) {
-    (was_admitted() ? transport().finish : transport().drop)(request);
+  if (request_ != nullptr) {
+    (was_admitted() ? transport().finish : transport().drop)(std::exchange(request_, nullptr));
   }
   busy_ = false;
 }

@@ -10,7 +10,7 @@ namespace rpcrdma::tirpc {
 /// Blocks all signals on this thread, except inside a SignalsAllowed.
 class SignalsBlocked : Immovable {
  public:
-  SignalsBlocked() : outer_(programs_mask_) {
+  SignalsBlocked() {
     block_all(&before_);
     programs_mask_ = outer_ != nullptr ? outer_ : &before_;
   }
@@ -31,7 +31,7 @@ class SignalsBlocked : Immovable {
   /// Null unless the library has blocked signals on this thread.
   static inline thread_local const sigset_t* programs_mask_ = nullptr;
   sigset_t before_{};
-  const sigset_t* outer_;
+  const sigset_t* outer_ = programs_mask_;
 };
 
 /// Gives the thread the program's own mask while it sleeps.

@@ -70,7 +70,7 @@ TEST_CASE("a failed allocation in the server costs at most the peer that it was 
 
 }  // namespace rpcrdma::test
 
-// NOLINTBEGIN(*-no-malloc,*-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(*-no-malloc,misc-const-correctness,*-inconsistent-declaration-parameter-name)
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   return rpcrdma::test::next_allocation_fails() ? nullptr : std::malloc(size);
 }
@@ -87,4 +87,4 @@ void* operator new(std::size_t size) {
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
   std::free(memory);
 }
-// NOLINTEND(*-no-malloc,*-inconsistent-declaration-parameter-name)
+// NOLINTEND(*-no-malloc,misc-const-correctness,*-inconsistent-declaration-parameter-name)
