@@ -183,7 +183,7 @@ class Descriptors(Chain):
         client, server = self.pair(call())
         before = self.near.descriptors()
         crowd = [self.connect(self.near.port) for _ in range(100)]
-        self.near.logged("RLIMIT_NOFILE")
+        self.near.logged("turned away .* RLIMIT_NOFILE .* is 64")
         client.send(message := call())
         self.assertEqual(server.receive(), message)
         for each in crowd:

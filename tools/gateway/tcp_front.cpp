@@ -125,7 +125,7 @@ class TcpFront final : public relay::Task {
   }
 
   /// Empty if there is none.
-  [[nodiscard]] std::string_view objection_to(const Address& peer) const {
+  [[nodiscard]] std::string objection_to(const Address& peer) const {
     const Options& options = settings_.options;
     if (!admits(options.allow, peer)) {
       return "which is outside `allow`";
@@ -138,11 +138,16 @@ class TcpFront final : public relay::Task {
     for (const Member& member : members_) {
       clients += *member.load;
     }
+    // Besides its socket, a client takes two descriptors for each connection on a device.
+    const std::size_t per_connection = options.fabric == FabricChoice::iwarp ? 1 : 2;
+    if ((clients + 1) * (1 + options.nconnect * per_connection) > descriptors_.for_clients()) {
+      return "as " + descriptors_.objection();
+    }
     return clients >= options.max_connections ? "as all of `max_connections` are in use" : "";
   }
 
   void admit(Descriptor socket, const Address& peer) {
-    if (const std::string_view objection = objection_to(peer); !objection.empty()) {
+    if (const std::string objection = objection_to(peer); !objection.empty()) {
       complain(fmt::format("turned away {}, {}", peer.to_string(), objection));
       return;
     }
@@ -166,6 +171,7 @@ class TcpFront final : public relay::Task {
   std::vector<Member> members_;
   std::vector<Descriptor> sockets_;
   Address local_;
+  relay::DescriptorLimit descriptors_{false};
 };
 
 }  // namespace
