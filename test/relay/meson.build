@@ -5,7 +5,7 @@ relay_environment = {
   'RPCRDMA_TEST_SANITIZED': sanitized.to_string(),
 }
 preloaded = []
-foreach name : ['socket_pair_bytes']
+foreach name : ['failing_allocations', 'socket_pair_bytes']
   preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '')
 endforeach
 test(
@@ -29,6 +29,10 @@ foreach name, each : {
   'largest message through the gateway': {'modules': 'test_largest_message', 'depends': gateway},
   'Ganesha': {'modules': 'test_ganesha', 'depends': [gateway, ganesha_module, preloaded]},
   'Ganesha under Valgrind': {'modules': 'test_valgrind', 'depends': [gateway, ganesha_module]},
+  'failed allocations in the gateway and the module': {
+    'modules': 'test_allocations',
+    'depends': [gateway, ganesha_module, preloaded],
+  },
 }
   test(
     name,
