@@ -162,6 +162,14 @@ test(
   timeout: 300,
 )
 test(
+  'first XIDs',
+  sandbox,
+  args: [python.full_path(), '-B', '-m', 'unittest', '-v', 'test_first_xid'],
+  env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
+  workdir: meson.current_source_dir() / 'interop',
+  timeout: 300,
+)
+test(
   'Linux, devices and tshark',
   find_program('interop/in-lab'),
   args: meson.project_build_root(),

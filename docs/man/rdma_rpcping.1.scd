@@ -51,6 +51,7 @@ A failure is reported with its stage, its likely cause and the next step.
 
 *--listen*
 	Answer procedure 0 of any program at _ADDRESS_, and serve the options below.
+	Say on standard error why a peer or a call is refused.
 
 *--tcp* _PORT_
 	Have a listener serve plain TCP there too, for a sweep to compare with.

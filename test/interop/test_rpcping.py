@@ -171,7 +171,7 @@ class Sweep(unittest.TestCase):
         report = json.loads(done.stdout)
         self.assertEqual((done.returncode, report["sweep"][-1]["size"]), (1, 1 << 20))
         self.assertEqual({row["tcp"] for row in report["sweep"]}, {None})
-        self.assertIn("max_message", report["error"])
+        self.assertEqual(report["error"], "the server answered SYSTEM_ERR; see its log")
 
     def test_the_tcp_port_keeps_to_allow_and_to_max_message(self):
         port = start_listener(self, "127.0.0.1:0", "--tcp", "0", "-o", "allow=127.0.0.2,max_message=1K")["tcp_port"]
@@ -230,7 +230,7 @@ class Failures(unittest.TestCase):
                    "may speak only RoCE or InfiniBand.*no RDMA device", "echo rdma 20049 >/proc/fs/nfsd/portlist")
 
     def test_rejected(self):
-        self.check(self.against(lambda stream: fakes.start(stream, fakes.REJECT)), "handshake", "rejected.*see its log")
+        self.check(self.against(lambda stream: fakes.start(stream, fakes.REJECT)), "handshake", "rejected.*its log")
         with listener("127.0.0.1", "allow=192.0.2.0/24") as address:
             self.check(self.ping(address), "handshake", "see its log")
 
@@ -267,9 +267,24 @@ class Failures(unittest.TestCase):
         done = self.against(fakes.iwarp(lambda xid, _: fakes.accepted(xid, 0, 4, 0)), "--op", "read", "--size", 4, "--verify")
         self.check(done, "data", "did not arrive as it was sent")
 
-    def test_over_the_listeners_limit_and_a_port_in_use(self):
-        with listener("127.0.0.1", "max_message=2M") as address:
-            self.check(self.ping("--op", "write", "--size", "3M", address), "call", "max_message")
+    def test_only_the_listener_names_its_limit(self):
+        for options, flags, stage, limit in (
+            ("max_message=2M", ["--op", "write", "--size", "3M"], "call", "`max_message`"),
+            ("max_message=2M", ["--op", "read", "--size", "3M"], "program", "`max_message`"),
+            ("allow=192.0.2.0/24", [], "handshake", "`allow`"),
+        ):
+            command = [RPCPING, "--listen", "127.0.0.1:0", "--json", "--duration", "300", "-o", options]
+            with self.subTest(stage), subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+                try:
+                    done = self.ping(*flags, f"127.0.0.1:{json.loads(server.stdout.readline())['port']}")
+                finally:
+                    server.terminate()
+                self.check(done, stage, "log")
+                self.assertNotRegex(done.stderr, "max_|allow|limit")
+                self.assertIn(limit, server.stderr.read())
+
+    def test_a_port_in_use(self):
+        with listener("127.0.0.1") as address:
             self.check(self.ping("--listen", address), "listen", "already in use")
 
     def test_usage(self):

@@ -118,7 +118,7 @@ Fault call_fault(const Error& why) {
 
 Fault refusal_fault(const Refusal& refusal, std::uint32_t version, const Settings& settings) {
   if (!refusal.stat) {
-    return {"program", "the server denied the call; it may want other credentials than AUTH_NONE"};
+    return {"program", "the server denied the call, whose credentials were AUTH_NONE"};
   }
   switch (*refusal.stat) {
     case AcceptStat::prog_mismatch:
@@ -133,7 +133,11 @@ Fault refusal_fault(const Refusal& refusal, std::uint32_t version, const Setting
                               ? "check PROGRAM and the port, or see `rpcinfo HOST`"
                               : "--op and --sweep need `rdma_rpcping --listen` at the other end")};
     default:
-      return {"program", "the server could not run the call; is --size over its `max_message`?"};
+      return {"program",
+              fmt::format("the server answered {}; see its log",
+                          *refusal.stat == AcceptStat::garbage_args ? "GARBAGE_ARGS"
+                          : *refusal.stat == AcceptStat::system_err ? "SYSTEM_ERR"
+                                                                    : "with an unknown status")};
   }
 }
 

@@ -22,7 +22,7 @@ class Listener {
             settings.family == AF_UNSPEC ? settings.address : look_up(settings).front().to_string(),
             settings.option_text),
         tcp_port_(settings.tcp_port ? serve_on_tcp(settings) : 0),
-        service_(settings.options.max_message, tcp_port_,
+        service_(settings.options, tcp_port_,
                  [this](MutableBytes memory) { context_.register_memory(memory); }) {
     context_.describe(own_description());
     print_listening(settings, server_.fabric(), server_.port(), tcp_port_);
@@ -31,15 +31,19 @@ class Listener {
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   /// Its replies may still refer to the service's memory.
-  ~Listener() { server_.close(); }  // NOLINT(*-exception-escape): only for want of memory
+  ~Listener() { server_.close(); }  // NOLINT(*-exception-escape): only if a mutex fails
 
  private:
   void receive() {  // NOLINT(misc-no-recursion): from the executor
     server_.async_receive(
         [this](std::error_code error, Request request) {  // NOLINT(misc-no-recursion)
           if (!error) {
-            answer(std::move(request));
             receive();
+            try {
+              answer(std::move(request));
+            } catch (const std::exception&) {  // NOLINT(*-empty-catch)
+              // There was no memory for this request, which has been dropped.
+            }
           }
         });
   }

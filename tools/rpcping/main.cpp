@@ -180,7 +180,11 @@ Settings settle(const Flags& flags) {
     settings.tcp_port = number("--tcp", *flags.tcp_port, 0, UINT16_MAX);
   }
   settings.timeout = time("-W", flags.timeout, 1ms);
-  if (!flags.listen) {
+  if (flags.listen) {
+    // Only the listener's log says why it refused a peer or a call. The environment still wins.
+    const char* environment = ::secure_getenv("RPCRDMA_OPTIONS");
+    settings.option_text = fmt::format("log=error,{}", environment != nullptr ? environment : "");
+  } else {
     settings.option_text =
         fmt::format("connect_timeout={}us", std::min<Duration>(settings.timeout, 1h) / 1us);
   }

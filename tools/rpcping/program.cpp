@@ -1,7 +1,11 @@
 #include "program.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <rpcrdma/rpc.hpp>
+
+#include "base/log.hpp"
 
 namespace rpcrdma::rpcping {
 namespace {
@@ -85,8 +89,12 @@ Message Service::answer(const Call& call) {
   const Bytes data = arguments.subspan(request_size, load<std::uint32_t>(arguments, 12));
   switch (op) {
     case Op::read:
-      return size > max_message_ ? bare_reply(call.xid, AcceptStat::system_err)
-                                 : reply_with(call.xid, size, pattern(size).of(seed, size));
+      if (size > options_.max_message) {
+        log(options_, LogLevel::error, "listener",
+            fmt::format("refused a read of {} bytes, which is over `max_message`", size));
+        return bare_reply(call.xid, AcceptStat::system_err);
+      }
+      return reply_with(call.xid, size, pattern(size).of(seed, size));
     case Op::write:
       return reply_with(call.xid,
                         !verify || same(data, pattern(data.size()).of(seed, data.size())) ? 1 : 0);

@@ -72,9 +72,8 @@ class Service {
   };
 
   /// `announce` hears of the memory that replies will come from.
-  Service(std::size_t max_message, std::uint16_t tcp_port,
-          std::function<void(MutableBytes)> announce)
-      : max_message_(max_message), tcp_port_(tcp_port), announce_(std::move(announce)) {}
+  Service(Options options, std::uint16_t tcp_port, std::function<void(MutableBytes)> announce)
+      : options_(std::move(options)), tcp_port_(tcp_port), announce_(std::move(announce)) {}
 
   /// The reply's data may lie in the arguments.
   Message answer(const Call& call);
@@ -82,7 +81,7 @@ class Service {
  private:
   const Pattern& pattern(std::size_t size);
 
-  std::size_t max_message_;
+  Options options_;
   std::uint16_t tcp_port_;
   std::function<void(MutableBytes)> announce_;
   std::map<std::size_t, Pattern> patterns_;

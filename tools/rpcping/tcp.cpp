@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 
 #include <algorithm>
+#include <random>
 #include <thread>
 
 #include "interrupt.hpp"
@@ -65,8 +66,11 @@ class Records {
   Bytes receive() {
     std::size_t have = 0;
     const auto fill = [&](std::size_t need) {
-      buffer_.resize(std::max(need, buffer_.size()));
       while (have < need) {
+        // The buffer grows with what has arrived, and not with what a record mark claims.
+        if (have == buffer_.size()) {
+          buffer_.resize(std::min(need, 2 * have));
+        }
         const std::size_t got =
             check(::recv(socket_.get(), &buffer_[have], buffer_.size() - have, 0));
         if (got == 0) {
@@ -119,7 +123,7 @@ void converse(Records records, Service& service) {
 }
 
 [[noreturn]] void serve(const std::vector<Descriptor>& listeners, const Options& options) {
-  Service service(options.max_message, 0, [](MutableBytes) {});
+  Service service(options, 0, [](MutableBytes) {});
   std::vector<pollfd> queries(listeners.size());
   std::ranges::transform(listeners, queries.begin(),
                          [](const Descriptor& each) { return pollfd{each.get(), POLLIN, 0}; });
@@ -139,6 +143,7 @@ void converse(Records records, Service& service) {
 
 void make_calls(const Settings& settings, Records& records, Report& report) {
   const Pattern pattern(settings.size);
+  std::uint32_t xid = std::random_device()();
   const Time began = Clock::now();
   for (Time now = began, check_at = began;
        report.calls < settings.count.value_or(UINT64_MAX) &&
@@ -150,11 +155,11 @@ void make_calls(const Settings& settings, Records& records, Report& report) {
     const auto number = static_cast<std::uint32_t>(++report.calls);
     const std::uint32_t seed = settings.verify ? number : 0;
     const Bytes data = pattern.of(seed, settings.size);
-    records.send(make_call(settings, number, own_version, seed, data));
+    records.send(make_call(settings, ++xid, own_version, seed, data));
     const Bytes reply = records.receive();
     const Duration latency = Clock::now() - now;
     if (reply.size() < reply_header_size ||
-        !same(reply.first(reply_header_size), reply_header(number)) ||
+        !same(reply.first(reply_header_size), reply_header(xid)) ||
         !are_sound(settings, reply.subspan(reply_header_size), data)) {
       throw Failure(Errc::bad_reply, "the reply is not the one that was asked for");
     }

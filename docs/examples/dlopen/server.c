@@ -20,6 +20,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <sys/random.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 
@@ -271,6 +272,9 @@ int main(int argc, char** argv) {
     fail(error.text);
   }
   map_file(argv[3]);
+  if (getrandom(&callback_xid, sizeof callback_xid, 0) < 0) {
+    fail("cannot choose a first XID");
+  }
 
   sigset_t signals;
   sigemptyset(&signals);
