@@ -102,6 +102,13 @@ api_tests = executable(
   dependencies: [base, rpcrdma, support, dependency('dl')],
   override_options: test_options,
 )
+asio_allocation_tests = executable(
+  'asio-allocation-tests',
+  'runtime/asio_allocation_test.cpp',
+  dependencies: [base, rpcrdma, support],
+  link_args: '-Wl,--wrap=aligned_alloc,--wrap=posix_memalign',
+  override_options: test_options,
+)
 asio_at_exit = executable(
   'asio-at-exit',
   'runtime/asio_at_exit.cpp',
@@ -151,12 +158,14 @@ foreach fabric : ['sim-plain', 'iwarp']
 endforeach
 test('table and Asio', api_tests, depends: load, suite: ['unit', 'threads'], timeout: 300)
 test('fork', api_tests, args: '[fork]', timeout: 300)
+test('Asio without memory', asio_allocation_tests, suite: 'unit', timeout: 300)
 test('Asio at exit', asio_at_exit, suite: 'unit')
 test('load', load, args: ['1000', '10s'], timeout: 600)
 test(
   'rdma_rpcping and examples',
   python,
-  args: ['-B', '-m', 'unittest', '-v', 'test_rpcping'],
+  args: ['-B', '-m', 'unittest', '-v', 'test_rpcping', 'test_rpcping_memory'],
+  depends: shared_module('failing-malloc', 'interop/failing_malloc.cpp', name_prefix: ''),
   env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
   workdir: meson.current_source_dir() / 'interop',
   timeout: 300,
