@@ -10,7 +10,7 @@ namespace rpcrdma::detail {
 
 /// Memory for one operation at a time, which can then start even when the heap is exhausted.
 struct Reserve {
-  alignas(std::max_align_t) std::array<std::byte, 512> bytes{};
+  alignas(std::max_align_t) std::array<std::byte, 768> bytes{};
   std::atomic_flag in_use;
 };
 
