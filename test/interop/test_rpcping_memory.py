@@ -45,7 +45,7 @@ class Memory(unittest.TestCase):
                     ping = RPCPING, "-c", 2, "--op", "read", "--size", "20K", "--verify", f"127.0.0.1:{ports['port']}"
                     without_peers = descriptors()
                     faults[:] = struct.pack("qq", skip, in_a_row)
-                    attempt(*ping, "-W", "300ms")
+                    was_served = attempt(*ping, "-W", "300ms").returncode == 0
                     # So that the faults also meet the peer's leaving.
                     for _ in range(30):
                         if descriptors() > without_peers:
@@ -54,7 +54,8 @@ class Memory(unittest.TestCase):
                     faults[:] = bytes(16)
                     done = attempt(*ping, "-W", 60)
                     self.assertEqual(done.returncode, 0, f"{in_a_row} in a row after {skip}: {done.stderr}")
-                if left == in_a_row and skip > 20:
+                if was_served and left == in_a_row:
+                    self.assertGreater(skip, 10)
                     break
 
     def test_neither_end_allocates_by_max_message(self):

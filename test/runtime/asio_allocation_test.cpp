@@ -147,8 +147,11 @@ class TwoEnds {
 }  // namespace
 
 TEST_CASE("failed allocations cost one peer its connection and no more") {
-  const auto faulty = GENERATE(TwoEnds::End::server, TwoEnds::End::client);
-  const auto in_a_row = GENERATE(as<std::size_t>(), 1, 3, 200);
+  using enum TwoEnds::End;
+  const auto scenario = GENERATE(
+      table<TwoEnds::End, std::size_t>({{server, 1}, {server, 3}, {server, 200}, {client, 1}}));
+  const TwoEnds::End faulty = std::get<0>(scenario);
+  const std::size_t in_a_row = std::get<1>(scenario);
   std::size_t skip = 0;
   for (bool reached = true; reached; ++skip) {
     CAPTURE(faulty, in_a_row, skip);

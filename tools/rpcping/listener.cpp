@@ -25,8 +25,8 @@ class Listener {
         service_(settings.options, tcp_port_,
                  [this](MutableBytes memory) { context_.register_memory(memory); }) {
     context_.describe(own_description());
-    print_listening(settings, server_.fabric(), server_.port(), tcp_port_);
     receive();
+    print_listening(settings, server_.fabric(), server_.port(), tcp_port_);
   }
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;

@@ -193,9 +193,13 @@ void print_row(const Row& row) {
 void print_listening(const Settings& settings, std::string_view fabric, std::uint16_t port,
                      std::uint16_t tcp_port) {
   if (settings.json) {
-    print({{"fabric", fabric},
-           {"port", port},
-           {"tcp_port", tcp_port != 0 ? Json(tcp_port) : Json()}});
+    // Destroying a Json allocates, and aborts if that fails. Once the line is out, no failed
+    // allocation may end the listener.
+    const std::string line = Json{{"fabric", fabric},
+                                  {"port", port},
+                                  {"tcp_port", tcp_port != 0 ? Json(tcp_port) : Json()}}
+                                 .dump();
+    fmt::print("{}\n", line);
   } else if (!settings.quiet) {
     fmt::print("listening on {}, port {}{}\n", fabric, port,
                tcp_port != 0 ? fmt::format(", and on TCP port {}", tcp_port) : "");
