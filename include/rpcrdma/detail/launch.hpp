@@ -64,6 +64,7 @@ class HandlerOperation final : public State {
     return operation;
   }
 
+  // NOLINTNEXTLINE(modernize-pass-by-value): most allocators cannot be moved
   HandlerOperation(Handler handler, const asio::any_io_executor& executor,
                    const Allocator& allocator)
       : handler_(std::move(handler)), work_(work_for(handler_, executor)), allocator_(allocator) {}
