@@ -1,9 +1,6 @@
 #pragma once
 
-#include <poll.h>
 #include <sys/eventfd.h>
-
-#include <array>
 
 #include "base/descriptor.hpp"
 
@@ -20,18 +17,6 @@ class Doorbell {
   void silence() const {
     eventfd_t count = 0;
     ::eventfd_read(get(), &count);
-  }
-
-  /// Sleeps, without `lock`, until it is rung or `other` is readable. That may be -1.
-  template <typename Lock>
-  void wait(Lock& lock, int other) const {
-    std::array<pollfd, 2> set{{{get(), POLLIN, 0}, {other, POLLIN, 0}}};
-    lock.unlock();
-    ::poll(set.data(), set.size(), -1);
-    if (set[0].revents != 0) {
-      silence();
-    }
-    lock.lock();
   }
 
  private:

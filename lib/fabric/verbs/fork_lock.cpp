@@ -1,22 +1,48 @@
 #include "fabric/verbs/fork_lock.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
-#include <memory>
+#include <atomic>
+#include <mutex>
 
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-std::shared_mutex fork_mutex;
+// Not a std::shared_mutex: a child cannot unlock that, since its thread has another id.
+constinit std::mutex fork_mutex;
+constinit std::atomic<unsigned> threads_holding{0};
+constinit thread_local unsigned own_holds = 0;
 
-// The child's thread has another id than the one that locked the mutex, so it cannot unlock it.
-[[maybe_unused]] const int fork_mutex_handlers = ::pthread_atfork(
-    [] { fork_mutex.lock(); }, [] { fork_mutex.unlock(); }, [] { std::construct_at(&fork_mutex); });
+void before_fork() {
+  fork_mutex.lock();
+  // A signal handler may fork on a thread that holds a lock itself.
+  while (threads_holding > (own_holds != 0 ? 1U : 0U)) {
+    ::sched_yield();
+  }
+}
+
+void after_fork() {
+  fork_mutex.unlock();
+}
+
+[[maybe_unused]] const int fork_mutex_handlers =
+    ::pthread_atfork(before_fork, after_fork, after_fork);
 
 }  // namespace
 
-std::shared_lock<std::shared_mutex> hold_off_fork() {
-  return std::shared_lock(fork_mutex);
+ForkLock::ForkLock() {
+  if (own_holds == 0) {
+    const std::lock_guard lock(fork_mutex);
+    ++threads_holding;
+  }
+  ++own_holds;
+}
+
+ForkLock::~ForkLock() {
+  if (--own_holds == 0) {
+    --threads_holding;
+  }
 }
 
 }  // namespace rpcrdma::fabric::verbs
