@@ -64,9 +64,8 @@ class HandlerOperation final : public State {
     return operation;
   }
 
-  // NOLINTNEXTLINE(modernize-pass-by-value): most allocators cannot be moved
   HandlerOperation(Handler handler, const asio::any_io_executor& executor,
-                   const Allocator& allocator)
+                   const Allocator& allocator)  // NOLINT(*-pass-by-value): most cannot move
       : handler_(std::move(handler)), work_(work_for(handler_, executor)), allocator_(allocator) {}
 
   void complete(const asio::any_io_executor& current) override {
