@@ -28,6 +28,7 @@ harness = declare_dependency(
   link_with: static_library(
     'harness',
     'sim/network.cpp',
+    'sim/site.cpp',
     'support/raw_peer.cpp',
     'support/stack.cpp',
     'support/wiring.cpp',

@@ -63,8 +63,8 @@ struct rpcrdma_reply {
   struct iovec bulk; /* the first bulk result; it is in the call's result buffer, if it had one */
 };
 
-/* Calls with this flag reach the server in order and without a gap: with `nconnect` they take the
-   first connection, and when one is lost with its connection, so are those that wait behind it. */
+/* Calls with this flag reach the server in order and without a gap: they all take the primary
+   path, and when one is lost or never sent, those that wait behind it fail. */
 #define RPCRDMA_IN_ORDER 1U
 /* The caller wants no reply, as with a batched call. `done` gets error 0 and no pieces once the
    call has run, and -EREMOTEIO if the peer refused it. The call is never resent. */
@@ -144,6 +144,15 @@ struct rpcrdma_info {
   uint32_t callback_slots;
   int remote_invalidation; /* at a client: that it has offered it */
   int crc;
+
+  /* From version 2 of the table on. */
+
+  /* How many of a client's connections are being set up now. Poll until this is 0, or the server
+     is left with half a handshake. */
+  uint32_t connecting;
+  /* At a server: random bits that name the client's handle over all its connections, or zeroes if
+     it sent none. Whoever knows them can end those connections, so never log them. */
+  unsigned char identity[16];
 };
 
 struct rpcrdma_ops {

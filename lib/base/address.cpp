@@ -65,6 +65,21 @@ void refuse_if_misleading(std::string_view text, std::string_view host) {
   }
 }
 
+void look_up(const std::string& host, std::uint16_t port, std::vector<Address>& out) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
+    throw Failure(Errc::unknown_host,
+                  fmt::format("unknown host {} ({}); check its spelling, or use its address",
+                              quoted(host), ::gai_strerror(error)));
+  }
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    out.push_back(Address(each->ai_addr).with_port(port));
+  }
+}
+
 }  // namespace
 
 Address::Address(const sockaddr* address) {
@@ -218,18 +233,12 @@ std::vector<Address> resolve(const std::string& host, std::uint16_t port) {
     any4.sin_family = AF_INET;
     return {from(any6).with_port(port), from(any4).with_port(port)};
   }
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
-    throw Failure(Errc::unknown_host,
-                  fmt::format("unknown host {} ({}); check its spelling, or use its address",
-                              quoted(host), ::gai_strerror(error)));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
   std::vector<Address> addresses;
-  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    addresses.push_back(Address(each->ai_addr).with_port(port));
+  for (const std::string_view each : split(host, '+')) {
+    look_up(std::string(each), port, addresses);
+  }
+  if (addresses.empty()) {
+    refuse(host, "it names no host");
   }
   return addresses;
 }

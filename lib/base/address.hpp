@@ -42,6 +42,10 @@ class Address {
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::string to_string() const;
 
+  bool operator==(const Address& other) const {
+    return octets() == other.octets() && port() == other.port();
+  }
+
  private:
   sockaddr_storage storage_{};
 };
@@ -55,6 +59,7 @@ struct HostPort {
 };
 
 /// Never empty: it throws instead. An empty host gives the wildcard addresses, IPv6 first.
+/// Several hosts may be joined by `+`.
 std::vector<Address> resolve(const std::string& host, std::uint16_t port);
 
 /// An address with a prefix length, as in 192.0.2.0/24.

@@ -90,6 +90,19 @@ inline MutableBytes writable(Bytes bytes) {
   return {const_cast<std::byte*>(bytes.data()), bytes.size()};  // NOLINT(*-const-cast)
 }
 
+/// Memory that takes the place of other memory of the same size.
+struct Move {
+  Bytes from;
+  MutableBytes to;
+
+  /// Where `part` is now. What is no part of `from` has not moved.
+  [[nodiscard]] MutableBytes operator()(Bytes part) const {
+    return !part.empty() && contains(from, part)
+               ? to.subspan(address_of(part) - address_of(from), part.size())
+               : writable(part);
+  }
+};
+
 inline iovec to_iovec(Bytes bytes) {
   return {writable(bytes).data(), bytes.size()};
 }

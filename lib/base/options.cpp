@@ -108,12 +108,34 @@ auto list_of(std::optional<Item> (*parse_item)(std::string_view)) {
   };
 }
 
-std::optional<std::string> parse_host(std::string_view text) {
-  const HostPort parsed = HostPort::parse(text);
-  if (parsed.port || parsed.host.empty()) {
-    return std::nullopt;
+std::optional<std::string> parse_hosts(std::string_view text) {
+  if (lowered(text) == "any") {
+    return "";
   }
-  return lowered(text) == "any" ? "" : parsed.host;
+  std::string hosts;
+  for (const std::string_view part : split(text, '+')) {
+    const HostPort parsed = HostPort::parse(part);
+    if (parsed.port || parsed.host.empty()) {
+      return std::nullopt;
+    }
+    hosts += (hosts.empty() ? "" : "+") + parsed.host;
+  }
+  return hosts.empty() || split(hosts, '+').size() > max_paths ? std::nullopt
+                                                               : std::optional(hosts);
+}
+
+std::optional<std::vector<HostPort>> parse_addresses(std::string_view text) {
+  std::vector<HostPort> addresses;
+  if (lowered(text) == "none") {
+    return addresses;
+  }
+  for (const std::string_view part : split(text, '+')) {
+    if (addresses.emplace_back(HostPort::parse(part)).host.empty()) {
+      return std::nullopt;
+    }
+  }
+  return addresses.empty() || addresses.size() >= max_paths ? std::nullopt
+                                                            : std::optional(addresses);
 }
 
 std::vector<Entry> make_table() {
@@ -125,8 +147,11 @@ std::vector<Entry> make_table() {
        "listener serves both with all"},
       {"port", "20049", number(&O::port, 0, UINT16_MAX),
        "For an address that names none. A listener picks a free one with 0"},
-      {"bind", "any", values("a host, or any", &O::bind, parse_host),
-       "The local address of a client, or of a listener whose address names no host"},
+      {"bind", "any", values("hosts joined by +, or any", &O::bind, parse_hosts),
+       "The local addresses of a client, or of a listener whose address names no host"},
+      {"addresses", "none",
+       values("addresses joined by +, or none", &O::addresses, parse_addresses),
+       "Further addresses of the same server, for a client to spread its connections over"},
       {"allow", "any", values("networks joined by +, or any", &O::allow, list_of(Network::parse)),
        "The peers that a listener admits, as in 192.0.2.0/24+::1"},
       {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
@@ -136,14 +161,15 @@ std::vector<Entry> make_table() {
        "a server grants"},
       {"callback_credits", "16", number(&O::callback_credits, 1, 256),
        "The same for callbacks: what a server asks for, and the most a client grants"},
-      {"nconnect", "1", number(&O::nconnect, 1, 16),
+      {"nconnect", "1", number(&O::nconnect, 1, max_paths),
        "How many connections a client spreads its calls over, each with `credits` of its own"},
       {"inline", "4K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
        "The largest Send. The lower of the two ends' values holds"},
       {"private_data", "on", on_or_off(&O::private_data),
        "Negotiate as in RFC 8797. With off, Sends are 1K at most and invalidate nothing"},
-      {"extensions", "on", on_or_off(&O::extensions),
-       "Offer what two ends of this library can do beyond RFC 8166. It needs `private_data`"},
+      {"extensions", "on", one_of(&O::extensions, {"anonymous", "on", "off"}),
+       "Offer what two ends of this library can do beyond RFC 8166. With anonymous, a client does "
+       "not say who it is"},
       {"max_message", "256M", size(&O::max_message, kib, kib * mib),
        "The largest call or reply that is sent or taken"},
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
@@ -162,6 +188,8 @@ std::vector<Entry> make_table() {
        "What to write to standard error"},
       {"max_connections", "4096", number(&O::max_connections, 1, 1'000'000),
        "How many connections a listener holds. Further peers are turned away"},
+      {"max_connections_per_address", "0", number(&O::max_connections_per_address, 0, 1'000'000),
+       "How many of them one host's address may have. With 0, any number"},
       {"max_chunks", "16", number(&O::max_chunks, 4, 4096),
        "How many chunks a server takes in one call"},
       {"max_segments", "1024", number(&O::max_segments, 16, 16384),
@@ -175,7 +203,8 @@ std::vector<Entry> make_table() {
       {"reconnect_timeout", "60s", time(&O::reconnect_timeout, 0ms),
        "How long a client keeps trying to get a lost connection back for calls that wait"},
       {"probe_interval", "15s", time(&O::probe_interval, 0ms),
-       "How long a client waits for any reply before it probes the server. With 0 it never does"},
+       "How long a client waits for any reply before it probes the server, and how often a "
+       "server checks on idle clients. With 0 neither does"},
       {"drain_timeout", "10s", time(&O::drain_timeout, 0ms),
        "How long a server that shuts down gives the calls in progress"},
       {"programs", "any",

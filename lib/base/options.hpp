@@ -11,13 +11,19 @@ namespace rpcrdma {
 
 enum class FabricChoice : std::uint8_t { automatic, verbs, iwarp, all };
 enum class Policy : std::uint8_t { automatic, on, off };
+enum class Extensions : std::uint8_t { anonymous, on, off };
 enum class LogLevel : std::uint8_t { off, error, info, debug };
+
+/// How many connections one client may have.
+inline constexpr std::size_t max_paths = 16;
 
 /// The table in options.cpp gives each field's key, default and meaning.
 struct Options {
   FabricChoice fabric{};
   std::uint16_t port{};
+  /// Hosts joined by `+`, which resolve() takes; empty for any.
   std::string bind;
+  std::vector<HostPort> addresses;
   std::vector<Network> allow;
   Duration connect_timeout{};
   std::uint32_t credits{};
@@ -25,7 +31,7 @@ struct Options {
   std::uint32_t nconnect{};
   std::size_t inline_size{};
   bool private_data{};
-  bool extensions{};
+  Extensions extensions{};
   std::size_t max_message{};
   /// The room for a bulk result that nothing bounds: `max_message` if that was given, else 16 MiB.
   /// Each such call claims and locks all of it, however short its result is.
@@ -39,6 +45,7 @@ struct Options {
   LogLevel log{};
 
   std::size_t max_connections{};
+  std::size_t max_connections_per_address{};
   std::size_t max_chunks{};
   std::size_t max_segments{};
   std::size_t connection_memory{};

@@ -84,7 +84,7 @@ void Catalog::describe(const rpcrdma_program& description) {
     }
     procedures.push_back({each.number, translate_all(each.number, each.arguments),
                           translate_all(each.number, each.results),
-                          each.flags == RPCRDMA_IDEMPOTENT ? Resend::safe : Resend::unsafe});
+                          each.flags == RPCRDMA_IDEMPOTENT ? Resend::rewrites : Resend::unsafe});
   }
   std::ranges::sort(procedures, {}, &Procedure::number);
   if (const auto twin = std::ranges::adjacent_find(procedures, {}, &Procedure::number);

@@ -124,6 +124,8 @@ inline Field no_write_chunk() {
 enum class Resend : std::uint8_t {
   unsafe,
   safe,
+  /// It may run twice, but it changes data: the original must not land after the resend.
+  rewrites,
   /// An operation that keeps its whole COMPOUND from running twice.
   guarded,
 };

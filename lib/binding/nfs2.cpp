@@ -21,7 +21,7 @@ Program nfs2() {
       /* LOOKUP */   {4, {}, diropres, safe},
       /* READLINK */ {5, {}, {status(), bulk(max_path)}, safe},
       /* READ */     {6, {fixed(fhandle + 4), count()}, {status(), fixed(fattr), bulk(max_data)}, safe},
-      /* WRITE */    {8, {fixed(fhandle + 12), bulk(max_data)}, attrstat, safe},
+      /* WRITE */    {8, {fixed(fhandle + 12), bulk(max_data)}, attrstat, rewrites},
       /* CREATE */   {9, {}, diropres, unsafe},
       /* REMOVE */   {10, {}, {status()}, unsafe},
       /* RENAME */   {11, {}, {status()}, unsafe},

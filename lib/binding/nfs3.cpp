@@ -30,7 +30,7 @@ Program nfs3() {
       /* ACCESS */      {4, {}, up_to(post_op_attr + 4), safe},
       /* READLINK */    {5, {}, {status(), attributes, bulk(max_link_text)}, safe},
       /* READ */        {6, {fh, fixed(8), count()}, {status(), attributes, fixed(8), bulk()}, safe},
-      /* WRITE */       {7, {fh, fixed(16), bulk()}, up_to(wcc_data + 16), safe},
+      /* WRITE */       {7, {fh, fixed(16), bulk()}, up_to(wcc_data + 16), rewrites},
       /* CREATE */      {8, {}, created, unsafe},
       /* MKDIR */       {9, {}, created, unsafe},
       /* SYMLINK */     {10, symlink, created, unsafe},

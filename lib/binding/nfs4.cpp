@@ -111,7 +111,7 @@ Operations minor_version_0() {
                                        arm(clid_inuse, {name(), name()})})}, unsafe},
       /* SETCLIENTID_CONFIRM */ {36, {fixed(clientid + verifier)}, ok(), unsafe},
       /* VERIFY */       {37, {bitmap, values}, ok(), safe},
-      /* WRITE */        {38, {fixed(stateid + 12), bulk()}, ok(8 + verifier), safe},
+      /* WRITE */        {38, {fixed(stateid + 12), bulk()}, ok(8 + verifier), rewrites},
       /* RELEASE_LOCKOWNER */ {39, {fixed(clientid), name()}, ok(), unsafe},
   };
 }
@@ -179,13 +179,13 @@ Operations minor_version_2() {
   const Field contents = array({choice({arm(0, {fixed(8), opaque()}), arm(1, {fixed(range)})})});
 
   return {
-      /* ALLOCATE */       {59, {fixed(stateid + range)}, ok(), safe},
+      /* ALLOCATE */       {59, {fixed(stateid + range)}, ok(), rewrites},
       /* COPY */           {60, {fixed(2 * stateid + 32), array({location})},
                                 {choice({arm(0, {callback_id, fixed(12 + verifier + 8)}),
                                          arm(offload_no_reqs, {fixed(8)})})}, unsafe},
       /* COPY_NOTIFY */    {61, {fixed(stateid), location},
                                 {status(), fixed(nfstime + stateid), array({location})}, unsafe},
-      /* DEALLOCATE */     {62, {fixed(stateid + range)}, ok(), safe},
+      /* DEALLOCATE */     {62, {fixed(stateid + range)}, ok(), rewrites},
       /* IO_ADVISE */      {63, {fixed(stateid + range), bitmap}, {status(), bitmap}, safe},
       /* LAYOUTERROR */    {64, {fixed(range + stateid), array({fixed(deviceid + 8)})}, ok(), unsafe},
       /* LAYOUTSTATS */    {65, {fixed(range + stateid + 32 + deviceid + 4), opaque()}, ok(), unsafe},

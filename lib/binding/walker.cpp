@@ -142,6 +142,7 @@ class Walk {
     walk.give_up();
   }
   bool idempotent = true;
+  bool rewrites = false;
   bool guarded = false;
   const std::uint32_t count = in.word();
   for (std::uint32_t i = 0; i < count; ++i) {
@@ -153,9 +154,11 @@ class Walk {
     bound.size += word_size;
     walk.add_results(operation->results, bound);
     idempotent &= operation->resend != Resend::unsafe;
+    rewrites |= operation->resend == Resend::rewrites;
     guarded |= i == 0 && operation->resend == Resend::guarded;
   }
   shape.may_resend = guarded || (idempotent && !walk.is_lost());
+  shape.may_be_overtaken = shape.may_resend && (guarded || !rewrites);
   // Linux's server passes a Write chunk on from a READ without data, against RFC 8267.
   bound.takes_write_chunk &= bound.items == 1;
   // With a session, the slot's state would be unknown (RFC 8267, section 6.6).
@@ -178,7 +181,8 @@ bool read_arguments(const Procedure& procedure, wire::Reader& in, Shape& shape) 
   if (procedure.operations.empty()) {
     walk.over(procedure.arguments);
     walk.add_results(procedure.results, bound);
-    shape.may_resend = procedure.resend == Resend::safe;
+    shape.may_resend = procedure.resend != Resend::unsafe;
+    shape.may_be_overtaken = procedure.resend == Resend::safe;
   } else {
     read_compound(procedure, in, walk, shape, bound);
   }

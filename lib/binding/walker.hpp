@@ -29,12 +29,14 @@ struct Shape {
   /// Nothing if there is no binding to say.
   std::optional<Bound> results;
   bool may_resend = false;
+  /// The original of a resend does no harm, however late it runs.
+  bool may_be_overtaken = false;
 
   void clear() {
     items.clear();
     unknown_from = SIZE_MAX;
     results.reset();
-    may_resend = false;
+    may_resend = may_be_overtaken = false;
   }
 };
 

@@ -38,6 +38,7 @@ struct Properties {
   std::string device;
   Address local;
   Address peer;
+  /// A server has it from Event::prepared on.
   std::vector<std::byte> peer_private_data;
 
   std::size_t send_depth = min_send_depth;
@@ -62,6 +63,9 @@ struct Properties {
   bool hides_from_fork = false;
   /// Windows know how much the peer has moved, and what it skips when writing becomes zeroes.
   bool counts_access = false;
+  bool moves_windows = false;
+  /// The fabric finds out by itself that the host of an idle peer has gone.
+  bool keeps_alive = false;
   bool crc = false;
 };
 
@@ -95,6 +99,9 @@ class Window : Immovable {
   virtual Segment prepare(Bytes bytes) = 0;
   /// False if this fabric needs Opcode::invalidate for that.
   virtual bool invalidate_now() = 0;
+  /// Has the peer's access go to `bytes` from now on, also in mid-transfer. They are as many as
+  /// are bound. Only if the fabric `moves_windows`.
+  virtual void move_to(MutableBytes /*bytes*/) {}
   /// How many bytes the peer has read or written since prepare(); SIZE_MAX unless the fabric
   /// `counts_access`.
   [[nodiscard]] virtual std::size_t bytes_moved() const { return SIZE_MAX; }

@@ -54,6 +54,7 @@ class Bouncer {
   Counter place(MutableBytes wanted, std::size_t size, Registrable registrable, Caller caller,
                 Payload& out);
 
+  BulkPool& pool() { return pool_; }
   /// The area whose registration `run` can share, if any.
   Area* home_of(const Run& run);
 

@@ -1,18 +1,17 @@
 #include "memory/budget.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
+
+#include "base/per_process.hpp"
 
 namespace rpcrdma::memory {
 namespace {
 
-/// Never destroyed: other threads may go on calling while the process exits.
-constinit std::atomic<Budget*> process_budget{nullptr};
-
-// What a child inherits is its parent's to unregister, and may be locked for ever.
-[[maybe_unused]] const int budget_fork_handler =
-    ::pthread_atfork(nullptr, nullptr, [] { process_budget = nullptr; });
+std::unique_ptr<Budget> make_process_budget() {
+  auto budget = std::make_unique<Budget>(SIZE_MAX);
+  budget->ask_kernel = Memlock::of_process;
+  return budget;
+}
 
 }  // namespace
 
@@ -24,15 +23,7 @@ Area::~Area() {
 }
 
 Budget& Budget::of_process() {
-  Budget* budget = process_budget;
-  if (budget == nullptr) {
-    auto fresh = std::make_unique<Budget>(SIZE_MAX);
-    fresh->ask_kernel = Memlock::of_process;
-    if (process_budget.compare_exchange_strong(budget, fresh.get())) {
-      budget = fresh.release();
-    }
-  }
-  return *budget;
+  return PerProcess<make_process_budget>::get();
 }
 
 void Budget::measure() {

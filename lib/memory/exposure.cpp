@@ -93,9 +93,28 @@ bool Exposer::invalidated(Exposures& exposures, Handle handle) {
   return queued;
 }
 
+bool Exposer::move_to_pool(Exposure& exposure) noexcept {
+  try {
+    exposure.substitute = bouncer_.pool().get(exposure.run.bytes.size());
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  const MutableBytes bytes = exposure.substitute->bytes().first(exposure.run.bytes.size());
+  if (exposure.access == Access::read) {
+    copy(exposure.run.bytes, bytes);
+  }
+  exposure.window->move_to(bytes);
+  exposure.run = {bytes, exposure.substitute.get()};
+  return true;
+}
+
 bool Exposer::withdraw(Exposures& exposures, SendQueue::Ticket binds) {
   for (Exposure& each : exposures) {
     if (each.run.block != nullptr) {
+      continue;
+    }
+    if (each.bound && endpoint_->properties().moves_windows && sends_.is_posted(binds) &&
+        move_to_pool(each)) {
       continue;
     }
     if (each.window && !each.window->invalidate_now() && !sends_.done(binds)) {

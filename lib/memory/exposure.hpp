@@ -13,6 +13,8 @@ struct Exposure {
   Run run;
   Access access = Access::read;
   Segment segment;
+  /// Stands in for the caller's memory once its call has been given up.
+  Block substitute;
   /// Without a window, the lease is a registration for remote access.
   Lease lease;
   std::unique_ptr<fabric::Window> window;
@@ -48,12 +50,15 @@ class Exposer {
   /// Starts to end all access, after the reply. True if it has to wait for the send queue's last
   /// entry; release() finishes it either way.
   bool revoke(Exposures& exposures);
-  /// Ends access to the caller's own memory at once, although the peer may still be at work.
+  /// Ends access to the caller's own memory at once, although the peer may still be at work. Where
+  /// the fabric can, the peer goes on with pool memory, and notices nothing.
   /// False if that takes the end of the connection, since a bind may not have run yet.
   bool withdraw(Exposures& exposures, SendQueue::Ticket binds);
   void release(Exposures& exposures);
 
  private:
+  bool move_to_pool(Exposure& exposure) noexcept;
+
   Registrar& registrar_;
   Bouncer& bouncer_;
   SendQueue& sends_;

@@ -36,6 +36,7 @@ class SendQueue {
   [[nodiscard]] Ticket last() const { return Ticket{pushed()}; }
   /// The first that is not done.
   [[nodiscard]] Ticket oldest() const { return Ticket{done_ + 1}; }
+  [[nodiscard]] bool is_posted(Ticket ticket) const { return raw(ticket) <= posted_; }
   [[nodiscard]] bool done(Ticket ticket) const { return raw(ticket) <= done_; }
   [[nodiscard]] std::uint64_t strides_done() const { return strides_done_; }
   [[nodiscard]] std::size_t max_transfer() const {

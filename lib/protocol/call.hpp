@@ -4,11 +4,13 @@
 
 #include <array>
 #include <boost/intrusive/set_hook.hpp>
-#include <boost/intrusive/unordered_set_hook.hpp>
+#include <boost/intrusive/unordered_set.hpp>
 
 #include "protocol/call_plan.hpp"
 
 namespace rpcrdma::protocol {
+
+class Requester;
 
 /// What the layer above keeps with a call. The protocol does not look at it.
 struct CallHandle : rpcrdma_reply {
@@ -18,7 +20,7 @@ struct CallHandle : rpcrdma_reply {
   std::array<iovec, 4> piece_list{};
 };
 
-/// One RPC, from Requester::draft() to Requester::release().
+/// One RPC, from CallQueue::draft() to CallQueue::release().
 struct Call : CallHandle, Immovable {
   using Unlinks = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
 
@@ -35,6 +37,16 @@ struct Call : CallHandle, Immovable {
   Call() : CallHandle{} {}
 
   [[nodiscard]] bool has_chunks() const { return plan && plan->has_chunks(); }
+  /// Its exposures have been released.
+  void drop_plan() {
+    if (has_chunks()) {
+      source.clear();
+      sink.clear();
+      claim.shrink(0);
+      placed = written = 0;
+    }
+    plan.reset();
+  }
 
   // From the caller.
   Gather message;
@@ -79,6 +91,12 @@ struct Call : CallHandle, Immovable {
   std::size_t placed = 0;
   std::size_t written = 0;
 
+  /// Calls were submitted in this order.
+  std::uint64_t sequence = 0;
+  /// The one that it is lent to, until it is settled or given back.
+  Requester* requester = nullptr;
+  /// It takes the primary path. Set only if there are several.
+  bool is_pinned = false;
   Stage stage = Stage::settled;
   /// The caller has its outcome. If it is still in flight, it is abandoned.
   bool finished = false;
@@ -88,8 +106,26 @@ struct Call : CallHandle, Immovable {
 
   ListHook by_stage;
   ListHook by_finish;
+  ListHook by_order;
   boost::intrusive::set_member_hook<Unlinks> by_deadline;
   boost::intrusive::unordered_set_member_hook<Unlinks> by_xid;
+  boost::intrusive::unordered_set_member_hook<Unlinks> by_xid_on_any_path;
 };
+
+using Calls = List<Call, &Call::by_stage>;
+
+struct XidOfCall {
+  using type = Xid;
+  Xid operator()(const Call& call) const { return call.rpc.xid; }
+};
+struct XidHash {
+  std::size_t operator()(Xid xid) const { return raw(xid) * 0x9e3779b97f4a7c15ULL >> 40; }
+};
+/// Its buckets are a power of two.
+template <auto hook>
+using CallsByXid = boost::intrusive::unordered_multiset<
+    Call, boost::intrusive::member_hook<Call, decltype(Call::by_xid), hook>,
+    boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<XidOfCall>,
+    boost::intrusive::hash<XidHash>, boost::intrusive::power_2_buckets<true>>;
 
 }  // namespace rpcrdma::protocol

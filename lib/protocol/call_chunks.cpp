@@ -55,15 +55,15 @@ ReplyBound bound_reply(const Options& options, const Call& call) {
   return {std::min(total - padded(results.first_item), limit) + padded(item), item};
 }
 
-void stage(Channel& channel, Call& call, Registrable registrable) {
+void stage(Resources& resources, Call& call, Registrable registrable) {
   const CallPlan& plan = *call.plan;
-  const fabric::Properties& fabric = channel.endpoint->properties();
+  const fabric::Properties& fabric = resources.endpoint->properties();
   if (plan.form != CallForm::whole) {
     Gather bytes;
     bytes.append(call.message, plan.read.position, plan.read.size);
     // The caller may write to its memory as soon as the call has failed or timed out.
-    channel.bouncer.stage(bytes, {.staged = call.staged.get()},
-                          fabric.keeps_read_pages ? Registrable::no : registrable, call.source);
+    resources.bouncer.stage(bytes, {.staged = call.staged.get()},
+                            fabric.keeps_read_pages ? Registrable::no : registrable, call.source);
   }
   if (plan.offer != Offer::none) {
     const MutableBytes wanted =
@@ -72,18 +72,27 @@ void stage(Channel& channel, Call& call, Registrable registrable) {
     // what the sink held before is taken for the reply, and must not be another user's.
     const memory::Caller caller{fabric.counts_access ? 0 : wire::digest_caller(call.message)};
     call.sink_bounce =
-        channel.bouncer.place(wanted, plan.offer_size, registrable, caller, call.sink);
+        resources.bouncer.place(wanted, plan.offer_size, registrable, caller, call.sink);
   }
 }
 
-Errc expose(Channel& channel, Call& call, std::size_t size) {
-  return channel.registrar.within_budget(size, [&] {
-    Errc why = channel.exposer.prepare(call.source, Access::read, call.exposures);
+/// The call was built in the pool of another path, which has another protection domain.
+void move_into_own_pool(Resources& resources, Call& call) {
+  memory::Block own = resources.bulk.get(call.message.size());
+  const MutableBytes bytes = own->bytes().first(call.message.size());
+  call.message.copy_to(bytes);
+  call.message = Gather(bytes);
+  call.staged = std::move(own);
+}
+
+Errc expose(Resources& resources, Call& call, std::size_t size) {
+  return resources.registrar.within_budget(size, [&] {
+    Errc why = resources.exposer.prepare(call.source, Access::read, call.exposures);
     if (why == Errc{}) {
-      why = channel.exposer.prepare(call.sink, Access::write, call.exposures);
+      why = resources.exposer.prepare(call.sink, Access::write, call.exposures);
     }
     if (why != Errc{}) {
-      channel.exposer.release(call.exposures);
+      resources.exposer.release(call.exposures);
     }
     return why;
   });
@@ -148,47 +157,51 @@ bool is_written(Call& call, std::size_t size) {
   call.first_item = call.result_buffer.first(call.first_item.size());
 }
 
-[[gnu::noinline]] Errc claim_and_expose(Channel& channel, Call& call) {
+[[gnu::noinline]] Errc claim_and_expose(Resources& resources, Call& call) {
   const std::size_t size = call.plan->read.size + call.plan->offer_size;
-  if (!channel.call_quota.claim(size, call.claim, channel.bulk.idle_bytes())) {
+  if (!resources.call_quota.claim(size, call.claim, resources.bulk.idle_bytes())) {
     return try_later;
   }
-  if (call.source.runs.empty() && call.sink.runs.empty()) {
-    stage(channel, call, Registrable::presumably);
+  if (call.staged && !resources.bulk.owns(call.staged.get())) {
+    move_into_own_pool(resources, call);
   }
-  Errc why = expose(channel, call, size);
+  if (call.source.runs.empty() && call.sink.runs.empty()) {
+    stage(resources, call, Registrable::presumably);
+  }
+  Errc why = expose(resources, call, size);
   if (memory::Registrar::is_unregistrable(why)) {
-    stage(channel, call, Registrable::no);
-    why = expose(channel, call, size);
+    stage(resources, call, Registrable::no);
+    why = expose(resources, call, size);
   }
   if (why != Errc{} && why != try_later) {
-    call.failure = channel.registrar.failure(why, size);
+    call.failure = resources.registrar.failure(why, size);
   }
   return why;
 }
 
 }  // namespace
 
-Errc prepare_chunks(Channel& channel, Call& call) {
+Errc prepare_chunks(Resources& resources, Call& call) {
   if (!call.plan) {
     // Callbacks use no chunks (RFC 8167, section 5.3).
-    const bool reverse = channel.role == Role::server;
+    const bool reverse = resources.role == Role::server;
     const ReplyBound bound =
-        reverse || call.no_reply ? ReplyBound{} : bound_reply(channel.options, call);
-    call.plan = plan_call(call.message, call.shape.items, bound, channel.terms);
+        reverse || call.no_reply ? ReplyBound{} : bound_reply(resources.options, call);
+    call.plan = plan_call(call.message, call.shape.items, bound, resources.negotiated);
     if (reverse && call.plan->form != CallForm::whole) {
-      call.failure = {
-          Errc::too_big,
-          fmt::format("a callback of {} bytes does not fit the {} that can go inline; "
-                      "raise `inline` at both ends",
-                      call.message.size(), channel.terms.send_threshold - wire::min_header_size)};
+      call.failure = {Errc::too_big,
+                      fmt::format("a callback of {} bytes does not fit the {} that can go inline; "
+                                  "raise `inline` at both ends",
+                                  call.message.size(),
+                                  resources.negotiated.send_threshold - wire::min_header_size)};
       return Errc::too_big;
     }
   }
-  return call.has_chunks() ? claim_and_expose(channel, call) : Errc{};
+  return call.has_chunks() ? claim_and_expose(resources, call) : Errc{};
 }
 
-void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload) {
+void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,
+                       Gather& payload) {
   const CallPlan& plan = *call.plan;
   header.clear_chunks();
   header.procedure =
@@ -206,16 +219,16 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
 
   payload.clear();
   if (plan.form == CallForm::long_call) {
-    channel.counters.long_call_bytes += plan.read.size;
+    resources.counters.long_call_bytes += plan.read.size;
     return;
   }
   // The item's padding leaves the stream with it (RFC 8166, section 3.4.4.4).
   payload.append(call.message, 0, plan.read.position);
   payload.append(call.message, plan.read.end(), call.message.size() - plan.read.end());
-  channel.counters.read_chunk_bytes += plan.read.size;
+  resources.counters.read_chunk_bytes += plan.read.size;
 }
 
-[[gnu::noinline]] void accept_chunk_lists(Channel& channel, Call& call,
+[[gnu::noinline]] void accept_chunk_lists(Resources& resources, Call& call,
                                           const wire::Header& header) {
   const Offer offer = call.plan->offer;
   if (header.write_list.size() > (offer == Offer::write_chunk ? 1U : 0U) ||
@@ -239,9 +252,10 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
   if (is_long && !is_written(call, call.placed)) {
     return;
   }
-  (is_long ? channel.counters.long_reply_bytes : channel.counters.write_chunk_bytes) += call.placed;
+  (is_long ? resources.counters.long_reply_bytes : resources.counters.write_chunk_bytes) +=
+      call.placed;
   if (call.placed != 0 && call.sink_bounce != nullptr) {
-    channel.counters.*call.sink_bounce += call.placed;
+    resources.counters.*call.sink_bounce += call.placed;
   }
 }
 
@@ -261,15 +275,15 @@ void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header,
   return true;
 }
 
-void retire_source(const Channel& channel, Call& call) {
+void retire_source(const Resources& resources, Call& call) {
   for (const memory::Run& run : call.source.runs) {
-    if (run.block != nullptr && channel.endpoint->properties().keeps_read_pages) {
+    if (run.block != nullptr && resources.endpoint->properties().keeps_read_pages) {
       run.block->retire();
     }
   }
 }
 
-void rebuild_reply(Channel& channel, Call& call) {
+void rebuild_reply(Resources& resources, Call& call) {
   const bool reduced = call.plan->offer == Offer::write_chunk;
   const Bytes stream = call.placed != 0 && !reduced
                            ? call.sink.runs.front().bytes.first(call.placed)
@@ -303,7 +317,7 @@ void rebuild_reply(Channel& channel, Call& call) {
   if (!call.result_buffer.empty() && call.first_item.data() != call.result_buffer.data()) {
     copy_to_result_buffer(call);
   }
-  if (call.reply.size() > reply_limit(channel.options, call) && !call.failure) {
+  if (call.reply.size() > reply_limit(resources.options, call) && !call.failure) {
     call.failure = Error(Errc::too_big);
   }
 }

@@ -7,23 +7,24 @@ namespace rpcrdma::protocol {
 
 /// Plans the call and prepares its exposures, but queues nothing. Gives Registrar::try_later
 /// while memory is short; after any other error the call has its `failure`.
-Errc prepare_chunks(Channel& channel, Call& call);
+Errc prepare_chunks(Resources& resources, Call& call);
 
 /// Fills in the chunk lists, and gathers what stays inline.
-void build_chunk_lists(Channel& channel, const Call& call, wire::Header& header, Gather& payload);
+void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,
+                       Gather& payload);
 
 /// Checks a reply's chunks against the offer, and notes what they hold, or the call's `failure`.
-void accept_chunk_lists(Channel& channel, Call& call, const wire::Header& header);
+void accept_chunk_lists(Resources& resources, Call& call, const wire::Header& header);
 
 /// After ERR_CHUNK: gives the call a new XID and more room, if RFC 8267, section 3.1, allows.
 bool retry_longer(const Options& options, Call& call);
 
 /// For a call that has lost its connection: keeps the pool from reusing memory that the kernel may
 /// still send to the server.
-void retire_source(const Channel& channel, Call& call);
+void retire_source(const Resources& resources, Call& call);
 
 /// Builds the unreduced reply, or sets the call's `failure`. The peer must have lost access, or it
 /// could change what is checked.
-void rebuild_reply(Channel& channel, Call& call);
+void rebuild_reply(Resources& resources, Call& call);
 
 }  // namespace rpcrdma::protocol

@@ -25,20 +25,20 @@ void plan_offer(ReplyBound reply, std::size_t threshold, CallPlan& plan) {
 }  // namespace
 
 CallPlan plan_call(const Gather& message, const binding::Items& items, ReplyBound reply,
-                   const Terms& terms) {
+                   const Negotiated& negotiated) {
   CallPlan plan;
-  plan_offer(reply, terms.receive_threshold, plan);
+  plan_offer(reply, negotiated.receive_threshold, plan);
 
   const std::size_t header =
       wire::min_header_size + (plan.offer == Offer::none ? 0 : offer_overhead);
-  if (header + message.size() <= terms.send_threshold) {
+  if (header + message.size() <= negotiated.send_threshold) {
     return plan;
   }
   const auto largest = std::ranges::max_element(items, {}, &binding::Item::size);
   const std::size_t read_list =
       std::min(message.pieces().size(), memory::max_segments) * wire::read_segment_size;
   if (largest != items.end() &&
-      header + read_list + message.size() - padded(largest->size) <= terms.send_threshold) {
+      header + read_list + message.size() - padded(largest->size) <= negotiated.send_threshold) {
     plan.form = CallForm::reduced;
     plan.read = *largest;
   } else {

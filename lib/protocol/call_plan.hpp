@@ -5,7 +5,7 @@
 #pragma once
 
 #include "binding/walker.hpp"
-#include "protocol/channel.hpp"
+#include "protocol/resources.hpp"
 
 namespace rpcrdma::protocol {
 
@@ -37,6 +37,6 @@ struct ReplyBound {
 };
 
 CallPlan plan_call(const Gather& message, const binding::Items& items, ReplyBound reply,
-                   const Terms& terms);
+                   const Negotiated& negotiated);
 
 }  // namespace rpcrdma::protocol

@@ -7,40 +7,42 @@ namespace rpcrdma::protocol {
 using fabric::Event;
 using namespace std::chrono_literals;
 
-Connection::Connection(Role role, Options options, const Environment& environment,
+Connection::Connection(Role role, Options options, const Environment& environment, CallQueue& calls,
                        memory::Waker* waker)
     : waker_(waker),
-      channel_(role, std::move(options), environment),
-      requester_(channel_),
-      responder_(channel_),
-      watchdog_(channel_, requester_, responder_) {}
+      resources_(role, std::move(options), environment),
+      requester_(resources_, calls),
+      responder_(resources_),
+      watchdog_(resources_, requester_, responder_) {}
 
 Connection::~Connection() {
-  if (channel_.endpoint) {
+  if (resources_.endpoint) {
     fail({Errc::cancelled, ""});
     detach();
   }
 }
 
-void Connection::attach(std::unique_ptr<fabric::Endpoint> endpoint) {
-  channel_.endpoint = std::move(endpoint);
+void Connection::attach(std::unique_ptr<fabric::Endpoint> endpoint,
+                        const std::optional<wire::Identity>& identity) {
+  identity_ = identity;
+  resources_.endpoint = std::move(endpoint);
   state_ = State::connecting;
 }
 
 Error Connection::detach() {
-  Error why = channel_.failure;
+  Error why = resources_.failure;
   requester_.on_disconnect(why);
   responder_.on_disconnect();
-  channel_.exposer.detach();
-  channel_.endpoint.reset();
-  channel_.sends.detach();
-  channel_.receives.detach();
-  channel_.registrar.detach();
-  channel_.call_quota.waiter.leave();
-  channel_.request_quota.waiter.leave();
+  resources_.exposer.detach();
+  resources_.endpoint.reset();
+  resources_.sends.detach();
+  resources_.receives.detach();
+  resources_.registrar.detach();
+  resources_.call_quota.waiter.leave();
+  resources_.request_quota.waiter.leave();
   watchdog_.reset();
-  channel_.failure = {};
-  channel_.peer_has_left = false;
+  resources_.failure = {};
+  resources_.peer_has_left = false;
   state_ = State::detached;
   starved_ = false;
   retry_at_ = never;
@@ -48,61 +50,69 @@ Error Connection::detach() {
 }
 
 wire::PrivateData Connection::own_private_data() const {
-  const Options& options = channel_.options;
+  const Options& options = resources_.options;
   if (!options.private_data) {
     return {};
   }
   // A client answers for every handle that it will offer, and only windows are safe to
   // invalidate. A server offers none, so for it this only says that it can send such replies.
-  const fabric::Properties& fabric = channel_.endpoint->properties();
-  const bool able = channel_.role == Role::client
+  const fabric::Properties& fabric = resources_.endpoint->properties();
+  const bool able = resources_.role == Role::client
                         ? fabric.windows
                         : fabric.sends_invalidate || options.invalidate == Policy::on;
   return {.remote_invalidation = able && options.invalidate != Policy::off,
           .send_size = options.inline_size,
           .receive_size = options.inline_size,
-          .features = options.extensions ? wire::Features::all : wire::Features::none};
+          .features =
+              options.extensions == Extensions::off ? wire::Features::none : wire::Features::all,
+          .identity = resources_.role == Role::client && options.extensions == Extensions::on
+                          ? identity_
+                          : std::nullopt};
 }
 
 [[gnu::cold, gnu::noinline]] void Connection::on_prepared() {
-  fabric::Endpoint& endpoint = *channel_.endpoint;
-  channel_.registrar.attach(endpoint);
-  channel_.bouncer.attach(endpoint.properties());
-  channel_.exposer.attach(endpoint);
-  responder_.on_prepared();
-  if (channel_.role == Role::server) {
-    if (Error why = channel_.registrar.refuse_connection(Channel::least_locked(channel_.options))) {
+  fabric::Endpoint& endpoint = *resources_.endpoint;
+  resources_.registrar.attach(endpoint);
+  resources_.bouncer.attach(endpoint.properties());
+  resources_.exposer.attach(endpoint);
+  resources_.credits.start(endpoint.properties().receive_depth);
+  if (resources_.role == Role::server) {
+    if (has(own_private_data().features, wire::Features::identity)) {
+      identity_ = wire::PrivateData::decode(endpoint.properties().peer_private_data).identity;
+    }
+    if (Error why =
+            resources_.registrar.refuse_connection(Resources::least_locked(resources_.options))) {
       fail(std::move(why));
       return;
     }
   }
-  Errc why = channel_.sends.attach(endpoint);
+  Errc why = resources_.sends.attach(endpoint);
   if (why == Errc{}) {
-    why = channel_.receives.attach(endpoint);
+    why = resources_.receives.attach(endpoint);
   }
   if (why == Errc{}) {
-    why = channel_.top_up();
+    why = resources_.top_up();
   }
   if (why != Errc{}) {
-    fail(channel_.registrar.failure(why, channel_.receives.pool().slab_size()));
+    fail(resources_.registrar.failure(why, resources_.receives.pool().slab_size()));
     return;
   }
   const auto private_data = own_private_data().encode();
-  endpoint.start(channel_.options.private_data ? Bytes(private_data) : Bytes());
+  endpoint.start(resources_.options.private_data ? Bytes(private_data) : Bytes());
 }
 
 [[gnu::cold, gnu::noinline]] void Connection::on_established() {
   const wire::PrivateData own = own_private_data();
-  const auto peer = wire::PrivateData::decode(channel_.endpoint->properties().peer_private_data);
-  channel_.terms = {
+  const auto peer = wire::PrivateData::decode(resources_.endpoint->properties().peer_private_data);
+  resources_.negotiated = {
       .send_threshold = std::min(own.send_size, peer.receive_size),
       .receive_threshold = std::min(own.receive_size, peer.send_size),
       // Linux's server invalidates for a client that allows it, whatever it said itself.
       .remote_invalidation =
-          own.remote_invalidation && (peer.remote_invalidation || channel_.role == Role::client),
-      .no_reply = (own.features & peer.features & wire::Features::no_reply) != wire::Features::none,
+          own.remote_invalidation && (peer.remote_invalidation || resources_.role == Role::client),
+      .no_reply = has(own.features & peer.features, wire::Features::no_reply),
+      .identity = own.identity && has(peer.features, wire::Features::identity),
   };
-  requester_.on_established();
   state_ = State::established;
 }
 
@@ -114,12 +124,12 @@ bool Connection::poll() {
   // and each end would idle while the other works. Two batches keep both busy.
   constexpr std::size_t min_batch = 12;
   const std::size_t batch =
-      channel_.role == Role::client
-          ? std::clamp(channel_.awaited_replies / 2 + 2, min_batch, completions_.size())
+      resources_.role == Role::client
+          ? std::clamp(resources_.credits.in_flight() / 2 + 2, min_batch, completions_.size())
           : completions_.size();
-  const std::size_t count = channel_.endpoint->poll(std::span(completions_).first(batch));
+  const std::size_t count = resources_.endpoint->poll(std::span(completions_).first(batch));
   for (const fabric::Completion& completion : std::span(completions_).first(count)) {
-    if (channel_.failure) {
+    if (resources_.failure) {
       break;
     }
     switch (completion.event) {
@@ -134,7 +144,7 @@ bool Connection::poll() {
         on_received(completion);
         break;
       case Event::done:
-        channel_.sends.complete(completion.count);
+        resources_.sends.complete(completion.count);
         requester_.on_send_progress();
         if (responder_.has_transfers()) {
           responder_.on_send_progress();
@@ -142,10 +152,10 @@ bool Connection::poll() {
         break;
       case Event::progress:
         watchdog_.hear();
-        channel_.peer_has_left |= static_cast<bool>(channel_.endpoint->error());
+        resources_.peer_has_left |= static_cast<bool>(resources_.endpoint->error());
         break;
       case Event::closed:
-        fail(channel_.endpoint->error());
+        fail(resources_.endpoint->error());
         break;
     }
   }
@@ -153,20 +163,20 @@ bool Connection::poll() {
 }
 
 void Connection::on_received(const fabric::Completion& completion) {
-  memory::BufferPool::Buffer buffer = channel_.receives.take();
+  memory::BufferPool::Buffer buffer = resources_.receives.take();
   const auto [verdict, payload] =
       wire::decode(buffer->bytes.first(completion.count), header_,
-                   {channel_.options.max_chunks, channel_.options.max_segments});
+                   {resources_.options.max_chunks, resources_.options.max_segments});
   if (verdict == wire::Verdict::over_limit) [[unlikely]] {
-    ++channel_.counters.dropped_over_limit;
-    channel_.note_refusal(header_.xid, "its header is over `max_chunks` or `max_segments`");
+    ++resources_.counters.dropped_over_limit;
+    resources_.note_refusal(header_.xid, "its header is over `max_chunks` or `max_segments`");
   }
   // RFC 8797, section 4.1.
   if (completion.invalidated && !requester_.on_invalidation(header_.xid, *completion.invalidated)) {
     fail({Errc::protocol_violation, "the peer invalidated a handle that is not its reply's"});
     return;
   }
-  switch (route(channel_.role, verdict, header_, payload, requester_)) {
+  switch (route(resources_.role, verdict, header_, payload, requester_)) {
     case Route::call:
       responder_.on_call({header_, payload, std::move(buffer)});
       break;
@@ -180,7 +190,7 @@ void Connection::on_received(const fabric::Completion& completion) {
       responder_.refuse(header_, wire::ErrorCode::chunk);
       break;
     case Route::discard:
-      ++channel_.counters.dropped_malformed;
+      ++resources_.counters.dropped_malformed;
       break;
   }
 }
@@ -190,34 +200,34 @@ void Connection::flush() {
     return;
   }
   // What went to a fabric that has failed would count as sent.
-  if (has_queued() && !channel_.endpoint->error()) {
+  if (has_queued() && !resources_.endpoint->error()) {
     transmit();
   }
-  if (!channel_.failure) {
-    channel_.top_up();  // replaces the Receives of messages that were discarded
-    channel_.sends.flush();
+  if (!resources_.failure) {
+    resources_.top_up();  // replaces the Receives of messages that were discarded
+    resources_.sends.flush();
   }
 }
 
 void Connection::transmit() {
   const bool responder_starved = responder_.has_queued() && responder_.transmit();
-  const bool requester_starved = !channel_.failure && requester_.transmit();
+  const bool requester_starved = !resources_.failure && requester_.transmit();
   const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
   if (starved_ || was_starved) [[unlikely]] {
-    channel_.counters.memory_waits += was_starved ? 0 : 1;
+    resources_.counters.memory_waits += was_starved ? 0 : 1;
     queue_for_memory();
   }
 }
 
 [[gnu::noinline]] void Connection::queue_for_memory() {
-  const std::array waiters{&channel_.call_quota.waiter, &channel_.request_quota.waiter,
-                           &channel_.registrar.waiter};
+  const std::array waiters{&resources_.call_quota.waiter, &resources_.request_quota.waiter,
+                           &resources_.registrar.waiter};
   const bool is_short = std::ranges::any_of(waiters, &memory::WaitQueue::Waiter::has_shortage);
-  const bool may_join = responder_.check_on_peer(is_short && channel_.role == Role::server);
+  const bool may_join = responder_.check_on_peer(is_short && resources_.role == Role::server);
   // The queues for claims see all that can end a wait. The kernel's limit and our own calls do not
   // go through them, so those shortages are also tried again by the clock.
-  needs_retry_ = starved_ && may_join && !channel_.call_quota.waiter.has_shortage() &&
-                 !channel_.request_quota.waiter.has_shortage();
+  needs_retry_ = starved_ && may_join && !resources_.call_quota.waiter.has_shortage() &&
+                 !resources_.request_quota.waiter.has_shortage();
   for (memory::WaitQueue::Waiter* waiter : waiters) {
     waiter->update(may_join, waker_);
   }
@@ -225,20 +235,16 @@ void Connection::transmit() {
 
 bool Connection::keep_time(Time now) {
   if (trim_at_ <= now) {
-    channel_.bulk.trim();
-    channel_.sends.trim();
+    resources_.bulk.trim();
+    resources_.sends.trim();
     trim_at_ = never;
   }
   const bool retries = retry_at_ <= now;
   if (retries) {
     retry_at_ = never;
-    channel_.registrar.allow_overtaking();
+    resources_.registrar.allow_overtaking();
   }
-  const bool expired = requester_.next_deadline() <= now;
-  if (expired) {
-    requester_.expire(now);
-  }
-  return (state() == State::established && watchdog_.keep_time(now)) || expired || retries;
+  return (state() == State::established && watchdog_.keep_time(now)) || retries;
 }
 
 Time Connection::next_due(Time now) {
@@ -250,25 +256,25 @@ Time Connection::next_due(Time now) {
   }
   retry_at_ = starved_ && needs_retry_ ? std::min(retry_at_, now + retry_interval) : never;
   const Time tick = state() == State::established ? watchdog_.next_due(now) : never;
-  return std::min({requester_.next_deadline(), tick, trim_at_, retry_at_});
+  return std::min({tick, trim_at_, retry_at_});
 }
 
 bool Connection::in_use() const {
-  return requester_.calls_held() + responder_.requests_held() + channel_.bulk.in_use() != 0;
+  return responder_.requests_held() + resources_.bulk.in_use() != 0;
 }
 
 bool Connection::is_drained() const {
   return state() != State::established ||
-         (!responder_.owes_replies() && channel_.sends.is_flushed() &&
-          !channel_.endpoint->has_unsent());
+         (!responder_.owes_replies() && resources_.sends.is_flushed() &&
+          !resources_.endpoint->has_unsent());
 }
 
 Counters Connection::counters() const {
-  Counters counters = channel_.counters;
-  counters.receive_buffer_gets = channel_.receives.pool().gets();
-  counters.receive_buffer_puts = channel_.receives.pool().puts();
-  counters.pool_busy_bytes = channel_.bulk.busy_bytes();
-  counters.pool_bytes = channel_.bulk.busy_bytes() + channel_.bulk.idle_bytes();
+  Counters counters = resources_.counters;
+  counters.receive_buffer_gets = resources_.receives.pool().gets();
+  counters.receive_buffer_puts = resources_.receives.pool().puts();
+  counters.pool_busy_bytes = resources_.bulk.busy_bytes();
+  counters.pool_bytes = resources_.bulk.busy_bytes() + resources_.bulk.idle_bytes();
   return counters;
 }
 

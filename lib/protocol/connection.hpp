@@ -1,7 +1,7 @@
 // One RPC-over-RDMA connection, at either end, over however many connections of a fabric it takes.
 //
 // It has no socket, thread or clock, and calls nobody back. Its owner polls it, takes what is
-// finished from the requester and the responder, flushes it, and tells it the time.
+// finished from the call queue and the responder, flushes it, and tells it the time.
 #pragma once
 
 #include "protocol/requester.hpp"
@@ -14,17 +14,20 @@ class Connection : Immovable {
  public:
   enum class State : std::uint8_t { detached, connecting, established, failed };
 
-  /// `waker` outlives it, and hears when memory that it waits for may have come back.
-  Connection(Role role, Options options, const Environment& environment,
+  /// `calls` and `waker` outlive it. `waker` hears when memory that it waits for may have come
+  /// back.
+  Connection(Role role, Options options, const Environment& environment, CallQueue& calls,
              memory::Waker* waker = nullptr);
   ~Connection();
 
-  void attach(std::unique_ptr<fabric::Endpoint> endpoint);
+  /// A client sends `identity`, if `extensions` allows that.
+  void attach(std::unique_ptr<fabric::Endpoint> endpoint,
+              const std::optional<wire::Identity>& identity = {});
   /// Destroys the endpoint of a connection that has failed, and returns why it did.
   Error detach();
-  void fail(Error why) { channel_.fail(std::move(why)); }
+  void fail(Error why) { resources_.fail(std::move(why)); }
   /// The peer has hung up. Its replies are still taken, but none of its calls is handed out.
-  void on_hang_up() { channel_.peer_has_left = true; }
+  void on_hang_up() { resources_.peer_has_left = true; }
 
   /// Handles what the fabric has completed; false if that is nothing.
   bool poll();
@@ -32,31 +35,46 @@ class Connection : Immovable {
   void flush();
   /// False if flush() would do nothing.
   [[nodiscard]] bool has_output() const {
-    return has_queued() || !channel_.sends.is_flushed() ||
-           channel_.receives.posted() < channel_.receives_owed();
+    return has_queued() || !resources_.sends.is_flushed() ||
+           resources_.receives.posted() < resources_.credits.receives_owed();
   }
-  /// Ends overdue calls, probes, and frees idle memory. True if a flush() is due.
+  /// Probes, finds stalls, and frees idle memory. True if a flush() is due.
   bool keep_time(Time now);
   /// When to poll, flush and keep time again at the latest.
   Time next_due(Time now);
 
-  [[nodiscard]] State state() const { return channel_.failure ? State::failed : state_; }
+  [[nodiscard]] State state() const { return resources_.failure ? State::failed : state_; }
   /// Also if it has failed since.
   [[nodiscard]] bool was_established() const { return state_ == State::established; }
   /// Nothing will complete when that changes, so flush() is due whenever it is woken.
   [[nodiscard]] bool waits_for_memory() const { return starved_; }
   /// It has memory to free, but next_due() has not been asked since.
   [[nodiscard]] bool needs_timer() const {
-    return trim_at_ == never && (channel_.bulk.keeps_any() || channel_.sends.pool().may_shrink());
+    return trim_at_ == never &&
+           (resources_.bulk.keeps_any() || resources_.sends.pool().may_shrink());
   }
-  /// Whether its user still holds a call, a request or a buffer.
+  /// Whether its user still holds a request or a buffer.
   [[nodiscard]] bool in_use() const;
   /// Whether every request that was handed out has been answered, and the replies have left.
   [[nodiscard]] bool is_drained() const;
   [[nodiscard]] Counters counters() const;
 
-  Channel& channel() { return channel_; }
+  /// Null while it is detached.
+  [[nodiscard]] fabric::Endpoint* endpoint() const { return resources_.endpoint.get(); }
+  [[nodiscard]] const Negotiated& negotiated() const { return resources_.negotiated; }
+  [[nodiscard]] const Credits& credits() const { return resources_.credits; }
+  /// At a server, the client's, once its request to connect has come.
+  [[nodiscard]] const std::optional<wire::Identity>& identity() const { return identity_; }
+  /// Lines for the log, which the owner takes.
+  std::vector<std::string>& refusals() { return resources_.refusals; }
+  memory::BulkPool& pool() { return resources_.bulk; }
+  /// As memory::Registrar::forget().
+  bool forget_announced(std::uintptr_t address) { return resources_.registrar.forget(address); }
+
+  /// For tests, which look inside.
+  Resources& resources() { return resources_; }
   Requester& requester() { return requester_; }
+  [[nodiscard]] const Requester& requester() const { return requester_; }
   Responder& responder() { return responder_; }
 
  private:
@@ -71,11 +89,12 @@ class Connection : Immovable {
   void queue_for_memory();
 
   memory::Waker* waker_;
-  Channel channel_;
+  Resources resources_;
   Requester requester_;
   Responder responder_;
   Watchdog watchdog_;
   State state_ = State::detached;
+  std::optional<wire::Identity> identity_;
   bool starved_ = false;
   bool needs_retry_ = false;
   Time retry_at_ = never;

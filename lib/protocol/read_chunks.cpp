@@ -11,8 +11,8 @@ using ReadList = std::span<const wire::ReadSegment>;
 /// Hands out, in order, the bytes of some inline payload and then of some segments.
 class Source {
  public:
-  Source(Channel& channel, const fabric::Region* sink, Bytes payload, ReadList segments)
-      : channel_(channel), sink_(sink), payload_(payload), segments_(segments) {}
+  Source(Resources& resources, const fabric::Region* sink, Bytes payload, ReadList segments)
+      : resources_(resources), sink_(sink), payload_(payload), segments_(segments) {}
 
   /// There are enough: measure_call() has seen to that.
   void fill(MutableBytes room) {
@@ -20,17 +20,17 @@ class Source {
     room = copy(payload_.first(copied), room);
     payload_ = payload_.subspan(copied);
 
-    const std::size_t max_transfer = channel_.sends.max_transfer();
+    const std::size_t max_transfer = resources_.sends.max_transfer();
     while (!room.empty()) {
       const Segment& segment = segments_.front().target;
       const std::size_t size =
           std::min({room.size(), to_size(segment.length) - used_, max_transfer});
       if (size != 0) {
-        channel_.sends.push({.opcode = fabric::Opcode::read,
-                             .handle = segment.handle,
-                             .offset = segment.offset + used_,
-                             .local = room.first(size),
-                             .region = sink_});
+        resources_.sends.push({.opcode = fabric::Opcode::read,
+                               .handle = segment.handle,
+                               .offset = segment.offset + used_,
+                               .local = room.first(size),
+                               .region = sink_});
       }
       room = room.subspan(size);
       used_ += size;
@@ -42,7 +42,7 @@ class Source {
   }
 
  private:
-  Channel& channel_;
+  Resources& resources_;
   const fabric::Region* sink_;
   Bytes payload_;
   ReadList segments_;
@@ -89,17 +89,17 @@ std::optional<std::size_t> measure_call(Request& request) {
   return size;
 }
 
-Errc pull_call(Channel& channel, Request& request, std::size_t size) {
+Errc pull_call(Resources& resources, Request& request, std::size_t size) {
   if (!request.assembly) {
-    request.assembly = channel.bulk.get(size);
+    request.assembly = resources.bulk.get(size);
   }
   const MutableBytes whole = request.assembly->bytes().first(size);
-  const auto use = channel.endpoint->properties().exposes_sinks ? fabric::Use::exposed_sink
-                                                                : fabric::Use::general;
+  const auto use = resources.endpoint->properties().exposes_sinks ? fabric::Use::exposed_sink
+                                                                  : fabric::Use::general;
   memory::Lease lease;
-  if (const Errc why = channel.registrar.within_budget(
+  if (const Errc why = resources.registrar.within_budget(
           size,
-          [&] { return channel.registrar.lease(whole, &request.assembly->area(), use, lease); });
+          [&] { return resources.registrar.lease(whole, &request.assembly->area(), use, lease); });
       why != Errc{}) {
     return why;
   }
@@ -107,9 +107,9 @@ Errc pull_call(Channel& channel, Request& request, std::size_t size) {
   const ReadList list = request.header.read_list;
   const auto zeroes =
       static_cast<std::size_t>(std::ranges::count(list, 0U, &wire::ReadSegment::position));
-  Source stream(channel, lease.region(), request.message, list.first(zeroes));
-  Source items(channel, lease.region(), {}, list.subspan(zeroes));
-  const memory::SendQueue::Ticket before = channel.sends.last();
+  Source stream(resources, lease.region(), request.message, list.first(zeroes));
+  Source items(resources, lease.region(), {}, list.subspan(zeroes));
+  const memory::SendQueue::Ticket before = resources.sends.last();
   std::size_t at = 0;
   std::size_t in_stream = size;
   for (const binding::Item& chunk : request.read_chunks) {
@@ -118,13 +118,13 @@ Errc pull_call(Channel& channel, Request& request, std::size_t size) {
     copy(padding_for(chunk.size), whole.subspan(chunk.position + chunk.size));
     at = chunk.end();
     in_stream -= padded(chunk.size);
-    channel.counters.read_chunk_bytes += chunk.size;
+    resources.counters.read_chunk_bytes += chunk.size;
   }
   stream.fill(whole.subspan(at));
-  channel.counters.long_call_bytes += zeroes != 0 ? in_stream : 0;
+  resources.counters.long_call_bytes += zeroes != 0 ? in_stream : 0;
 
-  if (channel.sends.last() != before) {
-    request.ticket = channel.sends.awaited();
+  if (resources.sends.last() != before) {
+    request.ticket = resources.sends.awaited();
   }
   request.leases.push_back(std::move(lease));
   request.message = whole;

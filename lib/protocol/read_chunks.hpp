@@ -13,7 +13,7 @@ namespace rpcrdma::protocol {
 std::optional<std::size_t> measure_call(Request& request);
 
 /// Queues the Reads for a measured call of `size` bytes, unless registering their sink fails.
-Errc pull_call(Channel& channel, Request& request, std::size_t size);
+Errc pull_call(Resources& resources, Request& request, std::size_t size);
 
 /// Whether each chunk of the whole call is an item that its binding lets go in one
 /// (RFC 8166, sections 4.5.2 and 6.1). `in` stands at the arguments.

@@ -3,7 +3,7 @@
 #include <rpcrdma/transport.h>
 
 #include "binding/walker.hpp"
-#include "protocol/channel.hpp"
+#include "protocol/resources.hpp"
 
 namespace rpcrdma::protocol {
 

@@ -1,36 +1,59 @@
 // The side of a connection that sends calls: a client's forward channel, a server's backchannel.
 //
-// A call waits for a credit, a Receive and memory, in the order in which it was submitted. Its
-// reply is checked against its plan, the peer's access is revoked, and only then is it finished.
+// A call waits for a credit, a Receive and memory, in the order in which it was lent. Its reply is
+// checked against its plan, the peer's access is revoked, and only then is it finished.
 //
 // A call that times out or is cancelled in flight is finished at once but stays here, abandoned,
 // with its credit and its pool memory: a late RDMA Write to a dead handle would cost every other
 // call the connection.
 #pragma once
 
-#include <boost/intrusive/set.hpp>
-#include <boost/intrusive/unordered_set.hpp>
-
-#include "base/recycler.hpp"
-#include "protocol/call.hpp"
+#include "protocol/call_queue.hpp"
 
 namespace rpcrdma::protocol {
 
 class Requester : Immovable {
  public:
-  explicit Requester(Channel& channel);
+  Requester(Resources& resources, CallQueue& queue);
+  ~Requester() { queue_.drop_memory(); }
 
-  /// A call to fill in and submit().
-  Call& draft();
-  /// Unless it is refused, the call comes out of take_finished() exactly once.
-  Error submit(Call& call);
-  void cancel(Call& call);
-  void cancel_all();
-  Call* take_finished() { return take_front(finished_); }
-  [[nodiscard]] bool has_finished() const { return !finished_.empty(); }
-  void release(Call& call);
+  // For the handle that chooses a connection for each call.
 
-  void on_established();
+  /// Takes a call that waits, and that no other requester has.
+  void lend(Call& call) {
+    is_blocked_ &= !waiting_.empty();
+    call.requester = this;
+    waiting_.push_back(call);
+    ++load_;
+  }
+  /// Returns to the queue the waiting calls for which `moves` holds.
+  template <typename Condition>
+  void give_back(Condition moves) {
+    Calls leaving;
+    waiting_.remove_and_dispose_if(moves, [this, &leaving](Call* call) {
+      unplan(*call);
+      free_resources(*call);
+      leaving.push_back(*call);
+    });
+    queue_.take_back(leaving);
+  }
+  void fail_waiting(const Error& why) { queue_.fail(waiting_, why); }
+  /// A call waits for a credit. If none can come back, this ends the connection.
+  void wait_for_credit();
+
+  [[nodiscard]] const Calls& waiting() const { return waiting_; }
+  [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  /// Calls that wait or are in flight.
+  [[nodiscard]] std::size_t load() const { return load_; }
+  /// The last transmit() left a call waiting.
+  [[nodiscard]] bool is_blocked() const { return is_blocked_ && !waiting_.empty(); }
+  /// Whether a caller waits for a call that has been sent.
+  [[nodiscard]] bool has_callers() const {
+    return resources_.credits.in_flight() != abandoned_ + (probe_ != nullptr ? 1 : 0);
+  }
+
+  // For the connection.
+
   /// Queues the calls that can go. True if one waits for memory.
   bool transmit();
   /// For a reply or an RDMA_ERROR.
@@ -41,86 +64,54 @@ class Requester : Immovable {
   /// The fabric has stopped. A client's calls that were never sent, or may be sent again, go on
   /// waiting.
   void on_disconnect(const Error& why);
-  void fail_waiting(const Error& why);
+  [[nodiscard]] bool awaits(Xid xid) const { return in_flight_.find(xid) != in_flight_.end(); }
+
+  // For the watchdog.
 
   /// Spends the reserved credit, if there is one, on a NULL call that nobody waits for.
   void probe();
   [[nodiscard]] bool is_probing() const { return probe_ != nullptr; }
   /// Whether a call in flight has a deadline that is still ahead.
   [[nodiscard]] bool has_patient_calls() const;
+  /// The sequence number of the oldest resend that is in flight; 0 if there is none.
+  [[nodiscard]] std::uint64_t oldest_resend() const;
 
-  /// Why there is no connection, for the calls that time out meanwhile.
-  void set_obstacle(const Error& why) { obstacle_ = why; }
-  void expire(Time now);
-  [[nodiscard]] Time next_deadline() const;
+  // For the queue.
 
-  [[nodiscard]] bool awaits(Xid xid) const { return in_flight_.find(xid) != in_flight_.end(); }
-  [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
-  /// Calls that wait or are in flight.
-  [[nodiscard]] std::size_t load() const { return load_; }
-  [[nodiscard]] std::size_t calls_held() const { return calls_.in_use(); }
-  /// How many of our caller's calls may be in flight.
-  [[nodiscard]] std::uint32_t window() const {
-    return window_ - (window_ > 1 && channel_.probes() ? 1 : 0);
-  }
+  /// The caller of a call in flight has been told that it is over.
+  void abandon(Call& call);
+  void give_up_revoking();
+  /// The call leaves this requester, and keeps only the memory that its reply lies in.
+  void free_resources(Call& call);
+  [[nodiscard]] const void* trace_id() const { return &resources_; }
 
  private:
-  struct XidOf {
-    using type = Xid;
-    Xid operator()(const Call& call) const { return call.rpc.xid; }
-  };
-  struct XidHash {
-    std::size_t operator()(Xid xid) const { return raw(xid) * 0x9e3779b97f4a7c15ULL >> 40; }
-  };
-  struct DeadlineOf {
-    using type = Time;
-    Time operator()(const Call& call) const { return call.deadline; }
-  };
-  template <auto hook>
-  using Through =
-      boost::intrusive::member_hook<Call, std::remove_reference_t<decltype(Call().*hook)>, hook>;
-  using Uncounted = boost::intrusive::constant_time_size<false>;
-  using ByXid = boost::intrusive::unordered_set<
-      Call, Through<&Call::by_xid>, Uncounted, boost::intrusive::key_of_value<XidOf>,
-      boost::intrusive::hash<XidHash>, boost::intrusive::power_2_buckets<true>>;
-  using ByDeadline = boost::intrusive::multiset<Call, Through<&Call::by_deadline>, Uncounted,
-                                                boost::intrusive::key_of_value<DeadlineOf>>;
-  using Calls = List<Call, &Call::by_stage>;
-
-  Error inspect(Call& call) const;
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);
   void break_deadlock();
   [[nodiscard]] std::uint32_t credit_field(const Call& call) const;
   void send(Call& call);
   void send_with_chunks(Call& call);
-  void land(Call& call);
+  void return_credit(Call& call);
   void take_reply(Call& call, Arrival& arrival);
   [[nodiscard]] bool has_run(const Call& call, wire::ErrorCode code) const;
-  void conclude(Call& call);
-  void give_up(Call& call, Errc why);
+  void process_reply(Call& call);
+  void note_refusal(const Call& call);
   [[nodiscard]] bool may_resend(const Call& call) const;
   void unplan(Call& call);
-  void settle(Call& call);
-  void finish(Call& call);
-  void recycle(Call& call);
 
-  Channel& channel_;
-  Recycler<Call> calls_;
+  Resources& resources_;
+  CallQueue& queue_;
   Calls waiting_;
   Calls sent_;
   Calls revoking_;
-  List<Call, &Call::by_finish> finished_;
-  ByDeadline deadlines_;
-  std::vector<ByXid::bucket_type> buckets_;
-  ByXid in_flight_;
+  std::vector<CallsByXid<&Call::by_xid>::bucket_type> buckets_;
+  CallsByXid<&Call::by_xid> in_flight_;
   std::size_t abandoned_ = 0;
   std::size_t load_ = 0;
-  std::uint32_t wish_ = 1;
-  std::uint32_t window_ = 1;
   bool short_of_credit_ = false;
+  bool is_blocked_ = false;
   Call* probe_ = nullptr;
-  Error obstacle_;
   wire::Header header_;
   Gather payload_;
 };

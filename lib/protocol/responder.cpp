@@ -79,20 +79,11 @@ Request* Responder::take_request() {
   return request;
 }
 
-void Responder::on_prepared() {
-  max_grant_ = channel_.max_grant();
-  granted_ = 1;  // a new connection's first call needs no grant (RFC 8166, section 3.3.3)
-  set_open_grants();
-}
-
-void Responder::set_open_grants() {
-  channel_.open_grants = granted_ - std::min<std::size_t>(granted_, unanswered_);
-}
-
 Request* Responder::admit(const wire::Header& header) {
-  if (unanswered_ >= max_grant_) {
-    channel_.fail({Errc::protocol_violation,
-                   fmt::format("the peer has more calls in flight than its {} credits", granted_)});
+  if (!resources_.credits.on_call_received()) {
+    resources_.fail({Errc::protocol_violation,
+                     fmt::format("the peer has more calls in flight than its {} credits",
+                                 resources_.credits.granted())});
     return nullptr;
   }
   Request& request = requests_.get();
@@ -102,9 +93,7 @@ Request* Responder::admit(const wire::Header& header) {
   request.header.version = header.version;
   request.header.credit = header.credit;
   request.header.procedure = header.procedure;
-  request.no_reply = (header.credit & wire::no_reply_flag) != 0 && channel_.terms.no_reply;
-  ++unanswered_;
-  set_open_grants();
+  request.no_reply = (header.credit & wire::no_reply_flag) != 0 && resources_.negotiated.no_reply;
   return &request;
 }
 
@@ -122,7 +111,7 @@ void Responder::on_call(Arrival arrival) {
   request->message = arrival.payload;
   request->received = std::move(arrival.buffer);
   ++receives_held_;
-  channel_.counters.inline_bytes += arrival.payload.size();
+  resources_.counters.inline_bytes += arrival.payload.size();
 
   if (arrival.header.has_chunks()) {
     take_chunk_lists(*request, arrival.header);
@@ -136,23 +125,23 @@ void Responder::on_call(Arrival arrival) {
 [[gnu::noinline]] void Responder::take_chunk_lists(Request& request, const wire::Header& header) {
   request.header = header;
   request.had_chunks = true;
-  if (channel_.terms.remote_invalidation) {
+  if (resources_.negotiated.remote_invalidation) {
     request.invalidate = handle_to_invalidate(header);
   }
   const auto size = measure_call(request);
   const std::size_t read_list = header.read_list.size() * wire::read_segment_size;
-  const bool echo_fits = encoded_size(header) - read_list <= channel_.terms.send_threshold;
-  const bool can_pull = read_list == 0 || channel_.endpoint->properties().max_reads != 0;
-  const Options& options = channel_.options;
+  const bool echo_fits = encoded_size(header) - read_list <= resources_.negotiated.send_threshold;
+  const bool can_pull = read_list == 0 || resources_.endpoint->properties().max_reads != 0;
+  const Options& options = resources_.options;
   std::string why;
   if (!size || *size < word_size) {
     why = "its Read chunks do not make a call";
   } else if (*size > options.max_message) {
     why = over_max_message("a call", *size, options);
-    ++channel_.counters.dropped_over_limit;
+    ++resources_.counters.dropped_over_limit;
   } else if (count_chunks(request) > options.max_chunks) {
     why = fmt::format("it has more chunks than `max_chunks`, which is {}", options.max_chunks);
-    ++channel_.counters.dropped_over_limit;
+    ++resources_.counters.dropped_over_limit;
   } else if (!echo_fits) {
     why = "its chunk lists would not fit a reply within `inline`";
   } else if (!can_pull) {
@@ -171,9 +160,9 @@ void Responder::on_call(Arrival arrival) {
 }
 
 bool Responder::claim_memory(Request& request) {
-  const std::size_t reply = std::min(room_offered(request.header), channel_.options.max_message);
-  short_of_memory_ = !channel_.request_quota.claim(size_pulled(request) + reply, request.claim,
-                                                   channel_.bulk.idle_bytes());
+  const std::size_t reply = std::min(room_offered(request.header), resources_.options.max_message);
+  short_of_memory_ = !resources_.request_quota.claim(size_pulled(request) + reply, request.claim,
+                                                     resources_.bulk.idle_bytes());
   return !short_of_memory_;
 }
 
@@ -181,8 +170,9 @@ Errc Responder::pull(Request& request) {
   if (!claim_memory(request)) {
     return try_later;
   }
-  const Errc why =
-      request.header.read_list.empty() ? Errc{} : pull_call(channel_, request, request.whole_size);
+  const Errc why = request.header.read_list.empty()
+                       ? Errc{}
+                       : pull_call(resources_, request, request.whole_size);
   if (why == try_later) {
     return why;
   }
@@ -193,7 +183,7 @@ Errc Responder::pull(Request& request) {
     }
     pulling_.push_back(request);
   } else {
-    refuse_for(request, channel_.registrar.failure(why, request.whole_size).text);
+    refuse_for(request, resources_.registrar.failure(why, request.whole_size).text);
   }
   return why;
 }
@@ -202,8 +192,8 @@ Errc Responder::pull(Request& request) {
 void Responder::examine(Request& request) {
   wire::Reader in(request.message);
   const bool sound = wire::read_call(in, request.rpc);
-  if (request.message.size() > channel_.options.max_message) [[unlikely]] {
-    refuse_for(request, over_max_message("a call", request.message.size(), channel_.options));
+  if (request.message.size() > resources_.options.max_message) [[unlikely]] {
+    refuse_for(request, over_max_message("a call", request.message.size(), resources_.options));
     return;
   }
   if (request.message.size() < word_size || request.rpc.xid != request.header.xid) {
@@ -211,11 +201,11 @@ void Responder::examine(Request& request) {
     return;
   }
   request.arguments_offset = in.position();
-  request.binding = sound && request.had_chunks ? channel_.catalog.find(request.rpc) : nullptr;
+  request.binding = sound && request.had_chunks ? resources_.catalog.find(request.rpc) : nullptr;
   if (sound && (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
-    ++channel_.counters.calls_received;
+    ++resources_.counters.calls_received;
     ready_.push_back(request);
-    RPCRDMA_TRACE(call_received, &channel_, raw(request.rpc.xid), request.rpc.program,
+    RPCRDMA_TRACE(call_received, &resources_, raw(request.rpc.xid), request.rpc.program,
                   request.rpc.procedure, request.message.size());
   } else {
     reject(request);
@@ -247,19 +237,19 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::cold, gnu::noinline]] void Responder::refuse_for(Request& request, std::string_view why) {
-  channel_.note_refusal(request.header.xid, why);
+  resources_.note_refusal(request.header.xid, why);
   answer_with_error(request, wire::ErrorCode::chunk);
 }
 
 [[gnu::noinline]] void Responder::drop(Request& request) {
-  ++channel_.counters.dropped_unanswered;
+  ++resources_.counters.dropped_unanswered;
   if (request.generation == generation_ && !binding::caller_resends(request.rpc)) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
   }
   if (request.generation == generation_) {
     // RFC 8166, section 4.5.4.
-    channel_.fail(
+    resources_.fail(
         {Errc::connection_lost, "closed so that the peer resends a call that was dropped"});
   }
   release(request);
@@ -275,7 +265,7 @@ void Responder::examine(Request& request) {
 
 Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {
   request.staged = std::move(staged);
-  if (request.generation != generation_ || channel_.failure) {
+  if (request.generation != generation_ || resources_.failure) {
     release(request);
     return Errc::not_connected;
   }
@@ -291,12 +281,13 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
     return {};
   }
 
-  const bool is_bare = !request.had_chunks && replying_.empty() &&
-                       wire::min_header_size + message.size() <= channel_.terms.send_threshold &&
-                       message.size() <= channel_.options.max_message;
+  const bool is_bare =
+      !request.had_chunks && replying_.empty() &&
+      wire::min_header_size + message.size() <= resources_.negotiated.send_threshold &&
+      message.size() <= resources_.options.max_message;
   if (const std::uint32_t grant = is_bare ? back_grant(request) : 0; grant != 0) {
     request.borrowed = lent == Lent::yes;
-    channel_.send_bare(request.header.xid, grant, message);
+    resources_.send_bare(request.header.xid, grant, message);
     on_sent(request, grant);
     finish(request, Errc{});
     return {};
@@ -307,16 +298,17 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
 [[gnu::noinline]] Errc Responder::reduce_and_reply(Request& request, const Gather& message,
                                                    Lent lent) {
   // What can go inline at once is copied only into its send buffer.
-  const bool small = encoded_size(request.header) + message.size() <= channel_.terms.send_threshold;
+  const bool small =
+      encoded_size(request.header) + message.size() <= resources_.negotiated.send_threshold;
   const bool only_inline = small && request.header.write_list.empty();
   const std::uint32_t grant = only_inline && replying_.empty() ? back_grant(request) : 0;
   const bool usable =
       grant != 0 || lies_in(request.staged, message) || (lent == Lent::yes && !small);
-  if (message.size() > channel_.options.max_message) {
-    refuse_for(request, over_max_message("its reply", message.size(), channel_.options));
+  if (message.size() > resources_.options.max_message) {
+    refuse_for(request, over_max_message("its reply", message.size(), resources_.options));
     return Errc::too_big;
   }
-  if (!plan_reply(channel_, request, usable ? message : keep(request, message))) {
+  if (!plan_reply(resources_, request, usable ? message : keep(request, message))) {
     refuse_for(request, fmt::format("its reply of {} bytes does not fit the room that the caller "
                                     "offered; raise `reply_size` or `inline` there",
                                     message.size()));
@@ -337,39 +329,34 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
 }
 
 Gather Responder::keep(Request& request, const Gather& message) {
-  memory::Block block = channel_.bulk.get(message.size());
+  memory::Block block = resources_.bulk.get(message.size());
   message.copy_to(block->bytes());
   request.staged = std::move(block);
   return Gather(request.staged->bytes().first(message.size()));
 }
 
 std::uint32_t Responder::back_grant(const Request& request) {
-  if (!channel_.sends.has_room(1) || channel_.sends.reserve() != Errc{}) {
+  if (!resources_.sends.has_room(1) || resources_.sends.reserve() != Errc{}) {
     return 0;
   }
+  const Credits& credits = resources_.credits;
   // Short of memory: as many as are being served, and one for a probe.
-  const std::size_t most =
-      short_of_memory_ ? std::min<std::size_t>(max_grant_, handed_out_ + 1) : max_grant_;
+  const std::size_t most = short_of_memory_
+                               ? std::min<std::size_t>(credits.max_grant(), handed_out_ + 1)
+                               : credits.max_grant();
   std::size_t wanted = std::clamp<std::size_t>(
       request.header.credit & ~(request.no_reply ? wire::no_reply_flag : 0), 1, most);
   // Buffers that were locked only to keep an earlier grant must not give rise to a higher one.
-  if (wanted > granted_ && !channel_.registrar.can_spare(0)) {
-    wanted = granted_;
+  if (wanted > credits.granted() && !resources_.registrar.can_spare(0)) {
+    wanted = credits.granted();
   }
-  // The peer's other calls in progress use credits too, and need Receives only with their replies.
-  const std::size_t others = unanswered_ - 1;
-  const std::size_t owed = granted_ - std::min<std::size_t>(granted_, others);
-  const std::size_t needed = channel_.awaited_replies + std::max<std::size_t>(1, owed);
-  // But only those that have a buffer to give back by then can stand behind a new grant.
-  const std::size_t returning = std::min(others, receives_held_ - (request.received ? 1 : 0));
+  const std::size_t holding = receives_held_ - (request.received ? 1 : 0);
+  const std::size_t needed = credits.receives_for_reply();
   // The buffers of replies that are on their way come back, so scarce memory is left to chunks.
-  channel_.receives.fill(
-      sending_.empty() ? needed : 0,
-      std::max(needed, channel_.awaited_replies + wanted - std::min(wanted, returning)));
-  const std::size_t posted = channel_.receives.posted();
-  return posted < needed ? 0
-                         : static_cast<std::uint32_t>(
-                               std::min(wanted, posted - channel_.awaited_replies + returning));
+  resources_.receives.fill(sending_.empty() ? needed : 0,
+                           std::max(needed, credits.receives_for_grant(wanted, holding)));
+  return static_cast<std::uint32_t>(
+      std::min(wanted, credits.grant_behind(resources_.receives.posted(), holding)));
 }
 
 [[gnu::noinline]] bool Responder::transmit() {
@@ -379,13 +366,13 @@ std::uint32_t Responder::back_grant(const Request& request) {
   }
   on_send_progress();
 
-  while (!replying_.empty() && channel_.sends.has_room(1)) {
+  while (!replying_.empty() && resources_.sends.has_room(1)) {
     Request& request = replying_.front();
     const std::uint32_t grant = back_grant(request);
     if (grant == 0) {
       return true;
     }
-    const Errc why = request.contents.empty() ? Errc{} : push_chunks(channel_, request);
+    const Errc why = request.contents.empty() ? Errc{} : push_chunks(resources_, request);
     if (why == try_later) {
       return true;
     }
@@ -394,7 +381,7 @@ std::uint32_t Responder::back_grant(const Request& request) {
       send(request, grant);
     } else {
       request.outcome = why;
-      refuse_for(request, channel_.registrar.failure(why, room_offered(request.header)).text);
+      refuse_for(request, resources_.registrar.failure(why, room_offered(request.header)).text);
     }
   }
   return starved;
@@ -403,11 +390,11 @@ std::uint32_t Responder::back_grant(const Request& request) {
 void Responder::send(Request& request, std::uint32_t grant) {
   const bool wrote = !request.contents.empty();
   request.header.credit = grant;
-  channel_.send(request.header, request.stream, request.invalidate, wrote);
+  resources_.send(request.header, request.stream, request.invalidate, wrote);
   on_sent(request, grant);
-  channel_.counters.remote_invalidations += request.invalidate ? 1 : 0;
+  resources_.counters.remote_invalidations += request.invalidate ? 1 : 0;
   if (wrote) {
-    request.ticket = channel_.sends.last();
+    request.ticket = resources_.sends.last();
     sending_.push_back(request);
   } else {
     finish(request, request.outcome);
@@ -415,61 +402,62 @@ void Responder::send(Request& request, std::uint32_t grant) {
 }
 
 void Responder::on_sent(const Request& request, std::uint32_t grant) {
-  RPCRDMA_TRACE(reply_sent, &channel_, raw(request.header.xid), raw(request.header.procedure),
+  RPCRDMA_TRACE(reply_sent, &resources_, raw(request.header.xid), raw(request.header.procedure),
                 grant);
-  granted_ = std::max(granted_, grant);
-  --unanswered_;
-  set_open_grants();
+  resources_.credits.on_reply_sent(grant);
 
-  Counters& counters = channel_.counters;
+  Counters& counters = resources_.counters;
   const bool is_error = request.header.procedure == wire::Procedure::error &&
                         request.header.error != wire::ErrorCode::no_reply;
   ++(is_error ? counters.errors_sent : counters.replies_sent);
 }
 
 [[gnu::noinline]] void Responder::on_send_progress() {
-  while (!pulling_.empty() && channel_.sends.done(pulling_.front().ticket)) {
+  while (!pulling_.empty() && resources_.sends.done(pulling_.front().ticket)) {
     pulling_.front().leases.clear();
-    channel_.registrar.on_unlocked();
+    resources_.registrar.on_unlocked();
     examine(*take_front(pulling_));
   }
-  while (!sending_.empty() && channel_.sends.done(sending_.front().ticket)) {
+  while (!sending_.empty() && resources_.sends.done(sending_.front().ticket)) {
     finish(*take_front(sending_), Errc{});
   }
 }
 
-bool Responder::check_on_peer(bool is_needed) {
-  memory::SendQueue& sends = channel_.sends;
-  const bool has_answered = empty_read_ && sends.done(*empty_read_);
-  if (!is_needed && has_answered) {
-    empty_read_.reset();
-  }
-  if (!is_needed || has_answered || has_transfers() ||
-      channel_.endpoint->properties().max_reads == 0) {
-    return true;
-  }
-  if (!empty_read_) {
+void Responder::read_nothing() {
+  memory::SendQueue& sends = resources_.sends;
+  if ((!empty_read_ || sends.done(*empty_read_)) &&
+      resources_.endpoint->properties().max_reads != 0) {
     // Some adapters refuse the key 0 even here.
     empty_read_ = sends.push({.opcode = fabric::Opcode::read, .notify = true, .handle = Handle{1}});
   }
-  return false;
+}
+
+bool Responder::check_on_peer(bool is_needed) {
+  is_checking_ &= is_needed;
+  if (!is_needed || has_transfers()) {
+    return true;
+  }
+  if (!std::exchange(is_checking_, true)) {
+    read_nothing();
+  }
+  return !empty_read_ || resources_.sends.done(*empty_read_);
 }
 
 std::optional<memory::SendQueue::Ticket> Responder::oldest_transfer() const {
-  auto oldest = empty_read_ && !channel_.sends.done(*empty_read_) ? empty_read_ : std::nullopt;
+  auto oldest = empty_read_ && !resources_.sends.done(*empty_read_) ? empty_read_ : std::nullopt;
   for (const Requests* list : {&pulling_, &sending_}) {
     if (!list->empty()) {
       oldest = std::min(oldest.value_or(list->front().ticket), list->front().ticket);
     }
   }
-  return oldest || channel_.sends.has_room(1) ? oldest : channel_.sends.oldest();
+  return oldest || resources_.sends.has_room(1) ? oldest : resources_.sends.oldest();
 }
 
 void Responder::on_disconnect() {
   ++generation_;
   short_of_memory_ = false;
-  unanswered_ = 0;
   empty_read_.reset();
+  is_checking_ = false;
   // Not by the lists: an allocation that fails can leave a request between two of them.
   requests_.for_each([this](Request& request) {
     if (request.is_ours) {

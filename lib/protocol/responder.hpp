@@ -18,11 +18,11 @@ enum class Lent : bool { no, yes };
 
 class Responder : Immovable {
  public:
-  explicit Responder(Channel& channel) : channel_(channel) {}
+  explicit Responder(Resources& resources) : resources_(resources) {}
 
   Request* take_request();
-  /// Requests that have not been taken by now never are.
-  void stop_serving() { serving_ = false; }
+  /// While this is false, requests wait and none is handed out.
+  void set_serving(bool serves) { serving_ = serves; }
   /// Those that have been taken get no reply any more, nor RDMA_ERROR.
   void disown_requests() {
     ++generation_;
@@ -43,7 +43,6 @@ class Responder : Immovable {
     return (!ready_.empty() && is_serving()) || !answered_.empty();
   }
 
-  void on_prepared();
   void on_call(Arrival arrival);
   /// Answers a header that could not be used with RDMA_ERROR.
   void refuse(const wire::Header& header, wire::ErrorCode code);
@@ -55,12 +54,16 @@ class Responder : Immovable {
   /// The fabric has stopped.
   void on_disconnect();
 
+  /// Queues an RDMA Read of no bytes, which the peer has to answer within `stall_timeout`. Its
+  /// fabric does that, so it works with any client.
+  void read_nothing();
   /// Whether the peer may join the queues for memory; false until it has answered an empty Read,
   /// if that `is_needed`. So peers that have stalled run out of `stall_timeout` all at once, and
   /// not one after another with the memory in their hands.
   bool check_on_peer(bool is_needed);
   /// The first Work that something here is waiting for.
   [[nodiscard]] std::optional<memory::SendQueue::Ticket> oldest_transfer() const;
+  [[nodiscard]] bool has_handed_out() const { return handed_out_ != 0; }
   [[nodiscard]] std::size_t requests_held() const { return requests_.in_use(); }
 
  private:
@@ -68,10 +71,9 @@ class Responder : Immovable {
 
   /// A client that has given a connection up resends its calls, and the originals must not follow.
   [[nodiscard]] bool is_serving() const {
-    return serving_ && !channel_.failure && !channel_.peer_has_left;
+    return serving_ && !resources_.failure && !resources_.peer_has_left;
   }
   Request* admit(const wire::Header& header);
-  void set_open_grants();
   /// Whether a call that arrives now has none ahead of it.
   [[nodiscard]] bool is_next() const { return arrived_.empty() && pulling_.empty(); }
   void take_chunk_lists(Request& request, const wire::Header& header);
@@ -93,7 +95,7 @@ class Responder : Immovable {
   void give_back_receive(Request& request);
   void finish(Request& request, Errc outcome);
 
-  Channel& channel_;
+  Resources& resources_;
   Recycler<Request> requests_;
   Requests arrived_;
   Requests pulling_;
@@ -101,16 +103,12 @@ class Responder : Immovable {
   Requests replying_;
   Requests sending_;
   Requests answered_;
-  /// Requests whose reply has not been queued, so that the peer cannot have their credits back.
-  std::size_t unanswered_ = 0;
   /// Requests that lie in a receive buffer.
   std::size_t receives_held_ = 0;
-  std::uint32_t max_grant_ = 1;
-  /// The highest grant so far. The peer may be using it still, whatever came after.
-  std::uint32_t granted_ = 1;
   std::uint32_t generation_ = 0;
   std::size_t handed_out_ = 0;
   std::optional<memory::SendQueue::Ticket> empty_read_;
+  bool is_checking_ = false;
   bool serving_ = true;
   bool disowned_ = false;
   bool short_of_memory_ = false;

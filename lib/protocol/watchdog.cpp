@@ -5,24 +5,25 @@ namespace {
 
 constexpr int ticks_per_timeout = 4;
 
-Duration shortest_timeout(const Channel& channel) {
-  const Options& options = channel.options;
-  return channel.probes() ? std::min(options.stall_timeout, options.probe_interval)
-                          : options.stall_timeout;
+Duration shortest_timeout(const Resources& resources) {
+  const Options& options = resources.options;
+  return resources.credits.probes() ? std::min(options.stall_timeout, options.probe_interval)
+                                    : options.stall_timeout;
 }
 
 }  // namespace
 
-Watchdog::Watchdog(Channel& channel, Requester& requester, const Responder& responder)
-    : channel_(channel),
+Watchdog::Watchdog(Resources& resources, Requester& requester, const Responder& responder)
+    : resources_(resources),
       requester_(requester),
       responder_(responder),
-      interval_((shortest_timeout(channel) + Duration(ticks_per_timeout - 1)) / ticks_per_timeout) {
-}
+      interval_((shortest_timeout(resources) + Duration(ticks_per_timeout - 1)) /
+                ticks_per_timeout) {}
 
 Time Watchdog::next_due(Time now) {
-  if (due_ == never &&
-      ((channel_.probes() && channel_.awaited_replies != 0) || responder_.oldest_transfer())) {
+  if (due_ == never && (responder_.oldest_transfer() ||
+                        (resources_.credits.in_flight() != 0 &&
+                         (resources_.credits.probes() || requester_.oldest_resend() != 0)))) {
     due_ = now + interval_;
   }
   return due_;
@@ -30,7 +31,7 @@ Time Watchdog::next_due(Time now) {
 
 void Watchdog::reset() {
   due_ = never;
-  silent_for_ = stalled_for_ = {};
+  silent_for_ = stalled_for_ = resent_for_ = {};
   oldest_.reset();
 }
 
@@ -41,26 +42,40 @@ bool Watchdog::keep_time(Time now) {
   due_ = never;
   watch_transfers();
   watch_replies();
+  watch_resends();
   return true;
 }
 
 void Watchdog::watch_transfers() {
   const auto oldest = responder_.oldest_transfer();
-  const std::uint64_t strides = channel_.sends.strides_done();
+  const std::uint64_t strides = resources_.sends.strides_done();
   stalled_for_ =
       oldest && oldest == oldest_ && strides == strides_ ? stalled_for_ + interval_ : Duration{};
   oldest_ = oldest;
   strides_ = strides;
-  if (stalled_for_ >= channel_.options.stall_timeout) {
-    channel_.fail(
+  if (stalled_for_ >= resources_.options.stall_timeout) {
+    resources_.fail(
         {Errc::timed_out,
          "for all of `stall_timeout`, the peer left a Read unanswered or a reply untaken"});
   }
 }
 
+/// Linux's server drops a resend in silence while its original is in progress, and goes on
+/// answering probes. Our own servers make the resend wait instead.
+void Watchdog::watch_resends() {
+  const std::uint64_t oldest = resources_.negotiated.no_reply ? 0 : requester_.oldest_resend();
+  resent_for_ = std::exchange(oldest_resend_, oldest) == oldest && oldest != 0
+                    ? resent_for_ + interval_
+                    : Duration{};
+  if (resent_for_ >= resources_.options.stall_timeout) {
+    resources_.fail({Errc::timed_out, "a resent call got no reply for all of `stall_timeout`"});
+  }
+}
+
 void Watchdog::watch_replies() {
-  const Options& options = channel_.options;
-  if (std::exchange(heard_, false) || !channel_.probes() || channel_.awaited_replies == 0) {
+  const Options& options = resources_.options;
+  if (std::exchange(heard_, false) || !resources_.credits.probes() ||
+      resources_.credits.in_flight() == 0) {
     silent_for_ = {};
     return;
   }
@@ -72,9 +87,10 @@ void Watchdog::watch_replies() {
   // A server with one thread answers no probe while it works, and a caller who gave a timeout is
   // willing to wait for that long.
   if (silent_for_ >= options.probe_interval + options.stall_timeout &&
-      (!requester_.has_patient_calls() || channel_.endpoint->is_unreachable())) {
-    channel_.fail({Errc::timed_out,
-                   "the server answered no probe for all of `stall_timeout`; it is dead or stuck"});
+      (!requester_.has_patient_calls() || resources_.endpoint->is_unreachable())) {
+    resources_.fail(
+        {Errc::timed_out,
+         "the server answered no probe for all of `stall_timeout`; it is dead or stuck"});
   }
 }
 

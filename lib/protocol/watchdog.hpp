@@ -11,21 +11,22 @@ namespace rpcrdma::protocol {
 
 class Watchdog {
  public:
-  Watchdog(Channel& channel, Requester& requester, const Responder& responder);
+  Watchdog(Resources& resources, Requester& requester, const Responder& responder);
 
   /// Something came from the peer.
   void hear() { heard_ = true; }
   /// Sets the next tick, if the peer owes us anything.
   Time next_due(Time now);
-  /// True if it was time for a tick, which may have queued a probe or failed the channel.
+  /// True if it was time for a tick, which may have queued a probe or failed the connection.
   bool keep_time(Time now);
   void reset();
 
  private:
   void watch_transfers();
   void watch_replies();
+  void watch_resends();
 
-  Channel& channel_;
+  Resources& resources_;
   Requester& requester_;
   const Responder& responder_;
   Duration interval_;
@@ -35,6 +36,8 @@ class Watchdog {
   std::optional<memory::SendQueue::Ticket> oldest_;
   std::uint64_t strides_ = 0;
   Duration stalled_for_{};
+  std::uint64_t oldest_resend_ = 0;
+  Duration resent_for_{};
 };
 
 }  // namespace rpcrdma::protocol

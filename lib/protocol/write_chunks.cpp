@@ -25,25 +25,25 @@ binding::Items eligible_results(const Request& request, const Gather& reply) {
   return items;
 }
 
-std::size_t stage(Channel& channel, Request& request, Registrable registrable) {
+std::size_t stage(Resources& resources, Request& request, Registrable registrable) {
   request.payloads.resize(request.contents.size());
   std::size_t size = 0;
   for (std::size_t i = 0; i < request.contents.size(); ++i) {
     if (registrable == Registrable::no || request.payloads[i].runs.empty()) {
-      channel.bouncer.stage(request.contents[i], {request.staged.get(), request.assembly.get()},
-                            registrable, request.payloads[i]);
+      resources.bouncer.stage(request.contents[i], {request.staged.get(), request.assembly.get()},
+                              registrable, request.payloads[i]);
     }
     size += request.contents[i].size();
   }
   return size;
 }
 
-Errc lease_runs(Channel& channel, Request& request) {
+Errc lease_runs(Resources& resources, Request& request) {
   for (const memory::Payload& payload : request.payloads) {
     for (const memory::Run& run : payload.runs) {
       if (const Errc why =
-              channel.registrar.lease(run.bytes, channel.bouncer.home_of(run), fabric::Use::source,
-                                      request.leases.emplace_back());
+              resources.registrar.lease(run.bytes, resources.bouncer.home_of(run),
+                                        fabric::Use::source, request.leases.emplace_back());
           why != Errc{}) {
         request.leases.clear();
         return why;
@@ -56,8 +56,8 @@ Errc lease_runs(Channel& channel, Request& request) {
 /// Writes one payload after another, each into the segments of its chunk.
 class Pusher {
  public:
-  Pusher(Channel& channel, const Request& request)
-      : channel_(channel), payloads_(request.payloads), leases_(request.leases) {}
+  Pusher(Resources& resources, const Request& request)
+      : resources_(resources), payloads_(request.payloads), leases_(request.leases) {}
 
   /// Returns how many bytes that is.
   std::size_t push(const wire::Chunk& chunk) {
@@ -65,7 +65,7 @@ class Pusher {
     if (total == 0) {
       return 0;
     }
-    const std::size_t max_transfer = channel_.sends.max_transfer();
+    const std::size_t max_transfer = resources_.sends.max_transfer();
     auto segment = chunk.begin();
     std::size_t used = 0;
     for (const memory::Run& run : payloads_.front().runs) {
@@ -76,11 +76,11 @@ class Pusher {
         }
         const std::size_t size =
             std::min({bytes.size(), to_size(segment->length) - used, max_transfer});
-        channel_.sends.push({.opcode = fabric::Opcode::write,
-                             .handle = segment->handle,
-                             .offset = segment->offset + used,
-                             .local = bytes.first(size),
-                             .region = leases_.front().region()});
+        resources_.sends.push({.opcode = fabric::Opcode::write,
+                               .handle = segment->handle,
+                               .offset = segment->offset + used,
+                               .local = bytes.first(size),
+                               .region = leases_.front().region()});
         bytes = bytes.subspan(size);
         used += size;
       }
@@ -91,14 +91,14 @@ class Pusher {
   }
 
  private:
-  Channel& channel_;
+  Resources& resources_;
   std::span<const memory::Payload> payloads_;
   std::span<const memory::Lease> leases_;
 };
 
 }  // namespace
 
-bool plan_reply(const Channel& channel, Request& request, const Gather& reply) {
+bool plan_reply(const Resources& resources, Request& request, const Gather& reply) {
   wire::Header& header = request.header;
   header.read_list.clear();
   header.procedure = wire::Procedure::msg;
@@ -122,7 +122,7 @@ bool plan_reply(const Channel& channel, Request& request, const Gather& reply) {
   }
   request.stream.append(reply, at, reply.size() - at);
 
-  if (encoded_size(header) + request.stream.size() <= channel.terms.send_threshold) {
+  if (encoded_size(header) + request.stream.size() <= resources.negotiated.send_threshold) {
     return fill_lengths(header.reply_chunk, 0);
   }
   header.procedure = wire::Procedure::nomsg;
@@ -131,21 +131,21 @@ bool plan_reply(const Channel& channel, Request& request, const Gather& reply) {
   return fill_lengths(header.reply_chunk, request.contents.back().size());
 }
 
-Errc push_chunks(Channel& channel, Request& request) {
-  const auto attempt = [&] { return lease_runs(channel, request); };
-  Errc why =
-      channel.registrar.within_budget(stage(channel, request, Registrable::presumably), attempt);
+Errc push_chunks(Resources& resources, Request& request) {
+  const auto attempt = [&] { return lease_runs(resources, request); };
+  Errc why = resources.registrar.within_budget(stage(resources, request, Registrable::presumably),
+                                               attempt);
   if (memory::Registrar::is_unregistrable(why)) {
-    why = channel.registrar.within_budget(stage(channel, request, Registrable::no), attempt);
+    why = resources.registrar.within_budget(stage(resources, request, Registrable::no), attempt);
   }
   if (why != Errc{}) {
     return why;
   }
-  Pusher pusher(channel, request);
+  Pusher pusher(resources, request);
   for (const wire::Chunk& chunk : request.header.write_list) {
-    channel.counters.write_chunk_bytes += pusher.push(chunk);
+    resources.counters.write_chunk_bytes += pusher.push(chunk);
   }
-  channel.counters.long_reply_bytes += pusher.push(request.header.reply_chunk);
+  resources.counters.long_reply_bytes += pusher.push(request.header.reply_chunk);
   return {};
 }
 

@@ -8,9 +8,9 @@ namespace rpcrdma::protocol {
 
 /// Shares `reply` out between chunks and the Send, and turns the request's header into the
 /// reply's. False if it does not fit what was offered.
-bool plan_reply(const Channel& channel, Request& request, const Gather& reply);
+bool plan_reply(const Resources& resources, Request& request, const Gather& reply);
 
 /// Stages and registers what goes in chunks, then queues the Writes; or does none of the last.
-Errc push_chunks(Channel& channel, Request& request);
+Errc push_chunks(Resources& resources, Request& request);
 
 }  // namespace rpcrdma::protocol

@@ -101,12 +101,13 @@ class Game {
         break;
       case 7:
         if (!made_.empty()) {
-          ours().connection.requester().cancel(*made_.front().outcome->call);
+          ours().calls.cancel(*made_.front().outcome->call);
         }
         break;
       case 8:
         ours().connection.next_due(now_);
-        ours().connection.keep_time(now_ += 8s);
+        ours().calls.expire(now_ += 8s);
+        ours().connection.keep_time(now_);
         break;
       default:
         peer().send(in_.bytes(200));
@@ -170,7 +171,7 @@ class Game {
             in_.word());
     }
     message.resize(std::min({message.size(), in_.perturbs() ? in_.below(200) : SIZE_MAX,
-                             ours().connection.channel().options.inline_size}));
+                             ours().connection.resources().options.inline_size}));
     peer().send(message, invalidate);
   }
 

@@ -35,8 +35,8 @@ TEST_CASE("callbacks complete while every forward credit is in use, under the sa
   for (Outcome& outcome : pair.server.outcomes) {
     REQUIRE(pair.wait(outcome).reply == echo_of(outcome.message));
   }
-  CHECK(pair.server.connection.requester().window() == 16);
-  CHECK(pair.client.connection.requester().window() == 8);
+  CHECK(pair.server.connection.credits().window() == 16);
+  CHECK(pair.client.connection.credits().window() == 8);
   CHECK(pair.client.counters().replies_received == 1);
 
   pair.server.hold = false;
@@ -52,17 +52,17 @@ TEST_CASE("callbacks complete while every forward credit is in use, under the sa
 TEST_CASE("1,000 callbacks to a silent client time out in bounded memory", "[fabric]") {
   Bench bench(Role::server);
   greet(bench);
-  protocol::Requester& requester = bench.ours.connection.requester();
+  protocol::CallQueue& calls = bench.ours.calls;
   const Counters before = bench.ours.counters();
   for (std::uint32_t xid = 0; xid < 1000; ++xid) {
     const Time deadline{std::chrono::seconds(xid)};
     const Outcome& outcome = bench.ours.call(callback(xid), {.deadline = deadline});
     bench.ours.step();
-    requester.expire(deadline);
+    calls.expire(deadline);
     bench.ours.step();
     REQUIRE(outcome.error.code == Errc::timed_out);
     REQUIRE(outcome.times_finished == 1);
-    REQUIRE(requester.calls_held() == 1);
+    REQUIRE(calls.held() == 1);
   }
   CHECK(bench.ours.counters().receive_buffer_gets - before.receive_buffer_gets <= 16);
   CHECK(bench.next().header.xid == Xid{0});
@@ -114,7 +114,7 @@ TEST_CASE("a server takes the grant from a callback's reply", "[fabric]") {
   CHECK(bench.next().bytes == join({words({0, 1, 4, 0, 0, 0, 0}), null_call(0)}));
   bench.peer.send(header_for(0, Procedure::msg, 0), rpc_reply(0));
   CHECK(bench.next().header.xid == Xid{1});
-  CHECK(bench.ours.connection.requester().window() == 1);
+  CHECK(bench.ours.connection.credits().window() == 1);
   bench.peer.send(header_for(1, Procedure::msg, UINT32_MAX), rpc_reply(1));
   bench.wiring.until([&] { return bench.peer.inbox.size() == 4; });
   bench.wiring.settle();

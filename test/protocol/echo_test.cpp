@@ -32,7 +32,8 @@ TEST_CASE("every size comes back, around both thresholds and up to 8 MiB", "[fab
       std::string(forced ? "bounce=on" : "") + (negotiated ? "" : ",private_data=off");
   Pair pair(options, options);
   pair.server.copy_replies = forced;
-  REQUIRE(pair.client.connection.channel().terms.send_threshold == (negotiated ? 4 * kib : kib));
+  REQUIRE(pair.client.connection.resources().negotiated.send_threshold ==
+          (negotiated ? 4 * kib : kib));
 
   std::uint32_t xid = 0;
   for (const std::size_t size : sizes()) {
@@ -54,15 +55,15 @@ TEST_CASE("every size comes back, around both thresholds and up to 8 MiB", "[fab
   CHECK((counters.bounced_forced_bytes > 10 * mib) == forced);
   pair.wiring.settle();
   CHECK(pair.is_sound());
-  CHECK_FALSE(pair.client.connection.in_use());
-  CHECK_FALSE(pair.server.connection.in_use());
+  CHECK_FALSE(pair.client.in_use());
+  CHECK_FALSE(pair.server.in_use());
   CHECK((!pair.wiring.network || pair.wiring.network->exposed() == 0));
 }
 
 TEST_CASE("the lower of two thresholds holds", "[fabric]") {
   Pair pair("inline=64K", "inline=16K");
-  CHECK(pair.client.connection.channel().terms.send_threshold == 16 * kib);
-  CHECK(pair.server.connection.channel().terms.send_threshold == 16 * kib);
+  CHECK(pair.client.connection.resources().negotiated.send_threshold == 16 * kib);
+  CHECK(pair.server.connection.resources().negotiated.send_threshold == 16 * kib);
   CHECK(pair.echoes(echo_call(1, noise(15 * kib))));
   CHECK(pair.client.counters().read_chunk_bytes == 0);
   CHECK(pair.echoes(echo_call(2, noise(16 * kib))));
@@ -101,7 +102,7 @@ TEST_CASE("far more calls than credits or queue slots all complete", "[fabric]")
   for (Outcome& outcome : pair.client.outcomes) {
     REQUIRE(pair.wait(outcome).reply == echo_of(outcome.message));
   }
-  CHECK(pair.client.connection.requester().window() == 149);
+  CHECK(pair.client.connection.credits().window() == 149);
   CHECK(pair.is_sound());
 }
 
@@ -163,8 +164,8 @@ TEST_CASE("one function decides what bounces, and the counters say why", "[fabri
     pair.client.environment.announced.add(result);
     CHECK(bounced(send(4, 2000, result)) == 0);
     pair.wiring.settle();
-    CHECK(pair.client.connection.channel().registrar.forget(address_of(data)));
-    CHECK(pair.client.connection.channel().registrar.forget(address_of(result)));
+    CHECK(pair.client.connection.resources().registrar.forget(address_of(data)));
+    CHECK(pair.client.connection.resources().registrar.forget(address_of(result)));
   }
   SECTION("a result without a buffer goes through the pool") {
     CHECK(send(1, 100'000, {}).bounced_unannounced_bytes == 100'000);

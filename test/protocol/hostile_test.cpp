@@ -13,7 +13,8 @@ using wire::Procedure;
 void pass(Wiring& wiring, Stack& end, Time& now, Duration span) {
   wiring.settle();
   for (const Time until = now + span; now < until;) {
-    now = std::min(end.connection.next_due(now), until);
+    now = std::min({end.connection.next_due(now), end.calls.next_deadline(), until});
+    end.calls.expire(now);
     end.connection.keep_time(now);
     wiring.settle();
   }
@@ -159,7 +160,7 @@ TEST_CASE("a caller's XID is refused while it is in use, and waits while it is a
   pair.client.call(null_call(1));
   const Outcome& first = pair.client.call(null_call(2));
   CHECK(pair.wait(pair.client.call(null_call(2))).error.code == Errc::duplicate_xid);
-  pair.client.connection.requester().cancel(*first.call);
+  pair.client.calls.cancel(*first.call);
   Outcome& again = pair.client.call(echo_call(2, noise(8)));
   pair.wiring.until([&] { return pair.server.held.size() == 2; });
   pair.server.hold = false;
@@ -190,7 +191,7 @@ TEST_CASE("10,000 short or failed READs leave memory as it was", "[own]") {
     const Counters counters = bench.ours.counters();
     return std::array{counters.pool_bytes, counters.pool_busy_bytes,
                       bench.ours.budget.lasting + bench.ours.budget.passing,
-                      bench.ours.connection.requester().calls_held()};
+                      bench.ours.calls.held()};
   };
   for (std::uint32_t xid = 0; xid < 100; ++xid) {
     read(xid);

@@ -34,20 +34,22 @@ TEST_CASE("a connection takes the locked memory that an idle one only keeps") {
   REQUIRE(pair.wiring.network->locked[0] > 3 * mib);
 
   Stack server(Role::server, "");
-  protocol::Connection other(Role::client, Options::parse(""), pair.client.environment);
+  protocol::CallQueue calls(Options::parse(""), pair.client.environment.catalog);
+  protocol::Connection other(Role::client, Options::parse(""), pair.client.environment, calls);
   auto [near, far] = pair.wiring.network->connect(pair.client.config(), server.config());
   other.attach(std::move(near));
   server.attach(std::move(far));
   const Buffer message = echo_call(2, noise(8), unbound_program);
-  protocol::Call& call = other.requester().draft();
+  protocol::Call& call = calls.draft();
   call.message = Gather(message);
-  REQUIRE_FALSE(other.requester().submit(call));
+  REQUIRE_FALSE(calls.submit(call));
+  other.requester().lend(call);
   for (int step = 0; step < 20; ++step) {
     other.poll();
     other.flush();
     server.step();
   }
-  CHECK(other.requester().take_finished() == &call);
+  CHECK(calls.take_finished() == &call);
   CHECK(call.reply.size() == echo_of(message).size());
 }
 
@@ -57,7 +59,7 @@ TEST_CASE("when abandoned calls hold the locked memory, the connection is given 
   pair.server.hold = true;
   const Outcome& abandoned = pair.client.call(echo_call(2, {}, unbound_program));
   pair.wiring.settle();
-  pair.client.connection.requester().cancel(*abandoned.call);
+  pair.client.calls.cancel(*abandoned.call);
   pair.client.call(echo_call(3, {}, unbound_program));
   pair.wiring.settle();
   CHECK(pair.client.ended.code == Errc::connection_lost);
@@ -84,13 +86,13 @@ TEST_CASE("at a limit on bulk memory calls wait their turn, and grants shrink", 
     pair.server.held.pop_front();
     const Outcome& outcome = pair.wait(pair.client.outcomes[xid + 1]);
     REQUIRE((outcome.reply == echo_of(outcome.message)));
-    least_window = std::min(least_window, pair.client.connection.requester().window());
+    least_window = std::min(least_window, pair.client.connection.credits().window());
   }
   CHECK((at_server ? pair.server : pair.client).counters().memory_waits > 0);
   CHECK((least_window <= 3) == at_server);
   pair.server.hold = false;
   CHECK(pair.echoes(null_call(101)));
-  CHECK(pair.client.connection.requester().window() == 63);
+  CHECK(pair.client.connection.credits().window() == 63);
 }
 
 TEST_CASE("hoarders leave others half the process's memory, and a big call is not overtaken") {
@@ -120,7 +122,7 @@ TEST_CASE("a server that is short of memory grants less") {
     pair.client.call(null_call(xid));
   }
   CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(499));
-  CHECK(pair.client.connection.requester().window() <= 32);
+  CHECK(pair.client.connection.credits().window() <= 32);
   CHECK(pair.is_sound());
 }
 
@@ -130,7 +132,7 @@ TEST_CASE("grants leave half the locked memory for chunks") {
     pair.client.call(null_call(xid));
   }
   CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(999));
-  CHECK(pair.client.connection.requester().window() > 300);
+  CHECK(pair.client.connection.credits().window() > 300);
   CHECK(pair.echoes(echo_call(1000, noise(700 * kib))));
 }
 
@@ -153,7 +155,7 @@ TEST_CASE("credits and transfers shrink to fit a small device") {
   for (Outcome& outcome : pair.client.outcomes) {
     REQUIRE((pair.wait(outcome).reply == echo_of(outcome.message)));
   }
-  CHECK(pair.client.connection.requester().window() == 47);
+  CHECK(pair.client.connection.credits().window() == 47);
   CHECK(pair.is_sound());
 }
 

@@ -96,7 +96,7 @@ TEST_CASE("a reply with a bad header is dropped in silence", "[fabric]") {
              dropped;
     });
   }
-  CHECK(bench.ours.connection.requester().window() == 1);
+  CHECK(bench.ours.connection.credits().window() == 1);
   bench.peer.send(header_for(7), rpc_reply(7));
   CHECK(wait(bench, outcome).reply == rpc_reply(7));
   CHECK(bench.peer.inbox.empty());
@@ -191,20 +191,24 @@ TEST_CASE("the peer cannot write once the call is over", "[fabric]") {
       bench.ours.call(read_call(1, 100'000), {.result = result, .deadline = soon});
   const Segment offered = bench.next().header.write_list.at(0).at(0);
   bench.wiring.settle();
+  bool is_redirected = bench.ours.endpoint()->properties().moves_windows;
   SECTION("after its reply") {
+    is_redirected = false;
     bench.peer.send(header_for(1), rpc_reply(1, words({0})));
     CHECK_FALSE(wait(bench, outcome).error);
   }
   SECTION("after a timeout") {
-    bench.ours.connection.requester().expire(soon);
+    bench.ours.calls.expire(soon);
     CHECK(wait(bench, outcome).error.code == Errc::timed_out);
   }
   SECTION("after it was cancelled") {
-    bench.ours.connection.requester().cancel(*outcome.call);
+    bench.ours.calls.cancel(*outcome.call);
     CHECK(wait(bench, outcome).error.code == Errc::cancelled);
   }
   bench.peer.write(offered, noise(1000));
-  bench.wiring.until([&] { return bench.peer.closed; });
+  bench.peer.send(header_for(1), rpc_reply(1, words({0})));
+  bench.wiring.until([&] { return bench.peer.closed || bench.ours.counters().dropped_late == 1; });
+  CHECK(bench.peer.closed != is_redirected);
   CHECK(result == Buffer(100'000));
   CHECK(outcome.times_finished == 1);
 }
@@ -215,7 +219,7 @@ TEST_CASE("a late reply into pool memory harms nobody", "[fabric]") {
   pair.server.hold = true;
   Outcome& late = pair.client.call(echo_call(2, noise(3900)), {.deadline = soon});
   pair.wiring.until([&] { return !pair.server.held.empty(); });
-  pair.client.connection.requester().expire(soon);
+  pair.client.calls.expire(soon);
   CHECK(pair.wait(late).error.code == Errc::timed_out);
 
   pair.server.hold = false;
@@ -230,7 +234,7 @@ TEST_CASE("when abandoned calls hold every credit, the connection is given up", 
   Bench bench(Role::client);
   bench.ours.call(null_call(1), {.deadline = soon});
   bench.next();
-  bench.ours.connection.requester().expire(soon);
+  bench.ours.calls.expire(soon);
   const Outcome& next = bench.ours.call(null_call(2));
   bench.wiring.until([&] { return bench.peer.closed; });
   CHECK(next.times_finished == 0);
@@ -278,7 +282,7 @@ TEST_CASE("giving up a call whose bind may not have run closes the connection") 
   Buffer result(100'000);
   const Outcome& outcome = bench.ours.call(read_call(1, 100'000), {.result = result});
   bench.wiring.settle();
-  bench.ours.connection.requester().cancel(*outcome.call);
+  bench.ours.calls.cancel(*outcome.call);
   bench.wiring.network->pace = SIZE_MAX;
   CHECK(wait(bench, outcome).error.code == Errc::cancelled);
   CHECK(bench.ours.ended.code == Errc::connection_lost);
@@ -294,7 +298,7 @@ TEST_CASE("giving up a call whose reply has landed, but not been polled, keeps t
   pair.server.answer(*pair.server.held.front());
   while (pair.server.step() || pair.server.step()) {
   }
-  pair.client.connection.requester().cancel(*outcome.call);
+  pair.client.calls.cancel(*outcome.call);
   pair.wiring.settle();
   CHECK(pair.client.counters().remote_invalidations == 1);
   CHECK(pair.is_sound());
@@ -304,7 +308,7 @@ TEST_CASE("giving up a call whose binds have run keeps the connection") {
   Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
   const Outcome& outcome = bench.ours.call(echo_call(1, noise(100'000)));
   bench.wiring.settle();
-  bench.ours.connection.requester().cancel(*outcome.call);
+  bench.ours.calls.cancel(*outcome.call);
   bench.wiring.settle();
   CHECK(bench.ours.is_up());
   CHECK(bench.wiring.network->exposed() == 100'000);
@@ -318,7 +322,7 @@ TEST_CASE("a reply that comes at its deadline has time to revoke, but not for ev
   bench.peer.step();
   bench.wiring.network->pace = 0;
   bench.wiring.settle();
-  bench.ours.connection.requester().expire(soon);
+  bench.ours.calls.expire(soon);
   bench.wiring.settle();
   REQUIRE(bench.ours.is_up());
   CHECK(outcome.times_finished == 0);
@@ -326,7 +330,7 @@ TEST_CASE("a reply that comes at its deadline has time to revoke, but not for ev
   const bool stuck = GENERATE(false, true);
   bench.wiring.network->pace = stuck ? 0 : SIZE_MAX;
   bench.wiring.settle();
-  bench.ours.connection.requester().expire(soon + std::chrono::seconds(10));
+  bench.ours.calls.expire(soon + std::chrono::seconds(10));
   CHECK(wait(bench, outcome).reply == rpc_reply(1, words({0})));
   CHECK(bench.ours.is_up() != stuck);
   CHECK(bench.wiring.network->faults.empty());
@@ -337,7 +341,7 @@ TEST_CASE("what is no RPC call is refused at once") {
   CHECK(client.call(rpc_reply(1, noise(40))).error.code == Errc::invalid_argument);
   CHECK(client.call(Buffer()).error.code == Errc::invalid_argument);
   CHECK(client.call(join({null_call(1), Buffer(1)})).error.code == Errc::invalid_argument);
-  CHECK_FALSE(client.connection.in_use());
+  CHECK_FALSE(client.in_use());
 }
 
 }  // namespace rpcrdma::test

@@ -25,7 +25,8 @@ struct Peer final : memory::Waker, Immovable {
        const std::shared_ptr<sim::Network>& on)
       : network(on),
         client(Role::client, "probe_interval=0"),
-        server(Role::server, Options::parse(options), environment, this) {
+        callbacks(Options::parse(options), environment.catalog),
+        server(Role::server, Options::parse(options), environment, callbacks, this) {
     auto [near, far] = network->connect(client.config(), client.config());
     client.attach(std::move(near));
     server.attach(std::move(far));
@@ -36,10 +37,9 @@ struct Peer final : memory::Waker, Immovable {
   /// False if nothing happened.
   bool step(Time now) {
     bool worked = client.step();
-    const bool stalls =
-        has_called &&
-        (conduct == Conduct::silent ||
-         (conduct == Conduct::stalls_with_memory && server.channel().request_quota.claimed() != 0));
+    const bool stalls = has_called && (conduct == Conduct::silent ||
+                                       (conduct == Conduct::stalls_with_memory &&
+                                        server.resources().request_quota.claimed() != 0));
     network->pace = stalls ? 0 : SIZE_MAX;
     worked |= server.poll();
     network->pace = SIZE_MAX;
@@ -63,6 +63,7 @@ struct Peer final : memory::Waker, Immovable {
 
   std::shared_ptr<sim::Network> network;
   Stack client;
+  protocol::CallQueue callbacks;
   protocol::Connection server;
   Conduct conduct = Conduct::healthy;
   bool has_called = false;

@@ -8,9 +8,9 @@
 
 #include "base/descriptor.hpp"
 #include "base/log.hpp"
-#include "runtime/backoff.hpp"
 #include "support/lines.hpp"
 #include "support/rig.hpp"
+#include "transport/backoff.hpp"
 
 namespace rpcrdma::test {
 namespace {
@@ -76,7 +76,7 @@ class Process : Immovable {
 }  // namespace
 
 TEST_CASE("pauses start at nothing, double up to a bound, and differ between clients") {
-  using runtime::Backoff;
+  using transport::Backoff;
   Backoff one(1);
   Backoff other(2);
   CHECK(one.next() + other.next() == Duration{});

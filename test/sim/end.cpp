@@ -34,23 +34,23 @@ void insist(bool condition, std::string_view invariant) {
   }
 }
 
-End::End(World& world, Role role, const std::string& options)
-    : budget(world.network->device.lock_limit),
+End::End(World& world, Role role, const std::string& option_text)
+    : options(Options::parse(option_text)),
+      budget(world.network->device.lock_limit),
       environment{{}, {}, &budget},
       world_(world),
-      connection(role, Options::parse(options), environment) {
+      role_(role) {
   environment.catalog.describe(test::echo_description());
 }
 
 Buffer End::compose(std::uint32_t xid, Record& record) {
   Dice& dice = world_.dice;
-  const protocol::Channel& channel = connection.channel();
-  if (channel.role == Role::server) {
+  if (role_ == Role::server) {
     return test::echo_call(xid, some_bytes(dice, dice.below(900)), test::unbound_program);
   }
-  record.may_run_twice = channel.options.retransmit == Policy::on;
-  const bool resends = channel.options.retransmit != Policy::off;
-  const Bytes data = some_bytes(dice, some_size(dice, channel.options.reply_size / 2));
+  record.may_run_twice = options.retransmit == Policy::on;
+  const bool resends = options.retransmit != Policy::off;
+  const Bytes data = some_bytes(dice, some_size(dice, options.reply_size / 2));
   switch (dice.below(8)) {
     case 0:
       record.may_run_twice = resends;
@@ -79,7 +79,7 @@ void End::lay_out(Record& record, protocol::Call& call) {
   Dice& dice = world_.dice;
   Bytes left = record.whole;
   if (dice.one_in(5)) {
-    call.staged = connection.channel().bulk.get(left.size());
+    call.staged = record.transport->next_connection().connection().pool().get(left.size());
     copy(left, call.staged->bytes());
     call.message.append(call.staged->bytes().first(std::exchange(left, {}).size()));
   }
@@ -99,22 +99,49 @@ void End::lay_out(Record& record, protocol::Call& call) {
   });
 }
 
-void End::call(std::optional<Duration> timeout) {
+void End::call(transport::Transport& transport, std::optional<Duration> timeout, bool in_order) {
+  const auto xid = static_cast<std::uint32_t>(records_.size());
+  const auto last =
+      std::ranges::find_if(records_.rbegin(), records_.rend(), [](const Record& each) {
+        return each.in_order && each.call != nullptr && !each.call->finished;
+      });
+  const Record* follows = in_order && last != records_.rend() ? &*last : nullptr;
+  Record& record = records_.emplace_back();
+  record.transport = &transport;
+  record.in_order = in_order;
+  record.follows = follows;
+  record.whole = compose(xid, record);
+  submit(record, timeout);
+}
+
+void End::write(transport::Transport& transport) {
+  if (!writes_.empty() && writes_.back()->call != nullptr) {
+    return;
+  }
   const auto xid = static_cast<std::uint32_t>(records_.size());
   Record& record = records_.emplace_back();
-  record.whole = compose(xid, record);
-  protocol::Call& call = connection.requester().draft();
+  record.transport = &transport;
+  record.is_write = true;
+  record.may_run_twice = options.retransmit != Policy::off;
+  record.whole = test::echo_call(xid, some_bytes(world_.dice, world_.dice.pick({8, 8, 5000})));
+  writes_.push_back(&record);
+  submit(record, std::nullopt);
+}
+
+void End::submit(Record& record, std::optional<Duration> timeout) {
+  protocol::Call& call = record.transport->calls().draft();
   lay_out(record, call);
   const bool unbound = load<std::uint32_t>(record.whole, 3 * word_size) == test::unbound_program;
-  const std::size_t reply =
-      unbound ? connection.channel().options.reply_size : 2 * record.whole.size() + 9 * kib;
+  const std::size_t reply = unbound ? options.reply_size : 2 * record.whole.size() + 9 * kib;
   world_.largest_call = std::max(world_.largest_call, record.whole.size() + reply);
   record.has_deadline = timeout.has_value();
+  world_.keys_were_withdrawn |= record.has_deadline;
   call.deadline = timeout ? world_.now + *timeout : never;
+  call.in_order = record.in_order;
   call.context = &record;
   record.call = &call;
   ++open_calls_;
-  insist(!connection.requester().submit(call), "failure: a sound call was refused");
+  insist(!record.transport->submit(call), "failure: a sound call was refused");
 }
 
 void End::cancel_one() {
@@ -125,43 +152,70 @@ void End::cancel_one() {
       records_[records_.size() - 1 - world_.dice.below(std::min<std::size_t>(records_.size(), 4))];
   if (record.call != nullptr) {
     record.cancelled = world_.keys_were_withdrawn = true;
-    connection.requester().cancel(*record.call);
+    record.transport->calls().cancel(*record.call);
+    record.transport->poll_all_soon();
   }
 }
 
-void End::on_request(protocol::Request& request, End& peer) {
-  held_.push_back(&request);
+End::Record* End::record_of(const protocol::Request& request) {
   const std::size_t xid = raw(request.rpc.xid);
-  if (xid >= peer.records_.size()) {
+  return xid < peer->records_.size() ? &peer->records_[xid] : nullptr;
+}
+
+void End::on_request(protocol::Request& request, transport::ManagedConnection& from) {
+  held_.push_back({&request, &from});
+  Record* record = record_of(request);
+  if (record == nullptr) {
     insist(request.rpc.procedure == 0, "bytes: a call that nobody made is no probe");
     return;
   }
-  Record& record = peer.records_[xid];
-  insist(same(request.message, record.whole), "bytes: a handler got another call than was made");
-  insist(++record.runs == 1 || record.may_run_twice, "once: a call ran twice");
+  insist(same(request.message, record->whole), "bytes: a handler got another call than was made");
+  insist(++record->runs == 1 || record->may_run_twice, "once: a call ran twice");
+  // A server that is short of memory refuses a call after later ones have been sent.
+  insist(record->follows == nullptr || record->follows->runs != 0 || world_.memory_may_fail,
+         "order: a call ran without the one before it");
 }
 
-void End::answer_one(const End& peer, bool drop) {
+void End::on_answered(protocol::Request& request) {
+  std::ranges::fill(lent_.at(&request), reused);
+}
+
+void End::answer_one(bool drop) {
   if (held_.empty()) {
     return;
   }
-  Dice& dice = world_.dice;
-  std::swap(held_[dice.below(held_.size())], held_.back());
-  protocol::Request& request = *held_.back();
+  std::swap(held_[world_.dice.below(held_.size())], held_.back());
+  const auto [request, from] = held_.back();
   held_.pop_back();
-  protocol::Responder& responder = connection.responder();
-  if (const std::size_t xid = raw(request.rpc.xid); drop && xid < peer.records_.size()) {
-    peer.records_[xid].dropped = true;
-    responder.drop(request);
-    return;
+  Record* record = record_of(*request);
+  if (drop && record != nullptr) {
+    record->dropped = true;
+    from->connection().responder().drop(*request);
+  } else {
+    // A write lands as late as it can.
+    insist(record == nullptr || !record->is_overwritten || !world_.writes_keep_their_order,
+           "writes: one landed after a newer one was acknowledged");
+    reply(*request, from->connection());
   }
+  from->poll_soon();
+}
 
+void End::drop_all() {
+  for (const auto [request, from] : std::exchange(held_, {})) {
+    from->connection().responder().drop(*request);
+    from->poll_soon();
+  }
+}
+
+void End::reply(protocol::Request& request, protocol::Connection& connection) {
+  Dice& dice = world_.dice;
+  protocol::Responder& responder = connection.responder();
   Buffer reply = test::echo_of(request.message);
   if (dice.one_in(3)) {
     responder.reply(request, Gather(reply), nullptr, protocol::Lent::no);
     std::ranges::fill(reply, reused);
   } else if (dice.one_in(2)) {
-    memory::Block block = connection.channel().bulk.get(reply.size());
+    memory::Block block = connection.pool().get(reply.size());
     copy(reply, block->bytes());
     const Gather message(block->bytes().first(reply.size()));
     responder.reply(request, message, std::move(block), protocol::Lent::no);
@@ -178,11 +232,14 @@ void End::answer_one(const End& peer, bool drop) {
 }
 
 void End::check_failure(const Record& record, Errc why) const {
-  const bool excused = (why == Errc::timed_out && record.has_deadline) ||
-                       (why == Errc::cancelled && record.cancelled) ||
-                       (why == Errc::err_chunk && (record.dropped || world_.memory_may_fail)) ||
-                       (why == Errc::connection_lost && world_.connection_was_lost) ||
-                       ((why == Errc::locked_memory || raw(why) == EIO) && world_.memory_may_fail);
+  const bool excused =
+      (why == Errc::timed_out && record.has_deadline) ||
+      (why == Errc::cancelled && (record.cancelled || record.follows != nullptr)) ||
+      (why == Errc::cancelled && role_ == Role::server && world_.server_was_stopped) ||
+      (world_.dials_may_fail && (why == Errc::refused || why == Errc::timed_out)) ||
+      (why == Errc::err_chunk && (record.dropped || world_.memory_may_fail)) ||
+      (why == Errc::connection_lost && world_.connection_was_lost) ||
+      ((why == Errc::locked_memory || raw(why) == EIO) && world_.memory_may_fail);
   insist(excused, "failure: a call failed for no reason: " + explain(why));
   Tally& tally = world_.tally;
   if (why == Errc::timed_out || why == Errc::cancelled) {
@@ -196,15 +253,17 @@ void End::take_back_memory(Record& record) {
   record.each_buffer([&](Buffer& buffer) {
     insist(!world_.network->reaches(buffer), "keys: the peer can reach a finished call's memory");
     if (record.announced && !buffer.empty()) {
-      insist(connection.channel().registrar.forget(address_of(buffer)),
-             "keys: a finished call's memory is still in use");
+      for (transport::ManagedConnection* each : record.transport->connections()) {
+        insist(each->connection().forget_announced(address_of(buffer)),
+               "keys: a finished call's memory is still in use");
+      }
       environment.announced.remove(address_of(buffer));
     }
     std::ranges::fill(buffer, reused);
   });
 }
 
-void End::on_finished(protocol::Call& call) {
+void End::on_finished(protocol::Call& call, transport::Transport& transport) {
   auto& record = *static_cast<Record*>(call.context);
   insist(++record.completions == 1, "once: a call completed twice");
   --open_calls_;
@@ -224,66 +283,71 @@ void End::on_finished(protocol::Call& call) {
                     Bytes(reply).subspan(test::reply_header_size + word_size,
                                          load<std::uint32_t>(reply, test::reply_header_size))),
            "bytes: the result is not in the caller's buffer");
-    ++(connection.channel().role == Role::client ? tally.replies : tally.callbacks);
+    ++(role_ == Role::client ? tally.replies : tally.callbacks);
+  }
+  if (record.is_write && call.failure) {
+    writes_.clear();
+  } else if (record.is_write && writes_.size() > 1) {
+    writes_[writes_.size() - 2]->is_overwritten = true;
   }
   take_back_memory(record);
-  connection.requester().release(call);
+  transport.calls().release(call);
+  transport.poll_all_soon();
 }
 
-void End::step(End& peer) {
-  connection.poll();
-  world_.keys_were_withdrawn |= connection.requester().next_deadline() <= world_.now;
-  connection.keep_time(world_.now);
-  while (protocol::Request* request = connection.responder().take_request()) {
-    on_request(*request, peer);
-  }
-  // As in the runtime, callers hear of their calls before a failed connection is taken down.
-  while (protocol::Call* call = connection.requester().take_finished()) {
-    world_.connection_was_lost |= connection.state() == protocol::Connection::State::failed;
-    on_finished(*call);
-  }
-  while (protocol::Request* request = connection.responder().take_answered()) {
-    std::ranges::fill(lent_.at(request), reused);
-    connection.responder().release(*request);
-  }
-  connection.flush();
-  if (connection.state() == protocol::Connection::State::failed) {
-    world_.connection_was_lost = true;
-    const Error why = connection.detach();
-    insist(why.code != Errc::protocol_violation, "failure: " + why.text);
-  }
-  connection.next_due(world_.now);
+/// The library may end a connection only for a cause that the schedule has given it.
+void End::on_ended(const Error& why) {
+  const auto says = [&why](std::string_view part) {
+    return why.text.find(part) != std::string::npos;
+  };
+  // What the fabric reports, either the other end or a scheduled fault has done.
+  const bool is_excused =
+      why.text == scheduled || why.text == explain(Errc::connection_lost) || says("at this end") ||
+      (says("given up") && world_.keys_were_withdrawn) ||
+      (why.code == Errc::timed_out && world_.peers_may_stall) ||
+      ((says("detour") || says("newer connection")) && world_.connection_was_lost) ||
+      ((why.code == Errc::locked_memory || raw(why.code) == EIO) && world_.memory_may_fail);
+  insist(is_excused, "failure: a connection ended for no reason: " + why.text);
+  world_.connection_was_lost = true;
+  world_.tally.detours += says("detour") ? 1 : 0;
+  world_.tally.superseded += says("newer connection") ? 1 : 0;
+}
 
-  const Options& options = connection.channel().options;
-  for (const memory::Quota* quota :
-       {&connection.channel().call_quota, &connection.channel().request_quota}) {
+void End::check_limits(transport::Transport& transport) const {
+  for (transport::ManagedConnection* each : transport.connections()) {
+    const protocol::Resources& resources = each->connection().resources();
     // One call may go alone, whatever its size.
-    insist(quota->claimed() <= std::max(options.connection_memory, world_.largest_call),
+    insist(std::max(resources.call_quota.claimed(), resources.request_quota.claimed()) <=
+               std::max(options.connection_memory, world_.largest_call),
            "limits: more memory is claimed than is allowed");
   }
 }
 
+void End::check_leftovers(transport::Transport& transport) const {
+  insist(transport.can_be_freed(), "buffers: a call, a request or a bulk buffer is still out");
+  const Counters counters = transport.counters();
+  const auto has_sends_out = [](transport::ManagedConnection* each) {
+    const memory::BufferPool& pool = each->connection().resources().sends.pool();
+    return pool.gets() != pool.puts();
+  };
+  insist(counters.receive_buffer_gets == counters.receive_buffer_puts &&
+             std::ranges::none_of(transport.connections(), has_sends_out),
+         "buffers: a Send or Receive buffer is still out");
+  Tally& tally = world_.tally;
+  tally.reconnects += counters.reconnects;
+  tally.retransmits += counters.retransmits;
+  tally.probes += counters.probes;
+  tally.memory_waits += counters.memory_waits;
+}
+
 void End::finish() {
-  insist(open_calls_ == 0, "once: a call never completed");
   for (Record& record : records_) {
     record.each_buffer([](const Buffer& buffer) {
       insist(is_as_left(buffer), "bytes: memory was written after its call was over");
     });
   }
-  insist(!connection.in_use(), "buffers: a call, a request or a bulk buffer is still out");
-  if (connection.state() != protocol::Connection::State::detached) {
-    connection.fail(Error(Errc::cancelled));
-    connection.detach();
-  }
-  const Counters counters = connection.counters();
-  insist(counters.receive_buffer_gets == counters.receive_buffer_puts &&
-             connection.channel().sends.pool().gets() == connection.channel().sends.pool().puts(),
-         "buffers: a Send or Receive buffer is still out");
   insist(budget.lasting + budget.passing + budget.claimed[0] + budget.claimed[1] == 0,
          "buffers: memory is still locked or claimed");
-  world_.tally.retransmits += counters.retransmits;
-  world_.tally.probes += counters.probes;
-  world_.tally.memory_waits += counters.memory_waits;
 }
 
 }  // namespace rpcrdma::sim

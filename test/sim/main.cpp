@@ -42,6 +42,9 @@ int run(std::uint64_t count, std::uint64_t first) {
                                     {"callbacks", tally.callbacks},
                                     {"reconnects", tally.reconnects},
                                     {"retransmits", tally.retransmits},
+                                    {"detours", tally.detours},
+                                    {"superseded connections", tally.superseded},
+                                    {"late Sends", tally.late_sends},
                                     {"probes", tally.probes},
                                     {"memory waits", tally.memory_waits}}) {
     fmt::print(", {} {}", value, name);

@@ -59,10 +59,31 @@ struct Network::Side {
     Use use{};
   };
 
+  [[nodiscard]] bool is_cut() const { return network->is_cut[link]; }
+
   void close() {
-    closed = true;
-    if (const auto other = peer.lock()) {
-      other->closed = true;
+    const auto other = peer.lock();
+    if (std::exchange(closed, true) || !other) {
+      return;
+    }
+    (is_cut() ? other->peer_has_closed : other->closed) = true;
+    for (const Work& work : queued) {
+      if (is_cut() && role == Role::client && work.opcode == Opcode::send) {
+        other->late.emplace_back(work.local.begin(), work.local.end());
+      }
+    }
+  }
+
+  /// The end of the connection comes behind the late Sends, and not with them.
+  void take_late() {
+    closed = late.empty() || receives.empty();
+    if (!closed) {
+      copy(late.front(), receives.front().buffer);
+      completions.push_back({Event::received, late.front().size()});
+      receives.pop_front();
+      late.pop_front();
+      ++calls_in;
+      ++network->late_sends;
     }
   }
 
@@ -125,7 +146,7 @@ struct Network::Side {
     } else {
       ++calls_out;
     }
-    if (!closed && receives.size() < calls_out + allowed) {
+    if (!closed && !peer_has_closed && receives.size() < calls_out + allowed) {
       fail(Fault::unbacked_grant);
     }
   }
@@ -170,6 +191,13 @@ struct Network::Side {
   }
 
   void run() {
+    if (closed || is_cut()) {
+      return;
+    }
+    if (peer_has_closed) {
+      take_late();
+      return;
+    }
     const auto other = peer.lock();
     try {
       for (std::size_t left = network->pace; !closed && left-- != 0 && !queued.empty();
@@ -202,6 +230,9 @@ struct Network::Side {
   /// Calls that have come and have no reply yet, and calls that wait for one.
   std::size_t calls_in = 0;
   std::size_t calls_out = 0;
+  std::size_t link = 0;
+  std::deque<std::vector<std::byte>> late;
+  bool peer_has_closed = false;
   bool closed = false;
 };
 
@@ -267,7 +298,7 @@ class Network::SimEndpoint final : public fabric::Endpoint {
 
   void start(Bytes private_data) override {
     const auto other = side_->peer.lock();
-    if (side_->closed) {
+    if (side_->closed || side_->peer_has_closed || side_->is_cut()) {
       return;
     }
     // InfiniBand pads it, even if there is none.
@@ -357,7 +388,12 @@ class Network::SimEndpoint final : public fabric::Endpoint {
   }
 
   [[nodiscard]] std::vector<int> descriptors() const override { return {}; }
-  bool arm() override { return false; }
+  bool arm() override {
+    const Side& side = *side_;
+    return side.completions.empty() &&
+           (side.closed ? static_cast<bool>(error_)
+                        : side.is_cut() || (side.queued.empty() && !side.peer_has_closed));
+  }
 
  private:
   using Buffer = std::vector<std::byte>;
@@ -367,12 +403,14 @@ class Network::SimEndpoint final : public fabric::Endpoint {
 };
 
 std::array<std::unique_ptr<fabric::Endpoint>, 2> Network::connect(const fabric::Config& client,
-                                                                  const fabric::Config& server) {
+                                                                  const fabric::Config& server,
+                                                                  std::size_t link) {
   const std::array sides{std::make_shared<Side>(), std::make_shared<Side>()};
   for (const Role role : {Role::client, Role::server}) {
     Side& side = *sides[raw(role)];
     side.network = shared_from_this();
     side.role = role;
+    side.link = link;
     side.peer = sides[1 - raw(role)];
     fabric::Properties& properties = side.properties;
     properties.fabric = "sim";

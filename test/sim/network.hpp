@@ -46,9 +46,10 @@ class Network : public std::enable_shared_from_this<Network> {
  public:
   explicit Network(const Device& both) : device(both) {}
 
-  /// A client's endpoint and a server's.
+  /// A client's endpoint and a server's, joined by one of the links.
   std::array<std::unique_ptr<fabric::Endpoint>, 2> connect(const fabric::Config& client,
-                                                           const fabric::Config& server);
+                                                           const fabric::Config& server,
+                                                           std::size_t link = 0);
 
   /// How many bytes the peers can reach now.
   [[nodiscard]] std::size_t exposed() const;
@@ -59,6 +60,10 @@ class Network : public std::enable_shared_from_this<Network> {
 
   Device device;
   std::vector<Fault> faults;
+  /// Nothing passes a link while it is cut, not even the end of a connection. When it heals, the
+  /// server still gets the Sends that a client had posted before it gave that connection up.
+  std::array<bool, 2> is_cut{};
+  std::size_t late_sends = 0;
   /// How much posted work runs in one poll. As many completions come, but at least one.
   std::size_t pace = SIZE_MAX;
   /// Counts down with each call that can fail, and that one does which takes it to 0.

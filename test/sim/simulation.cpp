@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include "sim/end.hpp"
+#include "sim/server_host.hpp"
 
 namespace rpcrdma::sim {
 namespace {
 
 using namespace std::chrono_literals;
-using State = protocol::Connection::State;
 
 /// The odds of each kind of trouble, as in Dice::one_in(). A schedule has only some kinds, so that
 /// one does not excuse what another has caused.
@@ -19,21 +19,15 @@ struct Weather {
         drop(dice.pick({0, 0, 0, 8})),
         disconnect(dice.pick({0, 0, 0, 30, 150})),
         failure(dice.pick({0, 0, 0, 20})),
-        freeze(dice.pick({0, 0, 60})) {}
+        freeze(dice.pick({0, 0, 60})),
+        cut(dice.pick({0, 0, 40})),
+        restart(dice.pick({0, 0, 0, 0, 100})),
+        move(dice.pick({0, 0, 0, 0, 100})),
+        in_order(dice.pick({0, 0, 2, 1})) {}
 
-  std::size_t timeout, cancellation, drop, disconnect, failure, freeze;
+  std::size_t timeout, cancellation, drop, disconnect, failure, freeze, cut, restart, move,
+      in_order;
 };
-
-Device some_device(Dice& dice) {
-  const bool windows = !dice.one_in(3);
-  return {.windows = windows,
-          .exposes_sinks = !windows,
-          .keeps_read_pages = !windows && dice.one_in(2),
-          .max_receive_depth = dice.pick<std::size_t>({16, 4096}),
-          .max_reads = dice.pick<std::size_t>({1, 4, 16}),
-          .max_transfer = dice.pick({5000UL, mib}),
-          .lock_limit = dice.one_in(6) ? dice.between(300, 900) * kib : SIZE_MAX};
-}
 
 std::string some_options(Dice& dice) {
   // Braces, since the order in which a function's arguments are evaluated is not defined.
@@ -48,12 +42,41 @@ std::string some_options(Dice& dice) {
       dice.pick({"", "", "connection_memory=64K", "process_memory=128K"}),
       dice.pick({"", "probe_interval=0", "probe_interval=20ms",
                  "probe_interval=20ms,stall_timeout=200ms"}),
+      dice.pick({"", "", "", "", "extensions=off"}),
   };
-  std::string options;
+  std::string options = "connect_timeout=300ms,";
   for (const char* value : values) {
     options += fmt::format("{},", value);
   }
   return options;
+}
+
+std::string some_paths(Dice& dice) {
+  const std::array values{
+      dice.pick({"", "", "nconnect=2", "addresses=192.0.2.2", "addresses=192.0.2.2,nconnect=3",
+                 "addresses=192.0.2.2,bind=192.0.2.8",
+                 "addresses=192.0.2.2,bind=192.0.2.8+192.0.2.9"}),
+      dice.pick({"", "", "", "reconnect_timeout=0", "reconnect_timeout=100ms"}),
+  };
+  return fmt::format("{},{}", values[0], values[1]);
+}
+
+/// No call waits while a path that it may take has room.
+void check_paths(transport::ClientTransport& client, Time now) {
+  if (std::ranges::none_of(client.paths(), &transport::Path::has_room)) {
+    return;
+  }
+  insist(client.calls().waiting().empty(), "paths: a call waits while a path is idle");
+  for (const transport::Path& path : client.paths()) {
+    const protocol::Calls& waiting = path.connection().requester().waiting();
+    for (const protocol::Call& call : waiting) {
+      const bool is_next = path.is_usable() && &call == &waiting.front();
+      const bool is_guarded = call.transmissions != 0 && call.rpc.procedure != 0 &&
+                              (path.guards_resends(now) || !call.shape.may_resend);
+      insist(is_next || is_guarded || call.in_order,
+             "paths: a call waits while another path is idle");
+    }
+  }
 }
 
 class Schedule {
@@ -61,86 +84,171 @@ class Schedule {
   Schedule(std::uint64_t seed, Tally& tally)
       : world_(seed, tally),
         weather_(dice()),
-        client_(prepared(world_), Role::client, some_options(dice())),
-        server_(world_, Role::server, some_options(dice())) {}
+        server_(world_, Role::server, some_options(dice())),
+        client_(world_, Role::client, client_options(dice())),
+        host_(world_.site, server_.options, server_.environment, server_),
+        runner_(std::make_unique<transport::ClientTransport>(server_name, client_.options,
+                                                             client_.environment, started(host_)),
+                client_, world_.now) {
+    client_.peer = &server_;
+    server_.peer = &client_;
+    network().audits_grants = true;
+    world_.memory_may_fail = network().device.lock_limit != SIZE_MAX;
+    const Duration stall_timeout =
+        std::min(client_.options.stall_timeout, server_.options.stall_timeout);
+    world_.peers_may_stall = stall_timeout < 30s || weather_.freeze != 0 || weather_.cut != 0;
+    world_.dials_may_fail = weather_.freeze != 0 || weather_.cut != 0 || weather_.move != 0;
+    world_.writes_keep_their_order =
+        stall_timeout == 30s && has_identity(client_) && has_identity(server_);
+  }
 
   void run() {
     for (std::size_t steps = dice().between(20, 300); steps != 0; --steps) {
       act();
+      act_on_network();
       step();
     }
     network().pace = SIZE_MAX;
     network().calls_until_failure = 0;
+    network().is_cut = {};
     frozen_until_ = {};
-    for (int steps = 0; steps < 5000 && !(client_.is_idle() && server_.is_idle()); ++steps) {
-      client_.answer_one(server_, false);
-      server_.answer_one(client_, false);
-      step();
+    if (!host_.is_up()) {
+      host_.start();
+    }
+    // A server that turns a path away makes its resends wait for all of `stall_timeout`.
+    for (int idle = 0; idle < 3 || !(client_.is_idle() && server_.is_idle());) {
+      insist(world_.now < Time(10min), "once: a call never completed");
+      client_.answer_one(false);
+      server_.answer_one(false);
+      idle = step() ? 0 : idle + 1;
+      world_.now += idle > 10 ? 500ms : 0ms;
+      world_.writes_keep_their_order &= world_.now < Time(29s);
     }
     // Connections that end at once would hide keys that are left.
-    insist(!client_.is_idle() || !server_.is_idle() || network().exposed() == 0,
-           "keys: memory is exposed although no call is left");
-    client_.finish();
-    server_.finish();
-    insist(network().locked[0] + network().locked[1] == 0, "buffers: memory is still registered");
+    insist(network().exposed() == 0, "keys: memory is exposed although no call is left");
+    finish();
   }
 
  private:
-  static World& prepared(World& world) {
-    world.network = std::make_shared<Network>(some_device(world.dice));
-    world.network->audits_grants = true;
-    world.memory_may_fail = world.network->device.lock_limit != SIZE_MAX;
-    return world;
+  static std::string client_options(Dice& dice) {
+    const std::string options = some_options(dice);
+    return options + some_paths(dice);
+  }
+  static bool has_identity(const End& end) {
+    return end.options.private_data && end.options.extensions == Extensions::on;
+  }
+  Site& started(ServerHost& host) {
+    host.start();
+    return world_.site;
   }
 
   Dice& dice() { return world_.dice; }
   Network& network() { return *world_.network; }
+  transport::ClientTransport& client() {
+    return static_cast<transport::ClientTransport&>(runner_.transport());
+  }
 
   std::optional<Duration> some_timeout() {
     return dice().one_in(weather_.timeout) ? std::optional<Duration>(dice().below(30'000) * 1us)
                                            : std::nullopt;
   }
 
+  /// One of the newest; null if that is not up.
+  transport::Transport* some_peer() {
+    const std::size_t back = 1 + dice().below(client().connections().size());
+    if (back > host_.peers.size()) {
+      return nullptr;
+    }
+    transport::Transport& peer =
+        std::prev(host_.peers.end(), static_cast<std::ptrdiff_t>(back))->transport();
+    return peer.connections().front()->is_up() && !peer.is_closed() ? &peer : nullptr;
+  }
+
+  static void disconnect(transport::ManagedConnection& managed) {
+    managed.connection().fail({Errc::connection_lost, scheduled});
+    managed.poll_soon();
+  }
+
   void act() {
     for (std::size_t calls = dice().one_in(8) ? dice().pick({1, 1, 2, 6}) : 0; calls != 0;
          --calls) {
-      client_.call(some_timeout());
+      const auto timeout = some_timeout();
+      client_.call(client(), timeout, dice().one_in(weather_.in_order));
     }
-    if (dice().one_in(30) && server_.connection.state() == State::established) {
-      server_.call(some_timeout());
+    if (dice().one_in(3)) {
+      client_.write(client());
     }
-    for (const auto& [end, peer] : {std::pair{&client_, &server_}, {&server_, &client_}}) {
+    if (transport::Transport* peer = dice().one_in(30) ? some_peer() : nullptr) {
+      server_.call(*peer, some_timeout(), false);
+    }
+    for (End* end : {&client_, &server_}) {
       if (dice().one_in(2)) {
-        end->answer_one(*peer, dice().one_in(weather_.drop));
+        end->answer_one(dice().one_in(weather_.drop));
       }
       if (dice().one_in(weather_.cancellation)) {
         end->cancel_one();
       }
-      if (dice().one_in(2 * weather_.disconnect)) {
-        end->connection.fail(Error(Errc::connection_lost));
+    }
+  }
+
+  void act_on_network() {
+    for (transport::Path& path : client().paths()) {
+      // A device gives a connection up when its link stays silent.
+      if (dice().one_in(
+              network().is_cut[Site::link_of(path.ends().server)] ? 8 : 2 * weather_.disconnect)) {
+        disconnect(path);
       }
+    }
+    if (transport::Transport* peer =
+            dice().one_in(2 * weather_.disconnect) ? some_peer() : nullptr) {
+      disconnect(*peer->connections().front());
+    }
+    if (dice().one_in(weather_.cut)) {
+      bool& is_cut = network().is_cut[dice().below(2)];
+      is_cut = !is_cut;
+    }
+    if (host_.is_up() && dice().one_in(weather_.restart)) {
+      host_.stop();
+      server_.drop_all();
+      world_.server_was_stopped = true;
+    } else if (!host_.is_up() && dice().one_in(20)) {
+      host_.start();
+    }
+    if (dice().one_in(weather_.move)) {
+      world_.site.move_server();
     }
     if (dice().one_in(weather_.failure)) {
       network().calls_until_failure = dice().between(1, 30);
       world_.memory_may_fail = true;
     }
     if (dice().one_in(weather_.freeze)) {
-      frozen_until_[dice().below(2)] = world_.now + dice().below(400) * 1ms;
+      const std::size_t end = dice().below(2);
+      frozen_until_[end] = world_.now + dice().below(400) * 1ms;
     }
     network().pace = dice().pick({0UL, 1UL, 3UL, SIZE_MAX, SIZE_MAX});
   }
 
-  void step() {
+  /// False if nothing was due.
+  bool step() {
     world_.now += dice().below(std::ranges::max(frozen_until_) > world_.now ? 20'000 : 2000) * 1us;
-    if (client_.connection.state() == State::detached &&
-        server_.connection.state() == State::detached) {
-      connect();
-    }
+    bool any = false;
     if (frozen_until_[0] <= world_.now) {
-      client_.step(server_);
+      any |= runner_.step(world_.now);
+      client_.check_limits(client());
+      if (!runner_.is_asked()) {
+        check_paths(client(), world_.now);
+      }
     }
     if (frozen_until_[1] <= world_.now) {
-      server_.step(client_);
+      any |= host_.step(world_.now);
+      host_.peers.remove_if([this](Runner& peer) {
+        server_.check_limits(peer.transport());
+        const bool is_over = peer.transport().can_be_freed() && !peer.is_asked();
+        if (is_over) {
+          server_.check_leftovers(peer.transport());
+        }
+        return is_over;
+      });
     }
     for (const Fault fault : std::exchange(network().faults, {})) {
       insist(fault != Fault::unbacked_grant && fault != Fault::no_receive,
@@ -148,26 +256,45 @@ class Schedule {
       insist(fault == Fault::dead_key && world_.keys_were_withdrawn,
              fmt::format("fabric: fault {}", raw(fault)));
     }
+    return any;
   }
 
-  void connect() {
-    const auto config = [](End& end) {
-      return fabric::Config{protocol::Channel::receive_depth(end.connection.channel().options)};
-    };
-    auto [near, far] = network().connect(config(client_), config(server_));
-    client_.connection.attach(std::move(near));
-    server_.connection.attach(std::move(far));
-    world_.tally.reconnects += world_.connection_was_lost ? 1 : 0;
+  void finish() {
+    client().close(world_.now);
+    host_.stop();
+    while (step()) {
+    }
+    client_.check_leftovers(client());
+    for (Runner& peer : host_.peers) {
+      server_.check_leftovers(peer.transport());
+    }
+    client_.finish();
+    server_.finish();
+    insist(network().locked[0] + network().locked[1] == 0, "buffers: memory is still registered");
+    world_.tally.late_sends += network().late_sends;
   }
 
   World world_;
   Weather weather_;
-  End client_;
   End server_;
+  End client_;
+  ServerHost host_;
+  Runner runner_;
   std::array<Time, 2> frozen_until_{};
 };
 
 }  // namespace
+
+Device some_device(Dice& dice) {
+  const bool windows = !dice.one_in(3);
+  return {.windows = windows,
+          .exposes_sinks = !windows,
+          .keeps_read_pages = !windows && dice.one_in(2),
+          .max_receive_depth = dice.pick<std::size_t>({16, 4096}),
+          .max_reads = dice.pick<std::size_t>({1, 4, 16}),
+          .max_transfer = dice.pick({5000UL, mib}),
+          .lock_limit = dice.one_in(6) ? dice.between(300, 900) * kib : SIZE_MAX};
+}
 
 void simulate(std::uint64_t seed, Tally& tally) {
   Schedule(seed, tally).run();

@@ -1,5 +1,6 @@
-// Both ends of the protocol on the simulated fabric, under a schedule that a seed decides: sizes,
-// layouts, options, delays, timeouts, cancellations, disconnects and failing fabric calls.
+// A client and a server, from the transport layer down, on the simulated fabric. A seed decides the
+// schedule: sizes, layouts, options, paths, delays, timeouts, cancellations, disconnects, links
+// that are cut, restarts, addresses that change, and failing fabric calls.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +22,9 @@ struct Tally {
   std::uint64_t callbacks = 0;
   std::uint64_t reconnects = 0;
   std::uint64_t retransmits = 0;
+  std::uint64_t detours = 0;
+  std::uint64_t superseded = 0;
+  std::uint64_t late_sends = 0;
   std::uint64_t probes = 0;
   std::uint64_t memory_waits = 0;
   /// Of every outcome and its time.

@@ -5,10 +5,11 @@ namespace rpcrdma::test {
 Stack::Stack(Role role, std::string_view options, std::size_t lock_limit)
     : budget(lock_limit),
       environment{{}, {}, &budget},
-      connection(role, Options::parse(options), environment) {
+      calls(Options::parse(options), environment.catalog),
+      connection(role, Options::parse(options), environment, calls) {
   environment.catalog.describe(echo_description());
-  const Options& parsed = connection.channel().options;
-  config_ = {protocol::Channel::receive_depth(parsed), parsed.crc};
+  const Options& parsed = connection.resources().options;
+  config_ = {protocol::Credits::receive_depth(parsed), parsed.crc};
 }
 
 Outcome& Stack::call(Buffer message, const How& how) {
@@ -22,14 +23,17 @@ Outcome& Stack::call(const Gather& message, const How& how) {
 }
 
 Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) {
-  protocol::Call& call = connection.requester().draft();
+  protocol::Call& call = calls.draft();
   call.message = message;
   call.result_buffer = how.result;
   call.deadline = how.deadline;
   call.max_reply = how.max_reply;
   call.no_reply = how.no_reply;
   call.context = &outcome;
-  outcome.error = connection.requester().submit(call);
+  outcome.error = calls.submit(call);
+  if (!outcome.error) {
+    connection.requester().lend(call);
+  }
   outcome.times_finished = outcome.error ? 1 : 0;
   outcome.call = outcome.error ? nullptr : &call;
   return outcome;
@@ -65,7 +69,7 @@ bool Stack::step() {
   while (protocol::Request* request = connection.responder().take_answered()) {
     connection.responder().release(*request);
   }
-  while (protocol::Call* call = connection.requester().take_finished()) {
+  while (protocol::Call* call = calls.take_finished()) {
     worked = true;
     auto& outcome = *static_cast<Outcome*>(call->context);
     ++outcome.times_finished;
@@ -74,7 +78,7 @@ bool Stack::step() {
     call->reply.copy_to(outcome.reply);
     outcome.first_item = call->first_item;
     outcome.call = nullptr;
-    connection.requester().release(*call);
+    calls.release(*call);
   }
   return worked;
 }

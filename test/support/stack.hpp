@@ -36,13 +36,18 @@ class Stack final : public Party {
   Outcome& call(const Gather& message, const How& how = {});
   /// Echoes from the request's own memory, or with `copy_replies` from a temporary.
   Errc answer(protocol::Request& request);
-  [[nodiscard]] Counters counters() const { return connection.counters(); }
+  [[nodiscard]] Counters counters() const {
+    Counters counters = connection.counters();
+    counters.timeouts = calls.timeouts();
+    return counters;
+  }
+  [[nodiscard]] bool in_use() const { return calls.held() != 0 || connection.in_use(); }
 
   [[nodiscard]] fabric::Config config() const override { return config_; }
   void attach(std::unique_ptr<fabric::Endpoint> endpoint) override {
     connection.attach(std::move(endpoint));
   }
-  fabric::Endpoint* endpoint() override { return connection.channel().endpoint.get(); }
+  fabric::Endpoint* endpoint() override { return connection.endpoint(); }
   [[nodiscard]] bool is_up() const override {
     return connection.state() == protocol::Connection::State::established;
   }
@@ -51,6 +56,7 @@ class Stack final : public Party {
   memory::Budget budget;
   protocol::Environment environment;
   std::deque<Outcome> outcomes;
+  protocol::CallQueue calls;
   protocol::Connection connection;
   /// Requests go to `held`, unanswered.
   bool hold = false;

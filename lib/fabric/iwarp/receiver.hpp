@@ -19,6 +19,8 @@ class Receiver {
   bool pump(std::span<Completion>& out);
   /// Once pump() has emptied the socket, it reads again only after this.
   void expect_input() { is_dry_ = false; }
+  /// The rest of the present payload goes to the new place.
+  void follow(const Move& move) { room_ = move(room_); }
 
  private:
   static constexpr std::size_t buffer_size = 32 * kib;

@@ -31,6 +31,14 @@ class Stream::StagWindow final : public Window {
     stream_.revoke(buffer_);
     return true;
   }
+  void move_to(MutableBytes bytes) override {
+    const Move move{std::exchange(buffer_.bytes, bytes), bytes};
+    if (buffer_.access == TaggedBuffer::Access::read) {
+      stream_.pipeline_->transmitter.follow(buffer_.stag, move);
+    } else if (stream_.pipeline_->placer.writes_to(buffer_.stag)) {
+      stream_.pipeline_->receiver.follow(move);
+    }
+  }
   [[nodiscard]] std::size_t bytes_moved() const override {
     return std::min(buffer_.moved, buffer_.reached);
   }
@@ -70,6 +78,8 @@ Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& 
   properties_.windows = true;
   properties_.sends_invalidate = true;
   properties_.counts_access = true;
+  properties_.moves_windows = true;
+  properties_.keeps_alive = true;
   properties_.crc = config.crc;
 }
 
@@ -233,6 +243,7 @@ void Stream::open(const StartFrame& peers, bool crc) {
   if (state_ == State::awaiting_request) {
     if (auto request = read_start_frame(StartFrame::Kind::request)) {
       request_ = *std::move(request);
+      properties_.peer_private_data = request_.private_data;
       state_ = State::prepared;
       if (request_.markers) {
         throw Failure(Errc::protocol_violation, "the peer wants MPA markers, which we do not send");

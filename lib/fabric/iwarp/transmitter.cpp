@@ -108,7 +108,8 @@ bool Transmitter::frame(Entry& entry) {
       crc.add(front);
       crc.add(payload);
     }
-    add_to_batch(payload);
+    lent_pieces_.emplace_back(pieces_.size(), message.source);
+    pieces_.push_back(to_iovec(payload));
     front = stage(tail);
   }
   const MutableBytes trailer = copied ? copy(payload, front.subspan(head)) : front;
@@ -131,6 +132,7 @@ bool Transmitter::frame(Entry& entry) {
 void Transmitter::frame_batch() {
   staged_ = next_piece_ = record_size_ = 0;
   pieces_.clear();
+  lent_pieces_.clear();
   record_ends_.clear();
   while (framed_entries_ < queue_.size() && (!crc_ || framed_ - written_ < max_batch) &&
          frame(queue_[framed_entries_])) {
@@ -209,6 +211,19 @@ std::size_t Transmitter::write_batch() {
   framed_entries_ = framed_payload_ = 0;
   push(Operation::terminate, payload);
   pump();
+}
+
+void Transmitter::follow(Handle source, const Move& move) {
+  for (std::size_t i = 0; i < queue_.size(); ++i) {
+    if (Message& message = queue_[i].message; message.source == source) {
+      message.payload = move(message.payload);
+    }
+  }
+  for (const auto& [index, handle] : lent_pieces_) {
+    if (handle == source) {
+      pieces_[index] = to_iovec(move(to_bytes(pieces_[index])));
+    }
+  }
 }
 
 std::optional<std::uint64_t> Transmitter::oldest_work() const {

@@ -39,6 +39,8 @@ class Transmitter {
   bool pump();
   /// Drops all that is queued, and sends a Terminate if the stream is between FPDUs.
   void terminate(Bytes payload);
+  /// The Read Responses for `source` come from the new place, which has the same bytes.
+  void follow(Handle source, const Move& move);
 
   [[nodiscard]] bool is_idle() const { return queue_.empty(); }
   /// The number of the oldest Work that is not wholly written.
@@ -84,6 +86,8 @@ class Transmitter {
   std::unique_ptr<std::array<std::byte, stage_size>> stage_;
   std::size_t staged_ = 0;
   std::vector<iovec> pieces_;
+  /// Those that are not staged, each with its Message::source.
+  std::vector<std::pair<std::size_t, Handle>> lent_pieces_;
   std::size_t next_piece_ = 0;
   std::vector<std::size_t> record_ends_;
   std::size_t record_size_ = 0;

@@ -1,0 +1,330 @@
+#include "capi/connection_handle.hpp"
+
+#include <fmt/core.h>
+
+#include "base/permanent.hpp"
+
+namespace rpcrdma::capi {
+namespace {
+
+/// A client that has not been polled for this long may have missed the end of its connection.
+constexpr Duration unwatched_after = std::chrono::milliseconds(1);
+
+memory::Block take_buffer(rpcrdma_buffer* buffer) {
+  return memory::Block(static_cast<memory::BulkPool::Memory*>(buffer));
+}
+
+void gather(const rpcrdma_message& message, Gather& out) {
+  for (const iovec& piece : std::span(message.pieces, message.count)) {
+    out.append(to_bytes(piece));
+  }
+}
+
+void publish(protocol::Call& call) {
+  rpcrdma_reply& view = call;
+  const auto pieces = call.reply.pieces();
+  std::ranges::transform(pieces, call.piece_list.begin(), to_iovec);
+  view = {.error = -raw(call.failure.code),
+          .error_text = call.failure ? call.failure.text.c_str() : "",
+          .pieces = call.piece_list.data(),
+          .count = pieces.size(),
+          .size = call.reply.size(),
+          .results = call.results_offset,
+          .bulk = to_iovec(call.first_item)};
+}
+
+void publish(protocol::Request& request, rpcrdma_connection& connection) {
+  rpcrdma_request& view = request;
+  view = {.connection = &connection,
+          .data = request.message.data(),
+          .size = request.message.size(),
+          .arguments = request.arguments_offset,
+          .xid = raw(request.rpc.xid),
+          .program = request.rpc.program,
+          .version = request.rpc.version,
+          .procedure = request.rpc.procedure,
+          .flags = request.no_reply ? RPCRDMA_NO_REPLY : 0};
+}
+
+using PathCounterNames = std::array<std::string, 5>;
+
+std::array<PathCounterNames, max_paths> path_counter_names() {
+  std::array<PathCounterNames, max_paths> names;
+  for (std::size_t path = 0; path < max_paths; ++path) {
+    const auto name = [path](const char* what) { return fmt::format("path{}_{}", path, what); };
+    names[path] = {name("up"), name("calls_sent"), name("replies_received"), name("bytes"),
+                   name("reconnects")};
+  }
+  return names;
+}
+
+std::array<std::uint64_t, 5> path_counters(const transport::ManagedConnection& path) {
+  const Counters own = path.counters();
+  return {path.is_up() ? 1U : 0U, own.calls_sent, own.replies_received,
+          own.inline_bytes + own.read_chunk_bytes + own.write_chunk_bytes + own.long_call_bytes +
+              own.long_reply_bytes,
+          own.reconnects};
+}
+
+}  // namespace
+
+void fill(rpcrdma_error* out, const Error& error) {
+  if (out != nullptr) {
+    const std::span text(out->text);
+    out->code = -raw(error.code);
+    text[error.text.copy(text.data(), text.size() - 1)] = '\0';
+  }
+}
+
+ConnectionHandle::ConnectionHandle(LoopHandle& loop,
+                                   std::unique_ptr<transport::Transport> transport,
+                                   const rpcrdma_handlers& handlers)
+    : loop_(loop), handlers_(handlers), transport_(std::move(transport)) {
+  for (transport::ManagedConnection* connection : transport_->connections()) {
+    connection->set_driver(sources_.emplace_back(*this, *connection));
+  }
+  transport_->start(std::chrono::steady_clock::now());
+  loop.events.allow_spinning(std::chrono::microseconds(transport_->options().spin_us));
+}
+
+std::size_t ConnectionHandle::counters(std::span<rpcrdma_counter> out) const {
+  std::size_t count = 0;
+  const auto add = [&](const char* name, std::uint64_t value) {
+    if (count++ < out.size()) {
+      out[count - 1] = {name, value};
+    }
+  };
+  const Counters sum = transport_->counters();
+  for (const auto& [name, counter] : counter_names) {
+    add(name, sum.*counter);
+  }
+  const auto paths = transport_->connections();
+  for (std::size_t path = 0; paths.size() > 1 && path < paths.size(); ++path) {
+    const auto values = path_counters(*paths[path]);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      add(Permanent<path_counter_names>::get()[path][i].c_str(), values[i]);
+    }
+  }
+  return count;
+}
+
+bool ConnectionHandle::forget_announced(std::uintptr_t address) {
+  return std::ranges::all_of(transport_->connections(), [address](auto* each) {
+    return each->connection().forget_announced(address);
+  });
+}
+
+rpcrdma_buffer* ConnectionHandle::buffer_get(std::size_t size) {
+  return size <= transport_->options().max_message
+             ? transport_->next_connection().connection().pool().get(size).release()
+             : nullptr;
+}
+
+void ConnectionHandle::buffer_put(rpcrdma_buffer* buffer) {
+  take_buffer(buffer).reset();
+  transport_->poll_all_soon();
+}
+
+Error ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
+  constexpr unsigned known_flags = RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY | RPCRDMA_COUNT_REPLY;
+  constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
+  memory::Block staged = take_buffer(arguments.message.buffer);
+  if (arguments.done == nullptr || (arguments.flags & ~known_flags) != 0) {
+    return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
+  }
+  protocol::Call& call = transport_->calls().draft();
+  try {
+    gather(arguments.message, call.message);
+  } catch (const std::bad_alloc&) {
+    transport_->calls().release(call);
+    throw;
+  }
+  call.staged = std::move(staged);
+  call.result_buffer = to_bytes(arguments.result);
+  call.max_reply = arguments.max_reply;
+  call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
+  call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
+  call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
+  if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
+    call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
+  }
+  call.owner = this;
+  call.done = arguments.done;
+  call.context = arguments.context;
+  Error refusal = transport_->submit(call);
+  if (!refusal && handle != nullptr) {
+    *handle = &call;
+  }
+  return refusal;
+}
+
+void ConnectionHandle::cancel(protocol::Call& call) {
+  transport_->calls().cancel(call);
+  transport_->poll_all_soon();
+}
+
+void ConnectionHandle::release(protocol::Call& call) {
+  transport_->calls().release(call);
+  // Only a poll frees this handle, starts the timer for idle memory, or sends what waited for it.
+  for (transport::ManagedConnection* each : transport_->connections()) {
+    if (each->connection().needs_timer() || each->connection().waits_for_memory() ||
+        transport_->has_ended()) {
+      each->poll_soon();
+    }
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void ConnectionHandle::deliver_news() {
+  if (const Error why = transport_->take_loss(); why && handlers_.disconnected != nullptr) {
+    rpcrdma_error error{};
+    fill(&error, why);
+    handlers_.disconnected(handlers_.context, this, &error);
+  }
+  if (transport_->take_connect() && handlers_.connected != nullptr) {
+    handlers_.connected(handlers_.context, this);
+  }
+}
+
+ConnectionHandle::Source::Source(ConnectionHandle& handle, transport::ManagedConnection& connection)
+    : loop::Source(handle.loop_.events), handle_(handle), managed_(connection) {}
+
+void ConnectionHandle::Source::watch(const fabric::Endpoint& endpoint) {
+  loop::Source::watch(endpoint.descriptors());
+}
+
+void ConnectionHandle::Source::stop_watching() {
+  relies_on_edges_ = false;
+  unwatch();
+}
+
+void ConnectionHandle::Source::signalled(int descriptor, std::uint32_t /*events*/) {
+  managed_.connection().endpoint()->signalled(descriptor);
+}
+
+/// Polling a device takes no system call, but arming it does.
+unsigned ConnectionHandle::Source::polls_before_sleep() const {
+  return managed_.is_up() && managed_.connection().endpoint()->properties().registers ? 256 : 0;
+}
+
+void ConnectionHandle::Source::rely_on_edges(bool relies) {
+  if (relies != relies_on_edges_) {
+    relies_on_edges_ = relies;
+    managed_.connection().endpoint()->rely_on_edges(relies);
+  }
+}
+
+void ConnectionHandle::Source::catch_up_if_idle(Time now) {
+  if (now - polled_at_ >= unwatched_after) [[unlikely]] {
+    rely_on_edges(false);
+    managed_.catch_up();
+  }
+}
+
+void ConnectionHandle::Source::flush() {
+  if (managed_.may_have_missed_loss()) {
+    catch_up_if_idle(std::chrono::steady_clock::now());
+  }
+  managed_.flush();
+}
+
+bool ConnectionHandle::Source::deliver() {
+  transport::Transport& transport = *handle_.transport_;
+  protocol::Responder& responder = managed_.connection().responder();
+  if (transport.has_news()) {
+    handle_.deliver_news();
+  } else if (!transport.calls().has_finished() && !responder.has_news()) {
+    return false;
+  }
+  while (protocol::Request* request = responder.take_request()) {
+    const rpcrdma_handlers& handlers = handle_.handlers_;
+    if (transport.is_closed() || handlers.request == nullptr) {
+      responder.drop(*request);
+    } else {
+      publish(*request, handle_);
+      request->owner = this;
+      handlers.request(handlers.context, request);
+    }
+  }
+  while (protocol::Request* request = responder.take_answered()) {
+    request->done(request->context, -raw(request->outcome));
+    responder.release(*request);
+  }
+  while (protocol::Call* call = transport.calls().take_finished()) {
+    publish(*call);
+    call->done(call->context, call);
+  }
+  return true;
+}
+
+[[gnu::flatten]] bool ConnectionHandle::Source::poll(Time now) {
+  if (managed_.may_have_missed_loss()) {
+    catch_up_if_idle(now);
+  }
+  polled_at_ = now;
+  rely_on_edges(managed_.is_up() && edges_suffice());
+  if (has_hung_up()) [[unlikely]] {
+    managed_.connection().on_hang_up();
+  }
+  bool worked = managed_.poll(now);
+  if (deliver()) {
+    worked = true;
+    if (managed_.may_have_missed_loss()) {
+      catch_up_if_idle(std::chrono::steady_clock::now());  // a handler may have taken long
+    }
+  }
+  worked = managed_.finish_pass(now, worked);
+  schedule(managed_.next_due());
+
+  transport::Transport& transport = *handle_.transport_;
+  if (transport.has_news()) [[unlikely]] {
+    handle_.deliver_news();
+    worked = true;
+  }
+  if (transport.has_ended() && transport.can_be_freed()) [[unlikely]] {
+    handle_.loop_.free_later(handle_);
+  }
+  return worked;
+}
+
+Errc ConnectionHandle::Source::reply(protocol::Request& request, const rpcrdma_message& message,
+                                     void (*done)(void*, int), void* context) {
+  protocol::Connection& connection = managed_.connection();
+  request.done = done;
+  request.context = context;
+  Errc result{};
+  try {
+    memory::Block staged = take_buffer(message.buffer);
+    handle_.gather_.clear();
+    gather(message, handle_.gather_);
+    result =
+        connection.responder().reply(request, handle_.gather_, std::move(staged),
+                                     done != nullptr ? protocol::Lent::yes : protocol::Lent::no);
+  } catch (const std::exception&) {
+    const Error why = current_error();
+    result = why.code;
+    connection.fail(why);
+    connection.responder().release(request);
+  }
+  managed_.poll_soon();
+  return result;
+}
+
+void ConnectionHandle::Source::finish(protocol::Request& request) {
+  managed_.connection().responder().end_without_reply(request);
+  managed_.poll_soon();
+}
+
+void ConnectionHandle::Source::drop(protocol::Request& request) {
+  managed_.connection().responder().drop(request);
+  managed_.poll_soon();
+}
+
+rpcrdma_resend ConnectionHandle::Source::resend_kind(const protocol::Request& request) const {
+  try {
+    return handle_.loop_.environment.catalog.resend_kind(request.message);
+  } catch (const std::bad_alloc&) {
+    return RPCRDMA_RESEND_CACHED;  // safe for any call
+  }
+}
+
+}  // namespace rpcrdma::capi

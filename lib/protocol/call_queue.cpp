@@ -1,0 +1,209 @@
+#include "protocol/call_queue.hpp"
+
+#include <fmt/core.h>
+
+#include "base/trace.hpp"
+#include "protocol/requester.hpp"
+
+namespace rpcrdma::protocol {
+namespace {
+
+/// For a call whose reply came just in time.
+constexpr std::chrono::seconds time_to_revoke(2);
+
+}  // namespace
+
+Error CallQueue::inspect(Call& call) const try {
+  if (call.message.size() > max_message_) {
+    return {Errc::too_big, fmt::format("a call of {} bytes is over `max_message`, which is {}",
+                                       call.message.size(), max_message_)};
+  }
+  wire::Reader in(call.message);
+  if (!wire::read_call(in, call.rpc) || call.message.size() % word_size != 0) {
+    return {Errc::invalid_argument,
+            "a call must start with an RPC version 2 call header, and be whole words of XDR"};
+  }
+  call.callers_xid = call.rpc.xid;
+  call.procedure = catalog_.find(call.rpc);
+  if (call.procedure == nullptr || !binding::read_arguments(*call.procedure, in, call.shape)) {
+    call.shape.clear();
+  }
+  return {};
+} catch (const std::bad_alloc&) {
+  return current_error();
+}
+
+Error CallQueue::submit(Call& call) {
+  Error refusal = inspect(call);
+  if (refusal) {
+    recycle(call);
+    return refusal;
+  }
+  call.stage = Call::Stage::waiting;
+  call.sequence = ++last_sequence_;
+  if (call.in_order) {
+    in_order_.push_back(call);
+  }
+  if (call.deadline != never) {
+    deadlines_.insert(deadlines_.end(), call);
+  }
+  return refusal;
+}
+
+void CallQueue::take_back(Calls& calls) {
+  const auto is_older = [](const Call& a, const Call& b) { return a.sequence < b.sequence; };
+  calls.sort(is_older);
+  waiting_.merge(calls, is_older);
+}
+
+void CallQueue::cancel(Call& call) {
+  if (call.finished) {
+    return;
+  }
+  if (call.stage == Call::Stage::revoking) {
+    call.failure = Error(Errc::cancelled);  // it finishes as soon as the peer's access has ended
+  } else {
+    give_up(call, Errc::cancelled);
+  }
+}
+
+void CallQueue::cancel_all() {
+  calls_.for_each([this](Call& call) {
+    if (call.stage != Call::Stage::settled) {
+      cancel(call);
+    }
+  });
+}
+
+bool CallQueue::expire(Time now) {
+  const bool any = next_deadline() <= now;
+  while (next_deadline() <= now) {
+    Call& call = *deadlines_.begin();
+    call.by_deadline.unlink();
+    if (call.stage != Call::Stage::revoking) {
+      ++timeouts_;
+      give_up(call, Errc::timed_out);
+    } else if (!std::exchange(call.overdue, true)) {
+      call.deadline = now + time_to_revoke;
+      deadlines_.insert(call);
+    } else {
+      call.requester->give_up_revoking();
+    }
+  }
+  return any;
+}
+
+void CallQueue::give_up(Call& call, Errc why) {
+  call.failure = Error(why);
+  if (call.stage == Call::Stage::sent) {
+    complete(call);
+    call.requester->abandon(call);
+    return;
+  }
+  if (why == Errc::timed_out && obstacle_) {
+    call.failure = Error::with_text(
+        why, [this] { return "timed out while there was no connection: " + obstacle_.text; });
+  }
+  fail_unsent(call);
+}
+
+[[gnu::noinline]] void CallQueue::fail_unsent(Call& call) {
+  const std::uint64_t missing = call.in_order ? call.sequence : last_sequence_;
+  complete(call);
+  settle(call);
+  if (!in_order_.empty()) {
+    fail_in_order_after(missing,
+                        {Errc::cancelled, "not sent, because an earlier call in its order failed"});
+  }
+}
+
+void CallQueue::fail_in_order_after(std::uint64_t missing, const Error& why) {
+  auto each = in_order_.end();
+  while (each != in_order_.begin() && std::prev(each)->sequence > missing) {
+    --each;
+  }
+  while (each != in_order_.end()) {
+    if (Call& call = *each++; call.stage == Call::Stage::waiting) {
+      fail(call, why);
+    }
+  }
+}
+
+void CallQueue::fail(Call& call, const Error& why) {
+  if (!call.finished) {
+    call.failure = why;
+    complete(call);
+  }
+  settle(call);
+}
+
+void CallQueue::fail(Calls& calls, const Error& why) {
+  while (Call* call = take_front(calls)) {
+    fail(*call, why);
+  }
+}
+
+void CallQueue::complete(Call& call) {
+  if (call.failure) {
+    call.reply.clear();
+    call.first_item = {};
+    call.results_offset = 0;
+  }
+  call.finished = true;
+  if (call.by_deadline.is_linked()) {
+    call.by_deadline.unlink();
+  }
+  call.by_order.unlink();
+  finished_.push_back(call);
+  RPCRDMA_TRACE(call_done, call.requester != nullptr ? call.requester->trace_id() : nullptr,
+                raw(call.rpc.xid), raw(call.failure.code), call.reply.size());
+}
+
+void CallQueue::settle(Call& call) {
+  if (call.requester != nullptr) {
+    call.requester->free_resources(call);
+  }
+  call.stage = Call::Stage::settled;
+  call.by_stage.unlink();
+  call.staged.reset();
+  if (call.released) {
+    recycle(call);
+  }
+}
+
+void CallQueue::release(Call& call) {
+  call.released = true;
+  if (call.stage == Call::Stage::settled) {
+    recycle(call);
+  }
+}
+
+void CallQueue::recycle(Call& call) {
+  call.drop_plan();
+  call.message.clear();
+  call.staged.reset();
+  call.result_buffer = {};
+  call.max_reply = 0;
+  call.deadline = never;
+  call.in_order = call.no_reply = call.counts_reply = call.is_pinned = false;
+  call.failure.code = {};
+  call.reply.clear();
+  call.first_item = {};
+  call.results_offset = 0;
+  call.received.reset();
+  call.finished = call.released = call.overdue = false;
+  call.transmissions = 0;
+  call.retries = 0;
+  calls_.put(call);
+}
+
+void CallQueue::drop_memory() {
+  calls_.for_each([](Call& call) {
+    call.exposures.clear();
+    call.drop_plan();
+    call.staged.reset();
+    call.received.reset();
+  });
+}
+
+}  // namespace rpcrdma::protocol

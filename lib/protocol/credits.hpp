@@ -1,0 +1,111 @@
+// The credits of one connection, in both directions (RFC 8166, section 3.3; RFC 8167, section 4).
+//
+// This only counts. Each call in flight and each credit that the peer has not used needs a posted
+// Receive, and receives_owed() is their sum.
+#pragma once
+
+#include <algorithm>
+
+#include "base/options.hpp"
+#include "memory/receive_queue.hpp"
+
+namespace rpcrdma::protocol {
+
+class Credits {
+ public:
+  Credits(Role role, const Options& options) : role_(role), options_(options) {}
+
+  /// How many Receives the fabric should have room for.
+  static std::size_t receive_depth(const Options& options) {
+    const std::size_t reverse = options.callback_credits;
+    return std::max(options.credits + reverse + memory::ReceiveQueue::batch, 4 * reverse);
+  }
+
+  /// For a new endpoint that has room for `depth` Receives. Its first call in each direction needs
+  /// no grant (RFC 8166, section 3.3.3).
+  void start(std::size_t depth) {
+    // On a small device, callbacks get at most a quarter of the Receives.
+    const auto reverse = static_cast<std::uint32_t>(
+        std::clamp<std::size_t>(depth / 4, 1, options_.callback_credits));
+    const auto forward = static_cast<std::uint32_t>(
+        std::min<std::size_t>(options_.credits + (probes() ? 1 : 0), depth - reverse));
+    wish_ = role_ == Role::client ? forward : reverse;
+    max_grant_ = role_ == Role::client ? reverse : forward;
+    on_grant(1);
+    granted_ = 1;
+    unanswered_ = 0;
+  }
+
+  [[nodiscard]] std::size_t receives_owed() const { return in_flight_ + unused(unanswered_); }
+
+  // Our calls.
+
+  /// Whether a credit is kept back for probes (RFC 8267, section 6.7.2).
+  [[nodiscard]] bool probes() const {
+    return role_ == Role::client && options_.probe_interval != Duration{};
+  }
+  /// What each call asks for.
+  [[nodiscard]] std::uint32_t wish() const { return wish_; }
+  /// How many of our caller's calls may be in flight.
+  [[nodiscard]] std::uint32_t window() const { return window_; }
+  [[nodiscard]] std::size_t in_flight() const { return in_flight_; }
+  [[nodiscard]] bool allows_call() const { return in_flight_ < window_; }
+  [[nodiscard]] bool allows_probe() const { return in_flight_ < received_; }
+  void on_call_sent() { ++in_flight_; }
+  void on_call_ended() { --in_flight_; }
+  void on_grant(std::uint32_t grant) {
+    received_ = std::clamp<std::uint32_t>(grant, 1, wish_);
+    window_ = received_ - (received_ > 1 && probes() ? 1 : 0);
+  }
+
+  // The peer's calls.
+
+  [[nodiscard]] std::uint32_t max_grant() const { return max_grant_; }
+  /// The highest grant so far. The peer may be using it still, whatever came after.
+  [[nodiscard]] std::uint32_t granted() const { return granted_; }
+  /// False if the peer has more calls in progress than it could ever have been granted.
+  [[nodiscard]] bool on_call_received() { return ++unanswered_ <= max_grant_; }
+  void on_reply_sent(std::uint32_t grant) {
+    granted_ = std::max(granted_, grant);
+    --unanswered_;
+  }
+
+  // For the next reply. The peer's other calls in progress use credits too, but need Receives only
+  // with their own replies. Of those calls, `holding` lie in a receive buffer that is free by then.
+
+  /// The Receives without which no reply can go.
+  [[nodiscard]] std::size_t receives_for_reply() const {
+    return in_flight_ + std::max<std::size_t>(1, unused(unanswered_ - 1));
+  }
+  [[nodiscard]] std::size_t receives_for_grant(std::size_t grant, std::size_t holding) const {
+    return in_flight_ + grant - std::min(grant, returning(holding));
+  }
+  /// The most that `posted` Receives stand behind; 0 if the reply has to wait.
+  [[nodiscard]] std::size_t grant_behind(std::size_t posted, std::size_t holding) const {
+    return posted < receives_for_reply() ? 0 : posted - in_flight_ + returning(holding);
+  }
+
+ private:
+  [[nodiscard]] std::size_t unused(std::size_t calls) const {
+    return granted_ - std::min<std::size_t>(granted_, calls);
+  }
+  [[nodiscard]] std::size_t returning(std::size_t holding) const {
+    return std::min(unanswered_ - 1, holding);
+  }
+
+  Role role_;
+  const Options& options_;
+
+  std::uint32_t wish_ = 1;
+  /// The peer's latest grant, and that without the probe's credit.
+  std::uint32_t received_ = 1;
+  std::uint32_t window_ = 1;
+  std::size_t in_flight_ = 0;
+
+  std::uint32_t max_grant_ = 1;
+  std::uint32_t granted_ = 0;
+  /// Calls whose reply has not been queued, so that the peer cannot have their credits back.
+  std::size_t unanswered_ = 0;
+};
+
+}  // namespace rpcrdma::protocol

@@ -1,0 +1,126 @@
+#include "transport/server_transport.hpp"
+
+#include <fmt/core.h>
+
+#include "base/log.hpp"
+
+namespace rpcrdma::transport {
+namespace {
+
+/// After running out of descriptors, say. No new edge comes for the peers that still wait.
+constexpr Duration accept_retry_interval = std::chrono::milliseconds(100);
+/// So that a crowd of new peers leaves time for the old ones.
+constexpr int max_accepts_per_poll = 16;
+
+}  // namespace
+
+ServerTransport::ServerTransport(std::unique_ptr<fabric::Listener> listener, Options options,
+                                 std::string name, const Context& context, memory::Waker& waker)
+    : options_(std::move(options)),
+      name_(std::move(name)),
+      context_(context),
+      listener_(std::move(listener)),
+      balancer_(std::make_shared<Balancer>(options_)),
+      member_(balancer_->join(waker)) {
+  log(options_, LogLevel::info, name_, "listening");
+}
+
+ServerTransport::ServerTransport(const ServerTransport& shared, const Context& context,
+                                 memory::Waker& waker)
+    : options_(shared.options_),
+      name_(shared.name_),
+      context_(context),
+      balancer_(shared.balancer_),
+      member_(balancer_->join(waker)) {}
+
+void ServerTransport::complain(std::string_view text) const noexcept {
+  log(options_, LogLevel::error, name_, text);
+}
+
+void ServerTransport::stop_accepting() {
+  listener_.reset();
+  balancer_->leave(member_);
+  retry_at_ = sweep_at_ = never;
+}
+
+void ServerTransport::drain(Time now) {
+  stop_accepting();
+  for (AcceptedConnection& connection : connections_) {
+    connection.drain(now);
+  }
+}
+
+bool ServerTransport::is_drained() const {
+  return std::ranges::all_of(connections_, &AcceptedConnection::has_ended);
+}
+
+void ServerTransport::close() {
+  stop_accepting();
+  while (AcceptedConnection* connection = take_front(connections_)) {
+    connection->close_now();
+  }
+}
+
+void ServerTransport::admit(std::unique_ptr<fabric::Endpoint> endpoint) {
+  const Address peer = endpoint->properties().peer;
+  if (!admits(options_.allow, peer)) {
+    complain(fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
+  } else if (const std::string why = balancer_->assign(std::move(endpoint)); !why.empty()) {
+    complain(fmt::format("turned away {}: {}", peer.to_string(), why));
+  }
+}
+
+void ServerTransport::accept(Time now) {
+  try {
+    retry_at_ = now;
+    for (int count = 0; count < max_accepts_per_poll; ++count) {
+      auto endpoint = listener_->accept();
+      if (!endpoint) {
+        retry_at_ = never;
+        return;
+      }
+      admit(std::move(endpoint));
+    }
+  } catch (const std::exception& failure) {
+    complain(failure.what());
+    retry_at_ = now + accept_retry_interval;
+  }
+}
+
+/// On InfiniBand and RoCE, nothing tells a server that the host of an idle client has gone.
+void ServerTransport::sweep(Time now) {
+  bool is_needed = false;
+  for (AcceptedConnection& connection : connections_) {
+    try {
+      is_needed |= connection.check_on_peer();
+    } catch (const std::bad_alloc&) {
+      is_needed = true;
+    }
+  }
+  sweep_at_ = is_needed ? now + options_.probe_interval : never;
+}
+
+std::vector<std::unique_ptr<AcceptedConnection>> ServerTransport::poll(Time now) {
+  if (listener_) {
+    accept(now);
+  }
+  if (sweep_at_ <= now) {
+    sweep(now);
+  }
+  std::vector<std::unique_ptr<AcceptedConnection>> fresh;
+  for (Balancer::AcceptedEndpoint& accepted : balancer_->take(member_)) {
+    try {
+      if (!accepted.endpoint->properties().keeps_alive && options_.probe_interval != Duration{}) {
+        sweep_at_ = std::min(sweep_at_, now + options_.probe_interval);
+      }
+      fresh.push_back(std::make_unique<AcceptedConnection>(
+          std::move(accepted), options_, context_.environment, context_.identities));
+      connections_.push_back(*fresh.back());
+    } catch (const std::exception& failure) {
+      complain(failure.what());
+    }
+  }
+  return fresh;
+}
+
+}  // namespace rpcrdma::transport
