@@ -189,7 +189,8 @@ ConnectionHandle::Source::Source(ConnectionHandle& handle, transport::ManagedCon
     : loop::Source(handle.loop_.events), handle_(handle), managed_(connection) {}
 
 void ConnectionHandle::Source::watch(const fabric::Endpoint& endpoint) {
-  loop::Source::watch(endpoint.descriptors());
+  const fabric::Descriptors descriptors = endpoint.descriptors();
+  loop::Source::watch({descriptors.data(), descriptors.size()});
 }
 
 void ConnectionHandle::Source::stop_watching() {

@@ -3,6 +3,7 @@
 // Nothing here waits. An error ends the connection, and is reported once, by poll().
 #pragma once
 
+#include <boost/container/static_vector.hpp>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,8 @@ namespace rpcrdma::fabric {
 
 /// Every fabric has room for at least this much Work: enough for any one call.
 inline constexpr std::size_t min_send_depth = 64;
+
+using Descriptors = boost::container::static_vector<int, 2>;
 
 struct Config {
   /// A wish; Properties has what the device gave.
@@ -185,7 +188,7 @@ class Endpoint : Immovable {
   virtual std::size_t poll(std::span<Completion> out) = 0;
 
   /// To be watched edge-triggered, for reading and writing. More may appear with Event::prepared.
-  [[nodiscard]] virtual std::vector<int> descriptors() const = 0;
+  [[nodiscard]] virtual Descriptors descriptors() const = 0;
   /// One of them had an edge.
   virtual void signalled(int /*descriptor*/) {}
   /// While this holds, poll() need not ask the kernel for input before the next signalled(). It

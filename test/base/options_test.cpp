@@ -84,7 +84,7 @@ TEST_CASE("a bad option is named, with what would do") {
       {"connect_timeout=nan", "1ms to 3600s"},
       {"allow=", "networks"},
       {"allow=192.0.2.0/33", "networks"},
-      {"bind=host:1", "a host"},
+      {"bind=host:1", "hosts joined by +"},
       {"log=\x1b[2J", "'log=\\x1b[2J'"},
   }));
   CHECK_SAYS(refusal([&typed = text] { Options::parse(typed); }), part);

@@ -148,8 +148,8 @@ class TwoEnds {
 
 TEST_CASE("failed allocations cost one peer its connection and no more") {
   using enum TwoEnds::End;
-  const auto scenario = GENERATE(
-      table<TwoEnds::End, std::size_t>({{server, 1}, {server, 3}, {server, 200}, {client, 1}}));
+  const auto scenario = GENERATE(table<TwoEnds::End, std::size_t>(
+      {{server, 1}, {server, 3}, {server, 200}, {client, 1}, {client, 3}, {client, 200}}));
   const TwoEnds::End faulty = std::get<0>(scenario);
   const std::size_t in_a_row = std::get<1>(scenario);
   std::size_t skip = 0;

@@ -387,7 +387,7 @@ class Network::SimEndpoint final : public fabric::Endpoint {
     return count;
   }
 
-  [[nodiscard]] std::vector<int> descriptors() const override { return {}; }
+  [[nodiscard]] fabric::Descriptors descriptors() const override { return {}; }
   bool arm() override {
     const Side& side = *side_;
     return side.completions.empty() &&

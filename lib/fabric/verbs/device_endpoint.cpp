@@ -266,8 +266,8 @@ std::size_t DeviceEndpoint::poll(std::span<Completion> out) {
   return count;
 }
 
-std::vector<int> DeviceEndpoint::descriptors() const {
-  std::vector descriptors{domain_->channel->fd};
+Descriptors DeviceEndpoint::descriptors() const {
+  Descriptors descriptors{domain_->channel->fd};
   if (queues_) {
     descriptors.push_back(queues_->descriptor());
   }

@@ -24,7 +24,7 @@ class DeviceEndpoint final : public Endpoint {
   void post(std::span<const Receive> receives) override;
   void post(std::span<const Work> chain) override;
   std::size_t poll(std::span<Completion> out) override;
-  [[nodiscard]] std::vector<int> descriptors() const override;
+  [[nodiscard]] Descriptors descriptors() const override;
   void signalled(int descriptor) override;
   bool arm() override;
   void nudge() override;

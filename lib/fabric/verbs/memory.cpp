@@ -39,7 +39,7 @@ bool hides_from_fork(ibv_pd& pd) {
   // registration, with EFAULT. The lowest pages are never mapped.
   const auto no_fork = hold_off_fork();
   void* unmapped = reinterpret_cast<void*>(std::uintptr_t{1});  // NOLINT(*-no-int-to-ptr)
-  const Mr mr(ibv_reg_mr(&pd, unmapped, 1, IBV_ACCESS_LOCAL_WRITE));
+  const Mr mr(ibv_reg_mr(&pd, unmapped, 1, unsigned{IBV_ACCESS_LOCAL_WRITE}));
   return !mr && errno == ENOMEM;
 }
 

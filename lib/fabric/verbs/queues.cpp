@@ -63,8 +63,9 @@ bool can_lock_connection(ibv_device& device, std::size_t receive_depth, MutableB
   }
   ibv_qp_init_attr attributes = attributes_for(*cq, preferred_send_depth, receive_depth, 0);
   const std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>> qp(::ibv_create_qp(pd.get(), &attributes));
-  const Mr mr(qp ? ibv_reg_mr(pd.get(), pools.data(), pools.size(), IBV_ACCESS_LOCAL_WRITE)
-                 : nullptr);
+  const Mr mr(
+      qp ? ibv_reg_mr(pd.get(), pools.data(), pools.size(), unsigned{IBV_ACCESS_LOCAL_WRITE})
+         : nullptr);
   return mr || is_other_fault();
 }
 
