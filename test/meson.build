@@ -98,6 +98,7 @@ api_tests = executable(
   'runtime/fork_test.cpp',
   'runtime/given_up_test.cpp',
   'runtime/limits_test.cpp',
+  'runtime/paths_test.cpp',
   'runtime/recovery_test.cpp',
   'runtime/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],

@@ -97,6 +97,8 @@ struct Call : CallHandle, Immovable {
   Requester* requester = nullptr;
   /// It takes the primary path. Set only if there are several.
   bool is_pinned = false;
+  /// The caller has given up a call with this XID, which the server may still be running.
+  bool follows_original = false;
   Stage stage = Stage::settled;
   /// The caller has its outcome. If it is still in flight, it is abandoned.
   bool finished = false;

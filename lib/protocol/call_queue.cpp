@@ -138,8 +138,12 @@ void CallQueue::fail(Call& call, const Error& why) {
 }
 
 void CallQueue::fail(Calls& calls, const Error& why) {
+  const bool breaks_order = std::ranges::any_of(calls, &Call::in_order);
   while (Call* call = take_front(calls)) {
     fail(*call, why);
+  }
+  if (breaks_order) {
+    fail_in_order_after(0, why);
   }
 }
 
@@ -191,7 +195,7 @@ void CallQueue::recycle(Call& call) {
   call.first_item = {};
   call.results_offset = 0;
   call.received.reset();
-  call.finished = call.released = call.overdue = false;
+  call.finished = call.released = call.overdue = call.follows_original = false;
   call.transmissions = 0;
   call.retries = 0;
   calls_.put(call);

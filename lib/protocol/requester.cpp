@@ -376,13 +376,9 @@ void Requester::on_disconnect(const Error& why) {
       lost.push_front(call);
     }
   }
-  const bool breaks_order = std::ranges::any_of(lost, &Call::in_order);
   const Error loss =
       why.code == Errc::cancelled ? why : Error(Errc::connection_lost, why.text.c_str());
   queue_.fail(lost, loss);
-  if (breaks_order) {
-    queue_.fail_in_order_after(0, loss);
-  }
   if (resources_.role == Role::server) {
     fail_waiting(loss);  // only a client connects again
   }

@@ -473,6 +473,7 @@ void Responder::finish(Request& request, Errc outcome) {
     return;
   }
   request.leases.clear();
+  request.staged.reset();  // it may be of another connection's pool, which can go first
   give_back_receive(request);
   request.outcome = outcome;
   request.is_ours = false;

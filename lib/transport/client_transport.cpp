@@ -66,6 +66,9 @@ bool ClientTransport::is_connected() {
 }
 
 void ClientTransport::share_calls(Path& path, Time now) {
+  if (give_up_at_ != never && !is_connected() && !paths_.has_waiting_calls()) {
+    give_up_at_ = never;
+  }
   if (paths_.share(path, now)) {
     announce(paths_.primary());
     paths_.primary().poll_soon();
@@ -73,9 +76,7 @@ void ClientTransport::share_calls(Path& path, Time now) {
 }
 
 void ClientTransport::on_dialling(Time now) {
-  if (!paths_.has_waiting_calls()) {
-    give_up_at_ = never;
-  } else if (give_up_at_ == never && !is_connected()) {
+  if (give_up_at_ == never && !is_connected() && paths_.has_waiting_calls()) {
     give_up_at_ = now + options().reconnect_timeout;
   }
 }
@@ -109,9 +110,8 @@ void ClientTransport::on_dial_failed(Path& path, const Error& why, bool is_first
                                      Time now) {
   if (is_connected()) {
     path.log(is_first ? LogLevel::error : LogLevel::debug, why.text);
-    if (now >= guard_until + options().reconnect_timeout &&
-        path.connection().requester().has_waiting()) {
-      // What is left needs this path's addresses, and the in-order calls behind it need that.
+    if (now >= guard_until + options().reconnect_timeout) {
+      // What is left needs this path's addresses.
       path.connection().requester().fail_waiting(why);
     }
     return;

@@ -100,7 +100,7 @@ void PathSet::dispatch() {
     lend(call, *path);
   }
   for (Path& path : paths_) {
-    if (!waiting.empty() && path.is_usable()) {
+    if (!waiting.empty() && path.is_usable() && !requester_of(path).has_waiting()) {
       requester_of(path).wait_for_credit();
       if (!path.is_usable()) {
         path.poll_soon();
@@ -109,11 +109,13 @@ void PathSet::dispatch() {
   }
 }
 
-Path* PathSet::choose(const Call& call) {
+Path* PathSet::choose(Call& call) {
+  const auto twin = lent_.find(call.rpc.xid);
+  call.follows_original |= twin != lent_.end();
   if (call.is_pinned) {
     return primary_;
   }
-  if (const auto twin = lent_.find(call.rpc.xid); twin != lent_.end()) {
+  if (twin != lent_.end()) {
     return &*std::ranges::find_if(
         paths_, [&twin](Path& path) { return &requester_of(path) == twin->requester; });
   }
@@ -137,7 +139,18 @@ Path* PathSet::least_loaded() {
   return best.is_usable() ? &best : nullptr;
 }
 
+/// The primary path takes any number of pinned calls.
+void PathSet::grow_buckets() try {
+  std::vector<ByXid::bucket_type> more(buckets_.size() * 4);
+  lent_.rehash({more.data(), more.size()});
+  buckets_.swap(more);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): lookups are only slower
+}
+
 void PathSet::lend(Call& call, Path& path) {
+  if (requester_of(path).load() > buckets_.size()) {
+    grow_buckets();
+  }
   lent_.insert(call);
   path.may_have_surplus |= !call.is_pinned;
   requester_of(path).lend(call);

@@ -17,7 +17,7 @@ namespace rpcrdma::transport {
 
 /// For a call that waits: whether it is a resend that its original must not overtake.
 inline bool needs_next_connection(const protocol::Call& call) {
-  return call.transmissions != 0 && !call.shape.may_be_overtaken;
+  return (call.transmissions != 0 || call.follows_original) && !call.shape.may_be_overtaken;
 }
 
 /// Whether it is a resend that is safe only because the server remembers the original.
@@ -65,8 +65,9 @@ class PathSet : Immovable {
   void take_back_from(Path& path, Time now);
   bool choose_primary(Time now);
   void dispatch();
+  void grow_buckets();
   /// Null if the call has to wait.
-  Path* choose(const protocol::Call& call);
+  Path* choose(protocol::Call& call);
   void lend(protocol::Call& call, Path& path);
 
   protocol::CallQueue& calls_;

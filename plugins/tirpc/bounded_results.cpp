@@ -19,6 +19,9 @@ namespace {
 /// Enough to get from a stream's operation to xdr_string(), in a build without inlining too.
 constexpr std::size_t frames_searched = 8;
 
+/// The server chooses how many strings there are, and each restart decodes all those before.
+constexpr int max_restarts = 100;
+
 struct CallStack {
   std::array<std::uintptr_t, frames_searched> return_addresses{};
   std::size_t depth = 0;
@@ -108,16 +111,17 @@ bool BoundedResults::unwrap(AUTH* auth, XDR* message) {
 bool BoundedResults::decode(XDR* source) {
   source_ = source;
   const u_int start = XDR_GETPOS(source);
-  for (;;) {
+  for (int restarts = 0; restarts <= max_restarts; ++restarts) {
     const u_int checked_before = checked_up_to_;
     xdr_.x_op = XDR_DECODE;
     if (routine_(&xdr_, results_) != FALSE && xdr_.x_op == XDR_DECODE) {
       return true;
     }
     if (checked_up_to_ == checked_before || XDR_SETPOS(source, start) == FALSE) {
-      return false;
+      break;
     }
   }
+  return false;
 }
 
 bool BoundedResults::get_word(long* value) {
