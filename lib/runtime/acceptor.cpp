@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 
 /// After running out of descriptors, say. No new edge comes for the peers that still wait.
 constexpr Duration retry_interval = 100ms;
-constexpr Duration listen_again_interval = 500ms;
 constexpr Duration drain_check_interval = 10ms;
 /// So that a crowd of new peers leaves time for the old ones.
 constexpr int max_accepts_per_poll = 16;
@@ -25,11 +24,11 @@ Acceptor::Acceptor(Loop& loop, Options options, const rpcrdma_handlers& handlers
     : loop_(loop),
       options_(std::move(options)),
       handlers_(handlers),
-      listeners_(listen(address, options_)),
+      listeners_(std::in_place, address, options_, config_for(options_)),
       rota_(std::make_shared<Rota>(options_.max_connections)),
       member_(rota_->join()) {
-  const Address local = listeners_.all.front().address;
-  info_.fabric = listeners_.fabric_name;
+  const Address local = listeners_->address();
+  info_.fabric = listeners_->fabric_name();
   info_.device = "";
   info_.local = local.storage();
   name_ = fmt::format("{} on {}", local.to_string(), info_.fabric);
@@ -55,16 +54,14 @@ Acceptor::Acceptor(Loop& loop, const Acceptor& shared, const rpcrdma_handlers& h
 
 void Acceptor::watch() {
   loop_.watch(*this, std::array{member_.doorbell.value().get()});
-  for (const Binding& binding : listeners_.all) {
-    if (binding.listener) {
-      loop_.watch(*this, std::array{binding.listener->descriptor()});
-    }
+  if (listeners_) {
+    loop_.watch(*this, std::array{listeners_->descriptor()});
   }
 }
 
 void Acceptor::stop_accepting() {
   loop_.unwatch(*this);
-  listeners_.all.clear();
+  listeners_.reset();
   rota_->leave(member_);
 }
 
@@ -128,42 +125,19 @@ void Acceptor::adopt_arrivals() {
 }
 
 void Acceptor::accept(Time now) {
-  for (Binding& binding : listeners_.all) {
-    if (!binding.listener) {
-      continue;
-    }
-    try {
-      int accepted = 0;
-      while (auto endpoint =
-                 accepted++ < max_accepts_per_poll ? binding.listener->accept() : nullptr) {
-        admit(std::move(endpoint));
+  try {
+    for (int accepted = 0; accepted < max_accepts_per_poll; ++accepted) {
+      auto endpoint = listeners_ ? listeners_->accept() : nullptr;
+      if (!endpoint) {
+        return;
       }
-      try_at_ = accepted > max_accepts_per_poll ? now : try_at_;
-    } catch (const std::exception&) {
-      const Error why = current_error();
-      log(options_, LogLevel::error, name_, why.text);
-      try_at_ = std::min(try_at_, now + retry_interval);
-      if (why.code == Errc::no_device) {
-        loop_.unwatch(*this);
-        binding.listener.reset();
-      }
+      admit(std::move(endpoint));
     }
+    try_at_ = now;
+  } catch (const std::exception&) {
+    log(options_, LogLevel::error, name_, current_error().text);
+    try_at_ = now + retry_interval;
   }
-}
-
-void Acceptor::listen_again(Time now) {
-  for (Binding& binding : listeners_.all) {
-    if (binding.listener) {
-      continue;
-    }
-    try {
-      binding.open(options_);
-      log(options_, LogLevel::info, name_, "listening again");
-    } catch (const Failure&) {
-      try_at_ = std::min(try_at_, now + listen_again_interval);
-    }
-  }
-  watch();
 }
 
 bool Acceptor::poll(Time now) {
@@ -177,9 +151,6 @@ bool Acceptor::poll(Time now) {
   }
   try {
     accept(now);
-    if (!listeners_.all.empty()) {
-      listen_again(now);
-    }
     adopt_arrivals();
   } catch (const std::exception& failure) {
     log(options_, LogLevel::error, name_, failure.what());

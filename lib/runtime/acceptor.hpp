@@ -1,5 +1,6 @@
 #pragma once
 
+#include "platform/listener_set.hpp"
 #include "runtime/link.hpp"
 #include "runtime/rota.hpp"
 
@@ -29,7 +30,6 @@ class Acceptor final : public rpcrdma_listener, public Source {
   void watch();
   void stop_accepting();
   void accept(Time now);
-  void listen_again(Time now);
   void admit(std::unique_ptr<fabric::Endpoint> endpoint);
   void adopt_arrivals();
   bool finish_draining(Time now);
@@ -37,7 +37,7 @@ class Acceptor final : public rpcrdma_listener, public Source {
   Loop& loop_;
   const Options options_;
   rpcrdma_handlers handlers_;
-  Listeners listeners_;
+  std::optional<platform::ListenerSet> listeners_;
   rpcrdma_info info_{};
   std::string name_;
   std::shared_ptr<Rota> rota_;

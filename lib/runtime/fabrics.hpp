@@ -1,10 +1,12 @@
-// Turns an address and the option `fabric` into endpoints and listeners.
+// Turns an address and the option `fabric` into endpoints.
 #pragma once
 
 #include "base/options.hpp"
 #include "fabric/fabric.hpp"
 
 namespace rpcrdma::runtime {
+
+fabric::Config config_for(const Options& options);
 
 /// Where a client connects. The fabric is chosen once: a failure is never retried on the other.
 class Dialer {
@@ -37,27 +39,5 @@ class Dialer {
   bool verbs_ = false;
   fabric::Config config_;
 };
-
-/// One address on one fabric. Its listener is gone while its device is.
-struct Binding {
-  /// Fixes the port if `address` has none. Throws Failure.
-  void open(const Options& options);
-
-  bool verbs = false;
-  bool dual_stack = false;
-  /// As in fabric::Config.
-  std::string interface;
-  Address address;
-  std::unique_ptr<fabric::Listener> listener;
-};
-
-struct Listeners {
-  /// Never empty. All have the same port.
-  std::vector<Binding> all;
-  const char* fabric_name = "";
-};
-
-/// Throws Failure.
-Listeners listen(std::string_view address, const Options& options);
 
 }  // namespace rpcrdma::runtime

@@ -5,7 +5,7 @@ relay_environment = {
   'RPCRDMA_TEST_SANITIZED': sanitized.to_string(),
 }
 preloaded = []
-foreach name : ['failing_allocations', 'socket_pair_bytes']
+foreach name : ['failing_allocations', 'failing_calls', 'socket_pair_bytes']
   preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '')
 endforeach
 test(
@@ -25,6 +25,7 @@ foreach name, each : {
     'depends': gateway,
     'suite': ['unit', 'threads'],
   },
+  'listeners': {'modules': 'test_listeners', 'depends': preloaded},
   'dlopen server': {'modules': 'test_dlopen_server'},
   'largest message through the gateway': {'modules': 'test_largest_message', 'depends': gateway},
   'Ganesha': {'modules': 'test_ganesha', 'depends': [gateway, ganesha_module, preloaded]},

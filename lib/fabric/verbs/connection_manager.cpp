@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "fabric/verbs/device_endpoint.hpp"
 #include "fabric/verbs/verbs.hpp"
 
@@ -21,35 +19,6 @@ EventChannel open_channel() {
   return channel;
 }
 
-bool bind(Domain& domain, const Address& address) {
-  sockaddr_storage storage = address.storage();
-  return without_fork<rdma_bind_addr>(domain.id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
-}
-
-bool is_up(ibv_device* device) {
-  const DeviceContext context(without_fork<ibv_open_device>(device));
-  ibv_device_attr attributes{};
-  if (!context || ::ibv_query_device(context.get(), &attributes) != 0) {
-    return false;
-  }
-  for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
-    ibv_port_attr port{};
-    if (ibv_query_port(context.get(), static_cast<std::uint8_t>(number), &port) == 0 &&
-        port.state == IBV_PORT_ACTIVE) {
-      return true;
-    }
-  }
-  return false;
-}
-
-template <typename Condition>
-bool any_device(Condition holds) {
-  int count = 0;
-  const DeviceList devices(without_fork<ibv_get_device_list>(&count));
-  return devices &&
-         std::ranges::any_of(std::span(devices.get(), static_cast<std::size_t>(count)), holds);
-}
-
 class DeviceListener final : public Listener {
  public:
   DeviceListener(const Address& address, const Config& config) : config_(config) {
@@ -57,7 +26,7 @@ class DeviceListener final : public Listener {
     int only_v6 = 1;
     ::rdma_set_option(domain_.id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6,
                       sizeof only_v6);
-    if (!bind(domain_, address) || without_fork<rdma_listen>(domain_.id.get(), SOMAXCONN) != 0) {
+    if (!domain_.bind(address) || without_fork<rdma_listen>(domain_.id.get(), SOMAXCONN) != 0) {
       const int error = errno;
       throw Failure(error == ENODEV ? Error(Errc::no_device)
                                     : system_error("cannot bind " + address.to_string(), error));
@@ -98,6 +67,9 @@ class DeviceListener final : public Listener {
         }
         ::rdma_reject(id.get(), nullptr, 0);
       }
+    }
+    if (errno == ENOMEM) {  // the event is still there, and will cause no further edge
+      throw Failure(system_error("cannot accept a connection"));
     }
     return nullptr;
   }
@@ -140,29 +112,16 @@ Domain::Domain(CmId& accepted) : channel(open_channel()) {
   id = std::move(accepted);
 }
 
+bool Domain::bind(const Address& address) const {
+  sockaddr_storage storage = address.storage();
+  return without_fork<rdma_bind_addr>(id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
+}
+
 void Domain::use_device() {
   file = DeviceFile::of(*id->verbs);
   // librdmacm takes the context for a queue pair from the id.
   own_context = file->replacement();
   id->verbs = own_context ? own_context.get() : id->verbs;
-}
-
-bool has_device_at(const Address& local) {
-  try {
-    Domain domain;
-    if (!local.is_wildcard()) {
-      return bind(domain, local.with_port(0)) && domain.id->verbs != nullptr;
-    }
-  } catch (const Failure&) {
-    return false;
-  }
-  return any_device(is_up);
-}
-
-bool can_lock_connection(const Config& config, MutableBytes pools) {
-  return any_device([&](ibv_device* device) {
-    return can_lock_connection(*device, config.receive_depth, pools);
-  });
 }
 
 std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,

@@ -7,6 +7,7 @@
 
 #include <memory>
 
+#include "base/address.hpp"
 #include "base/error.hpp"
 #include "fabric/verbs/device_file.hpp"
 #include "fabric/verbs/fork_lock.hpp"
@@ -68,6 +69,8 @@ struct Domain {
   /// With one that a listener was given.
   explicit Domain(CmId& accepted);
 
+  /// False, with errno set, on failure.
+  [[nodiscard]] bool bind(const Address& address) const;
   /// Once `id` has a device. Throws Failure.
   void use_device();
 
