@@ -92,6 +92,7 @@ Address bindable_by_tcp(std::span<const Address> addresses) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(modernize-pass-by-value): the owner keeps its own, so a move would save nothing
 ListenerSet::ListenerSet(std::string_view address, const Options& options,
                          const fabric::Config& config)
     : options_(options),

@@ -46,7 +46,7 @@ class Listener(Logger):
         return any((0, 0) < (int(seconds), int(rest)) < (4, 0) for seconds, rest in left)
 
     def comes_to_rest(self):
-        wait_for(lambda: self.is_asleep() and not self.has_timer() and self.is_asleep(), "the listener to stop its timer")
+        wait_for(lambda: self.is_asleep() and not self.has_timer(), "the listener to stop its timer")
 
     def stop(self):
         self.process.terminate()

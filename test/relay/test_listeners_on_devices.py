@@ -67,6 +67,13 @@ class ListenersOnDevices(ListenerCase):
         run("rdma", "link", "delete", "rxe1", timeout=30)
         listener.answers(FLOATING, "iwarp")
 
+    def test_too_little_locked_memory_for_a_late_device_leaves_the_built_in_fabric(self):
+        self.allow_absent_addresses()
+        listener = self.listen(f"{FLOATING}:0", under=["prlimit", "--memlock=65536", "setpriv", "--bounding-set=-all"])
+        self.add_address(f"{FLOATING}/32", "siw-link")
+        listener.logged("not even one connection can be locked")
+        listener.answers(FLOATING, "iwarp")
+
     def test_a_floating_address_arrives_and_moves(self):
         self.allow_absent_addresses()
         listeners = [self.listen(f"{FLOATING}:0", f"fabric={fabric}") for fabric in ("auto", "verbs")]
