@@ -80,9 +80,11 @@ class Running(Chain):
         for gateway, name in (self.near, "calls_sent"), (self.back, "calls_received"):
             tally = gateway.tally()
             self.assertEqual((tally["connections"], tally["counters"][name]), (6, 6))
-            # Each thread has an epoll set, and so has its RDMA loop. Each of those holds two sockets.
+            # Each thread has an epoll set, and so has its RDMA loop. Each of those holds two connections.
             process = f"/proc/{gateway.process.pid}"
-            sockets = {fd for fd in os.listdir(f"{process}/fd") if "socket" in os.readlink(f"{process}/fd/{fd}")}
+            table = run("cat", f"{process}/net/tcp", f"{process}/net/tcp6")
+            connected = {f"socket:[{row[9]}]" for row in map(str.split, table.splitlines()) if row[3] == "01"}
+            sockets = {fd for fd in os.listdir(f"{process}/fd") if os.readlink(f"{process}/fd/{fd}") in connected}
             held = []
             for fd in os.listdir(f"{process}/fd"):
                 with open(f"{process}/fdinfo/{fd}") as info:
