@@ -92,9 +92,8 @@ Address bindable_by_tcp(std::span<const Address> addresses) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(modernize-pass-by-value): the owner keeps its own, so a move would save nothing
 ListenerSet::ListenerSet(std::string_view address, const Options& options,
-                         const fabric::Config& config)
+                         const fabric::Config& config)  // NOLINT(*-pass-by-value): copied once
     : options_(options),
       config_(config),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
