@@ -87,17 +87,25 @@ NetworkState NetworkScanner::scan(std::span<const Address> addresses,
   std::erase_if(devices_, [](const auto& device) { return device.is_removed(); });
   note_obstacle(state.obstacle, [&] { state.has_devices = fabric::verbs::has_devices(); });
   if (!state.has_devices) {
+    last_addresses_.clear();
     return state;
   }
   const bool is_listed = list_addresses(addresses, interface, state.addresses);
   for (LocalAddress& local : state.addresses) {
     local.is_link_up = local.is_link_up || !is_listed;
     note_obstacle(state.obstacle, [&] { find_device(local); });
+    local.has_been_up =
+        local.is_link_up || std::ranges::any_of(last_addresses_, [&](const LocalAddress& last) {
+          return last.has_been_up && last.device == local.device &&
+                 is_same_host(last.address, local.address);
+        });
   }
+  last_addresses_ = state.addresses;
   // Without a list of addresses, any device that is up may have one.
   for (const Address& address : addresses) {
     if (!is_listed && address.is_wildcard() && fabric::verbs::has_device_at(address)) {
-      state.addresses.push_back({.address = address, .is_link_up = true, .device = "any device"});
+      state.addresses.push_back(
+          {.address = address, .is_link_up = true, .has_been_up = true, .device = "any device"});
     }
   }
   return state;

@@ -19,6 +19,8 @@ struct LocalAddress {
   std::vector<unsigned> interfaces{};
   /// False while the address is absent. True where netlink is forbidden.
   bool is_link_up = false;
+  /// Whether any scan has found the link up since the address came to `device`.
+  bool has_been_up = false;
   /// The RDMA device that has the address, or empty.
   std::string device{};
   bool is_on_iwarp_device = false;
@@ -50,6 +52,7 @@ class NetworkScanner {
   void find_device(LocalAddress& local);
 
   std::list<fabric::verbs::OpenDevice> devices_;
+  std::vector<LocalAddress> last_addresses_;
 };
 
 }  // namespace rpcrdma::platform
