@@ -171,6 +171,9 @@ Octets Address::octets() const {
 std::optional<Address> Address::source() const {
   // Connecting a datagram socket sends nothing.
   const Descriptor socket(::socket(family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!socket && errno != EAFNOSUPPORT) {
+    throw Failure(system_error("cannot look up a route"));
+  }
   return socket && ::connect(socket.get(), get(), size()) == 0
              ? std::optional(of_socket(socket.get()))
              : std::nullopt;

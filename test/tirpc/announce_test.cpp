@@ -26,6 +26,16 @@ struct GuardedBuffer {
   Buffer bytes = Buffer(2000, untouched);
 };
 
+struct Names {
+  char** all = nullptr;
+  u_int count = 0;
+};
+
+bool_t xdr_names(XDR* xdr, Names* value) {
+  return xdr_array(xdr, reinterpret_cast<char**>(&value->all), &value->count, UINT32_MAX,
+                   sizeof(char*), xdr_proc(xdr_wrapstring));
+}
+
 struct NamedData {
   char* name = nullptr;
   blob data{};
@@ -119,6 +129,31 @@ TEST_CASE("a string needs room for its NUL, and an opaque does not") {
   buffer.announce_to(client.get());
   CHECK((buffer.read(client.get(), size) == RPC_SUCCESS) == (size <= announced_capacity));
   CHECK_FALSE(buffer.is_overrun());
+}
+
+TEST_CASE("no more than 100 long strings may come before an announced result") {
+  const Probe probe({.prepare = [](SVCXPRT* xprt) {
+    svc_reg(
+        xprt, PROBE_CB + 1, 1,
+        [](svc_req* request, SVCXPRT* caller) {
+          std::string name(500, 'n');
+          std::vector all(request->rq_proc, name.data());
+          Names results{all.data(), request->rq_proc};
+          svc_sendreply(caller, xdr_proc(xdr_names), &results);
+        },
+        nullptr);
+  }});
+  const ClientHandle client = probe.connect();
+  std::array<std::uint32_t, 2> numbers{PROBE_CB + 1, 1};
+  clnt_control(client.get(), CLSET_PROG, numbers.data());
+  clnt_control(client.get(), CLSET_VERS, &numbers[1]);
+  const rpcproc_t count = GENERATE(100U, 101U);
+  GuardedBuffer buffer;
+  Names results;
+  buffer.announce_to(client.get());
+  CHECK(clnt_call(client.get(), count, xdr_proc(xdr_void), nullptr, xdr_proc(xdr_names), &results,
+                  patience) == (count == 100 ? RPC_SUCCESS : RPC_CANTDECODERES));
+  clnt_freeres(client.get(), xdr_proc(xdr_names), &results);
 }
 
 TEST_CASE("a long string that goes elsewhere is not bounded by the announced buffer") {
