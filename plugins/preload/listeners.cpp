@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "tirpc/service.hpp"
+#include "tirpc/listener_xprt.hpp"
 
 namespace rpcrdma::preload {
 namespace {
@@ -90,7 +90,7 @@ class Sources final : public tirpc::Admission {
 struct Entry {
   std::shared_ptr<Sources> sources;
   /// libtirpc's table owns it, until svc_destroy().
-  tirpc::Service* service = nullptr;
+  tirpc::ListenerXprt* rdma = nullptr;
   std::set<Offer> offers;
 };
 
@@ -103,7 +103,7 @@ template <typename Predicate>
 void destroy_if(Predicate predicate) {
   for (auto each = entries().begin(); each != entries().end();) {
     if (predicate(*each)) {
-      svc_destroy(each->service->xprt());
+      svc_destroy(each->rdma->xprt());
       each = entries().erase(each);
     } else {
       ++each;
@@ -114,7 +114,7 @@ void destroy_if(Predicate predicate) {
 /// As on TCP, connections outlast their listener.
 void destroy_unused() {
   destroy_if([](const Entry& each) {
-    return each.sources->are_all_closed() && !each.service->has_connections();
+    return each.sources->are_all_closed() && !each.rdma->has_connections();
   });
 }
 
@@ -133,8 +133,8 @@ Entry& entry_for(const Scope& scope) {
   }
   entries().reserve(entries().size() + 1);
   auto sources = std::make_shared<Sources>(scope);
-  auto* service = new tirpc::Service(scope.to_string().c_str(), nullptr, sources);
-  return entries().emplace_back(Entry{std::move(sources), service, {}});
+  auto* rdma = new tirpc::ListenerXprt(scope.to_string().c_str(), nullptr, sources);
+  return entries().emplace_back(Entry{std::move(sources), rdma, {}});
 }
 
 }  // namespace
@@ -157,10 +157,10 @@ void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
     });
     Entry& entry = entry_for(source.scope);
     entry.sources->add(source);
-    entry.service->review_admission();
+    entry.rdma->review_admission();
     for (const Offer& each : offers) {
       entry.offers.insert(each);
-      entry.service->listener().advertise(each);
+      entry.rdma->listener().advertise(each);
     }
   }
 }
@@ -170,7 +170,7 @@ void withdraw_offer(Offer offer) {
   destroy_unused();
   for (Entry& entry : entries()) {
     entry.offers.erase(offer);
-    entry.service->listener().withdraw(offer);
+    entry.rdma->listener().withdraw(offer);
   }
 }
 
@@ -178,7 +178,7 @@ void on_registration(int descriptor, bool registered) {
   const tirpc::ListenersLock lock;
   for (const Entry& entry : entries()) {
     if (entry.sources->set_registered(descriptor, registered)) {
-      entry.service->review_admission();
+      entry.rdma->review_admission();
     }
   }
 }

@@ -7,7 +7,7 @@
 
 #include "preload/listeners.hpp"
 #include "preload/preload.hpp"
-#include "tirpc/service.hpp"
+#include "tirpc/listener_xprt.hpp"
 
 namespace rpcrdma::preload {
 namespace {
@@ -96,8 +96,8 @@ void withdraw(Offer offer) noexcept {
 
 /// svc_destroy() is a macro, but each transport unregisters itself when it is destroyed.
 void note_registration(SVCXPRT* xprt, bool registered) noexcept {
-  if (xprt == nullptr || tirpc::Session::from(xprt) != nullptr ||
-      tirpc::Service::from(xprt) != nullptr) {
+  if (xprt == nullptr || tirpc::ConnectionXprt::from(xprt) != nullptr ||
+      tirpc::ListenerXprt::from(xprt) != nullptr) {
     return;
   }
   const tirpc::Uncancellable uncancellable;

@@ -1,6 +1,6 @@
 // The functions of <rpcrdma/tirpc.h>.
 #include "tirpc/client.hpp"
-#include "tirpc/service.hpp"
+#include "tirpc/listener_xprt.hpp"
 
 namespace {
 
@@ -25,13 +25,13 @@ int with(CLIENT* handle, Action action) {
 }
 
 template <typename Action>
-int with_attendant(CLIENT* handle, Action action) {
+int with_poller(CLIENT* handle, Action action) {
   return with(handle, [&](Client& client) {
     if (!client.owns_connection()) {
       return -ENOTSUP;
     }
-    const SharedLoop::Lock lock(*client.peer().loop);
-    action(client.attendant());
+    const SharedLoop::Lock lock(*client.shared().loop);
+    action(client.poller());
     return 0;
   });
 }
@@ -45,11 +45,11 @@ CLIENT* rpcrdma_clnt_create(const char* address, rpcprog_t program, rpcvers_t ve
 
 CLIENT* rpcrdma_svc_callback(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version) {
   return create([&] {
-    const Session* session = Session::from(xprt);
-    if (session == nullptr) {
+    const ConnectionXprt* connection = ConnectionXprt::from(xprt);
+    if (connection == nullptr) {
       throw Failure(static_cast<Errc>(ENOTSUP), "that request did not come over RDMA");
     }
-    return std::make_unique<Client>(session->peer(), program, version);
+    return std::make_unique<Client>(connection->shared(), program, version);
   });
 }
 
@@ -57,7 +57,7 @@ SVCXPRT* rpcrdma_svc_create(const char* address, const char* options) {
   const Uncancellable uncancellable;
   SVCXPRT* xprt = nullptr;
   shielded([&] {
-    xprt = std::make_unique<Service>(address, options).release()->xprt();
+    xprt = std::make_unique<ListenerXprt>(address, options).release()->xprt();
     return 0;
   });
   return xprt;
@@ -65,8 +65,8 @@ SVCXPRT* rpcrdma_svc_create(const char* address, const char* options) {
 
 int rpcrdma_svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version,
                     void (*dispatch)(svc_req*, SVCXPRT*)) {
-  Service* service = Service::from(xprt);
-  if (service == nullptr) {
+  ListenerXprt* own = ListenerXprt::from(xprt);
+  if (own == nullptr) {
     return -ENOTSUP;
   }
   const Uncancellable uncancellable;
@@ -75,41 +75,41 @@ int rpcrdma_svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version,
       throw Failure(static_cast<Errc>(EEXIST),
                     "that program and version have another dispatch routine");
     }
-    service->listener().advertise({program, version});
+    own->listener().advertise({program, version});
     return 0;
   });
 }
 
 int rpcrdma_clnt_describe(CLIENT* client, const rpcrdma_program* program) {
   return with(client, [program](Client& own) {
-    describe(*own.peer().loop, *program);
+    describe(*own.shared().loop, *program);
     return 0;
   });
 }
 
 int rpcrdma_svc_describe(SVCXPRT* xprt, const rpcrdma_program* program) {
-  Service* service = Service::from(xprt);
-  if (service == nullptr) {
+  ListenerXprt* own = ListenerXprt::from(xprt);
+  if (own == nullptr) {
     return -ENOTSUP;
   }
   return shielded([&] {
-    service->listener().describe(*program);
+    own->listener().describe(*program);
     return 0;
   });
 }
 
 int rpcrdma_clnt_register(CLIENT* client, void* data, size_t size) {
   return with(client, [&](Client& own) {
-    const SharedLoop::Lock lock(*own.peer().loop);
-    return own.owns_connection() ? own.peer().loop->register_memory(to_bytes({data, size}))
+    const SharedLoop::Lock lock(*own.shared().loop);
+    return own.owns_connection() ? own.shared().loop->register_memory(to_bytes({data, size}))
                                  : -ENOTSUP;
   });
 }
 
 int rpcrdma_clnt_unregister(CLIENT* client, void* data) {
   return with(client, [&](Client& own) {
-    const SharedLoop::Lock lock(*own.peer().loop);
-    return own.peer().loop->unregister_memory(data);
+    const SharedLoop::Lock lock(*own.shared().loop);
+    return own.shared().loop->unregister_memory(data);
   });
 }
 
@@ -122,32 +122,32 @@ int rpcrdma_clnt_announce(CLIENT* client, void* buffer, size_t capacity) {
 
 size_t rpcrdma_clnt_counters(CLIENT* client, rpcrdma_counter* counters, size_t count) {
   const Client* own = Client::from(client);
-  return own != nullptr ? own->peer().counters({counters, count}) : 0;
+  return own != nullptr ? own->shared().counters({counters, count}) : 0;
 }
 
 size_t rpcrdma_svc_counters(SVCXPRT* xprt, rpcrdma_counter* counters, size_t count) {
-  const Session* session = Session::from(xprt);
-  return session != nullptr ? session->peer()->counters({counters, count}) : 0;
+  const ConnectionXprt* connection = ConnectionXprt::from(xprt);
+  return connection != nullptr ? connection->shared()->counters({counters, count}) : 0;
 }
 
 const rpcrdma_info* rpcrdma_clnt_info(CLIENT* client) {
   const Client* own = Client::from(client);
-  return own != nullptr ? own->peer().info() : nullptr;
+  return own != nullptr ? own->shared().info() : nullptr;
 }
 
 const rpcrdma_info* rpcrdma_svc_info(SVCXPRT* xprt) {
-  const Session* session = Session::from(xprt);
-  return session != nullptr ? session->peer()->info() : nullptr;
+  const ConnectionXprt* connection = ConnectionXprt::from(xprt);
+  return connection != nullptr ? connection->shared()->info() : nullptr;
 }
 
 int rpcrdma_clnt_serve(CLIENT* client, rpcprog_t program, rpcvers_t version,
                        void (*dispatch)(svc_req*, SVCXPRT*)) {
-  return with_attendant(client,
-                        [&](Attendant& attendant) { attendant.serve(program, version, dispatch); });
+  return with_poller(client,
+                     [&](BackgroundPoller& poller) { poller.serve(program, version, dispatch); });
 }
 
 int rpcrdma_clnt_on_disconnect(CLIENT* client, void (*lost)(CLIENT*, void*), void* context) {
-  return with_attendant(client, [&](Attendant& attendant) {
-    attendant.watch(lost != nullptr ? [=] { lost(client, context); } : std::function<void()>());
+  return with_poller(client, [&](BackgroundPoller& poller) {
+    poller.watch(lost != nullptr ? [=] { lost(client, context); } : std::function<void()>());
   });
 }

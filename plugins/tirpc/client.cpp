@@ -43,7 +43,7 @@ const rpcrdma_handlers Client::handlers{
           auto& client = *static_cast<Client*>(context);
           client.connected_ = true;
           if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
-            client.peer_->loop->finish(*waiter);
+            client.shared_->loop->finish(*waiter);
           }
         },
     .disconnected =
@@ -51,33 +51,32 @@ const rpcrdma_handlers Client::handlers{
           auto& client = *static_cast<Client*>(context);
           if (Waiter* waiter = std::exchange(client.connecting_, nullptr)) {
             client.connect_error_ = *why;
-            client.peer_->loop->finish(*waiter);
-          } else if (std::exchange(client.connected_, false) && client.attendant_) {
-            client.attendant_->on_disconnect();
+            client.shared_->loop->finish(*waiter);
+          } else if (std::exchange(client.connected_, false) && client.poller_) {
+            client.poller_->on_disconnect();
           }
         },
     .request =
         [](void* context, rpcrdma_request* request) {
-          Attendant* attendant = static_cast<Client*>(context)->attendant_.get();
-          if (attendant == nullptr ||
-              shielded([&] { return attendant->on_request(*request), 0; }) != 0) {
+          BackgroundPoller* poller = static_cast<Client*>(context)->poller_.get();
+          if (poller == nullptr || shielded([&] { return poller->on_request(*request), 0; }) != 0) {
             transport().drop(request);
           }
         },
     .context = nullptr,
 };
 
-Client::Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version)
-    : peer_(std::move(peer)), program_(program), version_(version), last_xid_(first_xid()) {
+Client::Client(std::shared_ptr<SharedHandle> shared, rpcprog_t program, rpcvers_t version)
+    : shared_(std::move(shared)), program_(program), version_(version), last_xid_(first_xid()) {
   handle_->cl_auth = auth_none();
   handle_->cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
   handle_->cl_private = this;
   handle_->cl_netid = netid_.data();
   handle_->cl_tp = no_device_.data();
   learn_address();
-  if (!peer_->loop->is_inherited()) {
-    const SharedLoop::Lock lock(*peer_->loop);
-    one_way_failures_seen_ = peer_->one_way.reported();
+  if (!shared_->loop->is_inherited()) {
+    const SharedLoop::Lock lock(*shared_->loop);
+    one_way_failures_seen_ = shared_->one_way.reported();
   }
 }
 
@@ -90,18 +89,18 @@ std::unique_ptr<Client> Client::connect(const char* address, rpcprog_t program, 
       loop->options().rpcbind && !target.host.empty() && !target.port) {
     server = look_up(target.host, program, version).to_string();
   }
-  auto client = std::make_unique<Client>(std::make_shared<Peer>(loop), program, version);
+  auto client = std::make_unique<Client>(std::make_shared<SharedHandle>(loop), program, version);
   client->dial(server.c_str());
   return client;
 }
 
 void Client::dial(const char* address) {
   owns_connection_ = true;
-  SharedLoop& loop = *peer_->loop;
+  SharedLoop& loop = *shared_->loop;
   SharedLoop::Lock lock(loop);
   rpcrdma_handlers own = handlers;
   own.context = this;
-  check(transport().connect(loop.get(), address, loop.option_text(), &own, &peer_->connection,
+  check(transport().connect(loop.get(), address, loop.option_text(), &own, &shared_->connection,
                             &connect_error_),
         connect_error_);
   Waiter waiter;
@@ -114,7 +113,7 @@ void Client::dial(const char* address) {
 }
 
 Client& Client::in_this_process() {
-  if (!peer_->loop->is_inherited()) {
+  if (!shared_->loop->is_inherited()) {
     return *this;
   }
   if (!owns_connection_) {
@@ -122,8 +121,8 @@ Client& Client::in_this_process() {
                   "a forked child cannot call back: the RDMA connection stays with its parent");
   }
   const Uncancellable uncancellable;
-  auto heir =
-      connect(Address(server_).to_string().c_str(), program_, version_, peer_->loop->option_text());
+  auto heir = connect(Address(server_).to_string().c_str(), program_, version_,
+                      shared_->loop->option_text());
   heir->handle_ = handle_;
   heir->announcement_ = announcement_;
   heir->timeout_ = timeout_.load();
@@ -144,7 +143,7 @@ Client& Client::in_this_process() {
 void Client::destroy() {
   const Uncancellable uncancellable;
   const Descriptor closed(closes_socket_ ? socket_.load() : -1);
-  if (peer_->loop->is_inherited()) {
+  if (shared_->loop->is_inherited()) {
     abandon(this);
   } else {
     std::default_delete<Client>()(this);
@@ -157,22 +156,22 @@ Client::~Client() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   const SignalsBlocked signals_blocked;  // as in call()
-  SharedLoop::Lock lock(*peer_->loop);
+  SharedLoop::Lock lock(*shared_->loop);
   wait_for_one_way_calls(lock);
-  std::unique_ptr<Attendant> attendant = std::move(attendant_);
-  if (owns_connection_ && peer_->connection != nullptr) {
-    transport().close(std::exchange(peer_->connection, nullptr));
+  std::unique_ptr<BackgroundPoller> poller = std::move(poller_);
+  if (owns_connection_ && shared_->connection != nullptr) {
+    transport().close(std::exchange(shared_->connection, nullptr));
     // Closing ends the one-way calls that are left, in the next poll.
-    while (peer_->one_way.any()) {
-      peer_->loop->poll(lock);
+    while (shared_->one_way.any()) {
+      shared_->loop->poll(lock);
     }
   }
   lock.unlock();
-  attendant.reset();
+  poller.reset();
 }
 
 void Client::learn_address() {
-  if (const rpcrdma_info* info = peer_->info()) {
+  if (const rpcrdma_info* info = shared_->info()) {
     server_ = info->peer;
     std::string_view(netid_of(server_.ss_family)).copy(netid_.data(), netid_.size());
   }
@@ -184,11 +183,11 @@ Client* Client::from(CLIENT* handle) {
              : nullptr;
 }
 
-Attendant& Client::attendant() {
-  if (!attendant_) {
-    attendant_ = std::make_unique<Attendant>(peer_);
+BackgroundPoller& Client::poller() {
+  if (!poller_) {
+    poller_ = std::make_unique<BackgroundPoller>(shared_);
   }
-  return *attendant_;
+  return *poller_;
 }
 
 void Client::stand_in_for(int socket) {

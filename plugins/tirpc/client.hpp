@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tirpc/announcement.hpp"
-#include "tirpc/attendant.hpp"
+#include "tirpc/background_poller.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -19,8 +19,8 @@ class Client : Immovable {
   /// Throws Failure. clnt_destroy() deletes it.
   static std::unique_ptr<Client> connect(const char* address, rpcprog_t program, rpcvers_t version,
                                          const char* options);
-  /// On the connection that `peer` has, or for dial() if it has none.
-  Client(std::shared_ptr<Peer> peer, rpcprog_t program, rpcvers_t version);
+  /// On the connection that `shared` has, or for dial() if it has none.
+  Client(std::shared_ptr<SharedHandle> shared, rpcprog_t program, rpcvers_t version);
   ~Client();
 
   /// Null for a CLIENT of another transport.
@@ -34,13 +34,13 @@ class Client : Immovable {
   void stand_in_for(int socket);
 
   CLIENT* handle() { return handle_; }
-  [[nodiscard]] Peer& peer() const { return *peer_; }
+  [[nodiscard]] SharedHandle& shared() const { return *shared_; }
   [[nodiscard]] bool owns_connection() const { return owns_connection_; }
 
   /// For this thread's next call.
   void announce(MutableBytes buffer) const { announcement_.set(buffer); }
   /// With the loop's lock held.
-  Attendant& attendant();
+  BackgroundPoller& poller();
 
  private:
   /// What clnt_call() was given.
@@ -81,7 +81,7 @@ class Client : Immovable {
 
   CLIENT first_handle_{};
   CLIENT* handle_ = &first_handle_;
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<SharedHandle> shared_;
   bool owns_connection_ = false;
   Announcement announcement_;
   sockaddr_storage server_{};
@@ -109,7 +109,7 @@ class Client : Immovable {
   rpcrdma_error connect_error_{};
   bool connected_ = false;
   OneWayCalls::FailureCount one_way_failures_seen_ = 0;
-  std::unique_ptr<Attendant> attendant_;
+  std::unique_ptr<BackgroundPoller> poller_;
 };
 
 }  // namespace rpcrdma::tirpc

@@ -116,10 +116,10 @@ const CLIENT::clnt_ops Client::operations{
           const Client* client = from(handle);
           if (this_thread().last_called == client) {
             *error = this_thread().error;
-          } else if (client->peer_->loop->is_inherited()) {
+          } else if (client->shared_->loop->is_inherited()) {
             *error = {};
           } else {
-            const SharedLoop::Lock lock(*client->peer_->loop);
+            const SharedLoop::Lock lock(*client->shared_->loop);
             *error = client->last_error_;
           }
         },
@@ -152,7 +152,7 @@ void Client::fail(rpc_err& error, clnt_stat status, int code, std::string_view t
   error.re_status = status;
   error.re_errno = -code;
   if (code != 0) {
-    shielded([&] { return log_error(peer_->loop->options(), name(), text), 0; });
+    shielded([&] { return log_error(shared_->loop->options(), name(), text), 0; });
   }
 }
 
@@ -170,7 +170,7 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) {
 
   // A signal handler may call exit(), which needs the loop's lock to finish one-way calls.
   std::optional<SignalsBlocked> signals_blocked;
-  if (invocation.timeout == Duration{} || peer_->one_way.any()) {
+  if (invocation.timeout == Duration{} || shared_->one_way.any()) {
     signals_blocked.emplace();
   }
   rpc_err error{};
@@ -188,7 +188,7 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) {
   }
   this_thread() = {this, error};
   if (error.re_status != RPC_SUCCESS || has_failed_.exchange(false)) {
-    const SharedLoop::Lock lock(*peer_->loop);
+    const SharedLoop::Lock lock(*shared_->loop);
     last_error_ = error;
     has_failed_ = error.re_status != RPC_SUCCESS;
   }
@@ -212,8 +212,8 @@ bool Client::encode(const Invocation& invocation, AUTH* auth, XDR* xdr) {
 }
 
 std::uint32_t Client::generation() const {
-  const SharedLoop::Lock lock(*peer_->loop);
-  return peer_->connection != nullptr ? transport().info(peer_->connection)->generation : 0;
+  const SharedLoop::Lock lock(*shared_->loop);
+  return shared_->connection != nullptr ? transport().info(shared_->connection)->generation : 0;
 }
 
 void Client::explain_refusal(const AUTH* auth, const rpc_err& error) {
@@ -225,7 +225,7 @@ void Client::explain_refusal(const AUTH* auth, const rpc_err& error) {
     set_last_error(
         "the server refuses the RPCSEC_GSS context, which was made on an earlier connection; "
         "destroy the AUTH, and create another");
-    log_error(peer_->loop->options(), name(), rpcrdma_last_error());
+    log_error(shared_->loop->options(), name(), rpcrdma_last_error());
   }
 }
 
@@ -277,12 +277,12 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
 void Client::watch_pool(std::size_t message_size) {
   if (message_size > max_small_message && owns_connection_) {
     try {
-      attendant().watch_pool();
+      poller().watch_pool();
     } catch (const std::exception&) {  // NOLINT(*-empty-catch): the next large call tries again
     }
   }
-  if (attendant_) {
-    attendant_->on_call();
+  if (poller_) {
+    poller_->on_call();
   }
 }
 
@@ -296,7 +296,7 @@ void Client::fail_to_encode(const Encoder& encoder, rpc_err& error) const {
 
 /// With the lock held.
 bool Client::may_send(rpc_err& error) {
-  if (peer_->connection == nullptr) {
+  if (shared_->connection == nullptr) {
     fail(error, RPC_CANTSEND, -ENOTCONN, explain(Errc::not_connected));
     return false;
   }
@@ -312,9 +312,9 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     auth_lock.unlock();
   }
   const bool waits = invocation.timeout != Duration{};
-  Encoder encoder(*peer_, waits && !auth_lock ? Borrow::registered : Borrow::never);
+  Encoder encoder(*shared_, waits && !auth_lock ? Borrow::registered : Borrow::never);
   const bool encoded = encode(invocation, auth, encoder.xdr()) && (waits || encoder.move_to_pool());
-  SharedLoop::Lock lock(*peer_->loop);
+  SharedLoop::Lock lock(*shared_->loop);
   watch_pool(encoder.size());
   if (!encoded) {
     fail_to_encode(encoder, error);
@@ -335,8 +335,8 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   call.result = to_iovec(invocation.announced);
   call.timeout_ns = static_cast<std::uint64_t>(invocation.timeout.count());
   // A batch runs before the call that ends it.
-  call.flags = peer_->one_way.any() ? RPCRDMA_IN_ORDER : 0;
-  if (awaited.send(peer_->connection, call, refusal) != 0) {
+  call.flags = shared_->one_way.any() ? RPCRDMA_IN_ORDER : 0;
+  if (awaited.send(shared_->connection, call, refusal) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return false;
   }
@@ -347,7 +347,7 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     return false;
   }
   if (reply.error != 0) {
-    peer_->one_way.expire();  // they may hold the credits that this call has waited for
+    shared_->one_way.expire();  // they may hold the credits that this call has waited for
     fail(error, RPC_CANTRECV, reply.error, reply.error_text);
     return false;
   }

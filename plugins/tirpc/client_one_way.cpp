@@ -8,8 +8,8 @@ namespace rpcrdma::tirpc {
 
 void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invocation& invocation,
                           rpc_err& error) {
-  const SharedLoop& loop = *peer_->loop;
-  OneWayCalls& calls = peer_->one_way;
+  const SharedLoop& loop = *shared_->loop;
+  OneWayCalls& calls = shared_->one_way;
   if (!calls.wait_for_room(lock)) {
     calls.expire();
     fail(error, RPC_CANTSEND, -ETIMEDOUT,
@@ -20,8 +20,8 @@ void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invoca
     return;
   }
   if (owns_connection_) {
-    attendant().expect_one_way_call();
-  } else if (const std::size_t limit = transport().info(peer_->connection)->callback_request_size;
+    poller().expect_one_way_call();
+  } else if (const std::size_t limit = transport().info(shared_->connection)->callback_request_size;
              encoder.size() > limit) {
     // The transport would find that out only after clnt_call() has returned.
     fail(error, RPC_CANTSEND, -EMSGSIZE,
@@ -33,7 +33,7 @@ void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invoca
   rpcrdma_error refusal;  // NOLINT(*-member-init): filled in if it is needed
   rpcrdma_call call{};
   call.message = encoder.take();
-  if (calls.send(peer_, call, refusal) != 0) {
+  if (calls.send(shared_, call, refusal) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return;
   }
@@ -48,7 +48,7 @@ void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invoca
 
 /// With the lock held.
 bool Client::report_one_way_failure(rpc_err& error) {
-  const Error* why = peer_->one_way.take_failure(one_way_failures_seen_);
+  const Error* why = shared_->one_way.take_failure(one_way_failures_seen_);
   if (why != nullptr) {
     fail(error, RPC_CANTSEND, -raw(why->code),
          "an earlier call with a zero timeout failed: " + why->text);
@@ -59,9 +59,9 @@ bool Client::report_one_way_failure(rpc_err& error) {
 /// For clnt_destroy(). On a server's thread, callbacks go on without their handle instead: the
 /// client's routine may be waiting for this very server.
 void Client::wait_for_one_way_calls(SharedLoop::Lock& lock) {
-  if (!peer_->loop->is_server_thread()) {
-    peer_->one_way.wait_for_all(lock);
-    peer_->one_way.expire();
+  if (!shared_->loop->is_server_thread()) {
+    shared_->one_way.wait_for_all(lock);
+    shared_->one_way.expire();
   }
 }
 

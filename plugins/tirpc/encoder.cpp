@@ -40,7 +40,7 @@ const XDR::xdr_ops Encoder::operations{
 };
 
 // NOLINTNEXTLINE(*-member-init): clearing the scratch would cost more than most messages
-Encoder::Encoder(Peer& peer, Borrow borrow) : peer_(peer), borrow_(borrow) {
+Encoder::Encoder(SharedHandle& shared, Borrow borrow) : shared_(shared), borrow_(borrow) {
   room_ = scratch_;
   xdr_.x_op = XDR_ENCODE;
   xdr_.x_ops = &operations;
@@ -49,15 +49,15 @@ Encoder::Encoder(Peer& peer, Borrow borrow) : peer_(peer), borrow_(borrow) {
 
 Encoder::~Encoder() {
   if (buffer_ != nullptr) {
-    const SharedLoop::Lock lock(*peer_.loop);
+    const SharedLoop::Lock lock(*shared_.loop);
     transport().buffer_put(connection_, buffer_);
   }
 }
 
 bool Encoder::grow(std::size_t size) {
-  // A buffer keeps its connection, so that pointer stays good after the peer's has gone.
-  SharedLoop::Lock lock(*peer_.loop);
-  connection_ = buffer_ != nullptr ? connection_ : peer_.connection;
+  // A buffer keeps its connection, so that pointer stays good after the handle's is null.
+  SharedLoop::Lock lock(*shared_.loop);
+  connection_ = buffer_ != nullptr ? connection_ : shared_.connection;
   if (connection_ == nullptr) {
     shortage_ = Errc::not_connected;
     return false;
@@ -98,7 +98,7 @@ std::byte* Encoder::advance(std::size_t size) {
 
 bool Encoder::put(Bytes bytes) {
   if (borrow_ == Borrow::registered && bytes.size() >= min_borrowed &&
-      peer_.loop->is_registered(bytes)) {
+      shared_.loop->is_registered(bytes)) {
     references_.push_back({at_, bytes});
     borrowed_ += bytes.size();
     return true;

@@ -7,7 +7,7 @@
 #include <array>
 #include <boost/container/small_vector.hpp>
 
-#include "tirpc/peer.hpp"
+#include "tirpc/shared_handle.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -18,7 +18,7 @@ enum class Borrow : bool { never, registered };
 class Encoder : Immovable {
  public:
   /// It takes the loop's lock when it needs to, except in take().
-  Encoder(Peer& peer, Borrow borrow);
+  Encoder(SharedHandle& shared, Borrow borrow);
   ~Encoder();
 
   XDR* xdr() { return &xdr_; }
@@ -49,7 +49,7 @@ class Encoder : Immovable {
   bool flatten();
 
   XDR xdr_{};
-  Peer& peer_;
+  SharedHandle& shared_;
   Borrow borrow_;
   rpcrdma_connection* connection_ = nullptr;
   rpcrdma_buffer* buffer_ = nullptr;

@@ -12,9 +12,9 @@ unsigned forks = 0;
 
 }  // namespace
 
-Birthplace::Birthplace() : forks_(forks) {}
+ForkDetector::ForkDetector() : forks_(forks) {}
 
-bool Birthplace::is_elsewhere() const {
+bool ForkDetector::has_forked() const {
   return forks_ != forks;
 }
 

@@ -15,11 +15,11 @@ namespace rpcrdma::tirpc {
 
 /// Tells, without a system call, whether fork() has copied an object from another process. The
 /// two then share its descriptors, so the copy may be neither used nor destroyed.
-class Birthplace {
+class ForkDetector {
  public:
-  Birthplace();
+  ForkDetector();
 
-  [[nodiscard]] bool is_elsewhere() const;
+  [[nodiscard]] bool has_forked() const;
 
  private:
   unsigned forks_;

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "tirpc/peer.hpp"
+#include "tirpc/shared_handle.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
@@ -96,13 +96,14 @@ void OneWayCalls::expire() {
   }
 }
 
-int OneWayCalls::send(const std::shared_ptr<Peer>& peer, rpcrdma_call call, rpcrdma_error& error) {
+int OneWayCalls::send(const std::shared_ptr<SharedHandle>& shared, rpcrdma_call call,
+                      rpcrdma_error& error) {
   try {
     if (spare_.empty()) {
       spare_.emplace_back();
     }
   } catch (const std::bad_alloc&) {
-    transport().buffer_put(peer->connection, call.message.buffer);
+    transport().buffer_put(shared->connection, call.message.buffer);
     throw;
   }
   Call& record = spare_.front();
@@ -117,14 +118,14 @@ int OneWayCalls::send(const std::shared_ptr<Peer>& peer, rpcrdma_call call, rpcr
     Call& done = *static_cast<Call*>(context);
     done.owner->on_done(done);
   };
-  const int result = transport().call(peer->connection, &call, &record.reply, &error);
+  const int result = transport().call(shared->connection, &call, &record.reply, &error);
   if (result == 0) {
     last_progress_ = any() ? last_progress_ : now();
     record.number = next_number_++;
     bytes_ += record.size;
     calls_.splice(calls_.end(), spare_, record.place);
     any_.store(true, std::memory_order_relaxed);
-    keep_until_done(peer);
+    keep_until_done(shared);
   }
   return result;
 }
@@ -143,7 +144,7 @@ void OneWayCalls::on_done(Call& call) {
   }
   if (calls_.empty()) {
     any_.store(false, std::memory_order_relaxed);
-    std::shared_ptr<Peer> last_reference;
+    std::shared_ptr<SharedHandle> last_reference;
     const std::scoped_lock lock(Unfinished::mutex());
     unfinished_hook_.unlink();
     last_reference.swap(owner_);
@@ -170,10 +171,10 @@ const Error* OneWayCalls::take_failure(FailureCount& seen) {
   return &last_failure_;
 }
 
-void OneWayCalls::keep_until_done(const std::shared_ptr<Peer>& peer) {
+void OneWayCalls::keep_until_done(const std::shared_ptr<SharedHandle>& shared) {
   {
     const std::scoped_lock lock(Unfinished::mutex());
-    owner_ = peer;
+    owner_ = shared;
     if (!unfinished_hook_.is_linked()) {
       Unfinished::connections().push_back(*this);
     }
@@ -217,7 +218,7 @@ void OneWayCalls::finish_all_at_exit() {
   Unfinished::Connections present;
   present.swap(Unfinished::connections());
   while (OneWayCalls* calls = take_front(present)) {
-    std::shared_ptr<Peer> owner = calls->owner_;
+    std::shared_ptr<SharedHandle> owner = calls->owner_;
     lock.unlock();
     if (owner->loop->is_inherited()) {
       abandon(calls);

@@ -6,7 +6,7 @@
 
 namespace rpcrdma::tirpc {
 
-struct Peer;
+struct SharedHandle;
 
 /// One connection's calls with a zero timeout, which go on after clnt_call() has returned. On TCP
 /// the kernel would have them by then, so exit() waits for them.
@@ -22,8 +22,9 @@ class OneWayCalls : Immovable {
 
   /// Waits as a caller on TCP does for a full socket. False if there is still no room.
   bool wait_for_room(SharedLoop::Lock& lock);
-  /// As call() of the C table. `peer` owns this object. The call's message lies in its pool buffer.
-  int send(const std::shared_ptr<Peer>& peer, rpcrdma_call call, rpcrdma_error& error);
+  /// As call() of the C table. `shared` owns this object. The call's message lies in its pool
+  /// buffer.
+  int send(const std::shared_ptr<SharedHandle>& shared, rpcrdma_call call, rpcrdma_error& error);
   /// Waits until the calls that have been made so far are over.
   void wait_for_all(SharedLoop::Lock& lock);
   /// Gives up the calls if none has ended for all of lifetime().
@@ -57,7 +58,7 @@ class OneWayCalls : Immovable {
   [[nodiscard]] bool are_over_before(std::uint64_t number) const;
   void on_done(Call& call);
   void on_failure(const rpcrdma_reply& reply);
-  void keep_until_done(const std::shared_ptr<Peer>& peer);
+  void keep_until_done(const std::shared_ptr<SharedHandle>& shared);
   void finish_at_exit();
   static void finish_all_at_exit();
 
@@ -79,7 +80,7 @@ class OneWayCalls : Immovable {
 
   // Changed with both the loop's lock and the mutex of Unfinished held.
   /// Set while there are calls, since a server's go on after its handle has been destroyed.
-  std::shared_ptr<Peer> owner_;
+  std::shared_ptr<SharedHandle> owner_;
   ListHook unfinished_hook_;
 };
 

@@ -136,7 +136,9 @@ void SharedLoop::pass_on_lead() {
   leader_ = nullptr;
   leader_sleeps_ = false;
   if (waking_ != 0) {
-    return;  // the last woken thread picks the next leader, unless a new call has taken the lead
+    // Woken threads have yet to take the lock. The last one picks the next leader, unless a new
+    // call has taken the lead.
+    return;
   }
   if (!followers_.empty()) {
     wake(followers_.front());

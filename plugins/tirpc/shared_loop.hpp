@@ -54,9 +54,9 @@ class SharedLoop : Immovable {
   [[nodiscard]] const char* option_text() const { return option_text_.c_str(); }
 
   /// It is another process's, and not even its lock may be taken.
-  [[nodiscard]] bool is_inherited() const { return birthplace_.is_elsewhere(); }
+  [[nodiscard]] bool is_inherited() const { return fork_detector_.has_forked(); }
   /// For a process that knows that no other will use it.
-  void adopt() { birthplace_ = {}; }
+  void adopt() { fork_detector_ = {}; }
 
   /// All that follows, and all use of the table, is done with the lock held. Its holder cannot be
   /// cancelled, because the table's functions are noexcept and have cancellation points.
@@ -104,7 +104,7 @@ class SharedLoop : Immovable {
 
   std::string option_text_;
   Options options_;
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
   std::mutex mutex_;
   int holders_cancel_state_ = 0;
   std::atomic<unsigned> contenders_{0};

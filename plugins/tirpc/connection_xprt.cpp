@@ -1,12 +1,12 @@
-#include "tirpc/session.hpp"
+#include "tirpc/connection_xprt.hpp"
 
 #include "tirpc/encoder.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
 
-Session& self(SVCXPRT* xprt) {
-  return *static_cast<Session*>(xprt->xp_p1);
+ConnectionXprt& self(SVCXPRT* xprt) {
+  return *static_cast<ConnectionXprt*>(xprt->xp_p1);
 }
 
 /// Its clients take an error for final, but resend a call whose connection is lost.
@@ -28,7 +28,7 @@ bool_t free_decoded(xdrproc_t routine, void* value) {
   return routine(&xdr, value);
 }
 
-const struct SVCXPRT::xp_ops Session::operations{
+const struct SVCXPRT::xp_ops ConnectionXprt::operations{
     .xp_recv = [](SVCXPRT* xprt, rpc_msg* message) -> bool_t {
       return self(xprt).receive(*message) ? TRUE : FALSE;
     },
@@ -48,29 +48,29 @@ const struct SVCXPRT::xp_ops Session::operations{
     .xp_destroy = [](SVCXPRT* xprt) { shielded([xprt] { return self(xprt).destroy(), 0; }); },
 };
 
-Session::Session(std::shared_ptr<Peer> peer, std::function<void()> hang_up)
-    : peer_(std::move(peer)),
+ConnectionXprt::ConnectionXprt(std::shared_ptr<SharedHandle> shared, std::function<void()> hang_up)
+    : shared_(std::move(shared)),
       hang_up_(std::move(hang_up)),
-      xprt_(std::make_unique<Xprt>(operations, this, *transport().info(peer_->connection))) {}
+      xprt_(std::make_unique<Xprt>(operations, this, *transport().info(shared_->connection))) {}
 
-Session::~Session() {
+ConnectionXprt::~ConnectionXprt() {
   if (ever_secured_) {
     retire(std::move(xprt_));
   }
 }
 
-void Session::destroy() {
+void ConnectionXprt::destroy() {
   doomed_ = true;
-  if (!busy_ && hang_up_ && !peer_->loop->is_inherited()) {
+  if (!busy_ && hang_up_ && !shared_->loop->is_inherited()) {
     std::exchange(hang_up_, nullptr)();  // which may free this
   }
 }
 
-Session* Session::from(SVCXPRT* xprt) {
+ConnectionXprt* ConnectionXprt::from(SVCXPRT* xprt) {
   return xprt != nullptr && xprt->xp_ops == &operations ? &self(xprt) : nullptr;
 }
 
-void Session::begin(rpcrdma_request& request) {
+void ConnectionXprt::begin(rpcrdma_request& request) {
   request_ = &request;
   whole_ = to_iovec({static_cast<const std::byte*>(request.data), request.size});
   decoder_.reset();
@@ -82,18 +82,18 @@ void Session::begin(rpcrdma_request& request) {
 
 /// Whether libtirpc has got as far as the program. RPCSEC_GSS gives a verifier only to a call that
 /// it lets through.
-bool Session::was_admitted() const {
+bool ConnectionXprt::was_admitted() const {
   return received_ && (!secured_at_ || xprt_->get()->xp_verf.oa_flavor == RPCSEC_GSS);
 }
 
-void Session::end() {
+void ConnectionXprt::end() {
   if (request_ != nullptr) {
     (was_admitted() ? transport().finish : transport().drop)(std::exchange(request_, nullptr));
   }
   busy_ = false;
 }
 
-bool Session::receive(rpc_msg& message) {
+bool ConnectionXprt::receive(rpc_msg& message) {
   if (request_ == nullptr || decoder_ ||
       ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) == FALSE) {
     return false;
@@ -107,8 +107,8 @@ bool Session::receive(rpc_msg& message) {
 }
 
 /// libtirpc's dispatcher is done with the request, but still holds its verifier.
-void Session::conclude() {
-  if (!secured_at_ || peer_->loop->is_inherited()) {
+void ConnectionXprt::conclude() {
+  if (!secured_at_ || shared_->loop->is_inherited()) {
     return;
   }
   on_contexts_swept(*secured_at_);
@@ -120,19 +120,19 @@ void Session::conclude() {
   }
 }
 
-bool Session::get_arguments(xdrproc_t decode, void* arguments) {
+bool ConnectionXprt::get_arguments(xdrproc_t decode, void* arguments) {
   return request_ != nullptr && decoder_ &&
          SVCAUTH_UNWRAP(&SVC_XP_AUTH(xprt()), decoder_->xdr(), decode,
                         static_cast<caddr_t>(arguments)) != FALSE;
 }
 
-void Session::refuse(Error why) const {
-  log_error(peer_->loop->options(), "svc_sendreply", why.text);
+void ConnectionXprt::refuse(Error why) const {
+  log_error(shared_->loop->options(), "svc_sendreply", why.text);
   throw Failure(std::move(why));
 }
 
-bool Session::reply(rpc_msg& message) {
-  if (peer_->loop->is_inherited()) {
+bool ConnectionXprt::reply(rpc_msg& message) {
+  if (shared_->loop->is_inherited()) {
     refuse({Errc::not_connected,
             "a forked child cannot reply: the RDMA connection stays with its parent"});
   }
@@ -146,7 +146,7 @@ bool Session::reply(rpc_msg& message) {
   // After a reconnect the caller's context is gone, and its whole batch would vanish unnoticed.
   if (secured_at_ && message.rm_reply.rp_stat == MSG_DENIED &&
       (request_->flags & RPCRDMA_NO_REPLY) != 0) {
-    const SharedLoop::Lock lock(*peer_->loop);
+    const SharedLoop::Lock lock(*shared_->loop);
     transport().drop(std::exchange(request_, nullptr));
     return true;
   }
@@ -158,7 +158,7 @@ bool Session::reply(rpc_msg& message) {
     header.acpted_rply.ar_results.proc = nothing;
   }
   const auto& results = message.acpted_rply.ar_results;
-  Encoder encoder(*peer_, Borrow::never);
+  Encoder encoder(*shared_, Borrow::never);
   if (::xdr_replymsg(encoder.xdr(), &header) == FALSE ||
       (has_results &&
        SVCAUTH_WRAP(&SVC_XP_AUTH(xprt()), encoder.xdr(), results.proc, results.where) == FALSE)) {
@@ -166,12 +166,12 @@ bool Session::reply(rpc_msg& message) {
     refuse(shortage ? shortage : Error(Errc::invalid_argument, "the results cannot be encoded"));
   }
 
-  const SharedLoop::Lock lock(*peer_->loop);
+  const SharedLoop::Lock lock(*shared_->loop);
   const rpcrdma_message encoded = encoder.take();
   const int result =
       transport().reply(std::exchange(request_, nullptr), &encoded, nullptr, nullptr);
   // The next request's routine may take long.
-  transport().flush(peer_->loop->get());
+  transport().flush(shared_->loop->get());
   if (result == -raw(Errc::too_big)) {
     refuse({Errc::too_big,
             "the reply outgrew the room that its caller made; raise `reply_size` there"});

@@ -1,16 +1,16 @@
 // The SVCXPRT that rpcrdma_svc_create() returns.
 //
 // It is the only one that libtirpc waits on. When that wakes, it polls the loop and hands each
-// request to libtirpc's dispatcher under the Session of its connection. The dispatcher finds an
-// SVCXPRT by its descriptor, so sessions take turns at one spare descriptor that never wakes:
+// request to libtirpc's dispatcher under the ConnectionXprt of its connection. The dispatcher finds
+// an SVCXPRT by its descriptor, so sessions take turns at one spare descriptor that never wakes:
 // the number of connections is not bounded by libtirpc's table, and idle ones cost it nothing.
 #pragma once
 
 #include <unordered_map>
 
 #include "base/ring.hpp"
+#include "tirpc/connection_xprt.hpp"
 #include "tirpc/listener.hpp"
-#include "tirpc/session.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -24,15 +24,15 @@ class Admission : Immovable {
   [[nodiscard]] virtual bool is_open() const = 0;
 };
 
-class Service : Immovable {
+class ListenerXprt : Immovable {
  public:
   /// Registers with libtirpc; svc_destroy() deletes it. Throws Failure.
-  Service(const char* address, const char* options,
-          std::shared_ptr<const Admission> admission = nullptr);
-  ~Service();
+  ListenerXprt(const char* address, const char* options,
+               std::shared_ptr<const Admission> admission = nullptr);
+  ~ListenerXprt();
 
   /// Null for an SVCXPRT of another kind.
-  static Service* from(SVCXPRT* xprt);
+  static ListenerXprt* from(SVCXPRT* xprt);
 
   SVCXPRT* xprt() { return xprt_.get(); }
   Listener& listener() { return listener_; }
@@ -45,10 +45,10 @@ class Service : Immovable {
 
  private:
   /// A connection, and its requests that have yet to be dispatched.
-  struct Caller {
-    Caller(Service& service, rpcrdma_connection* connection);
+  struct RequestQueue {
+    RequestQueue(ListenerXprt& service, rpcrdma_connection* connection);
 
-    Session session;
+    ConnectionXprt session;
     Ring<rpcrdma_request*> requests;
   };
 
@@ -60,9 +60,9 @@ class Service : Immovable {
   void on_request(rpcrdma_request& request);
   void on_readable();
   void run();
-  void dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& caller);
-  void seat(std::shared_ptr<Caller> caller);
-  void hang_up(Caller& caller);
+  void dispatch(SharedLoop::Lock& lock, const std::shared_ptr<RequestQueue>& caller);
+  void seat(std::shared_ptr<RequestQueue> caller);
+  void hang_up(RequestQueue& caller);
   void forget(rpcrdma_connection* connection);
   void stop_if_unused();
   void wait_for_callbacks(SharedLoop::Lock& lock);
@@ -82,15 +82,15 @@ class Service : Immovable {
   int max_record_ = 0;
 
   // Guarded by the loop's lock: a thread that makes a callback polls too.
-  std::unordered_map<rpcrdma_connection*, std::shared_ptr<Caller>> callers_;
+  std::unordered_map<rpcrdma_connection*, std::shared_ptr<RequestQueue>> callers_;
   /// Those with requests. Each has one dispatched, and goes to the back.
-  Ring<std::shared_ptr<Caller>> turns_;
+  Ring<std::shared_ptr<RequestQueue>> turns_;
   /// Counts requests and disconnects.
   std::uint64_t events_ = 0;
   bool rung_ = false;
   bool running_ = false;
 
-  std::shared_ptr<Caller> seated_;
+  std::shared_ptr<RequestQueue> seated_;
   bool doomed_ = false;
 };
 

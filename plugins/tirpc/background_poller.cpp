@@ -1,4 +1,4 @@
-#include "tirpc/attendant.hpp"
+#include "tirpc/background_poller.hpp"
 
 #include <algorithm>
 #include <array>
@@ -13,7 +13,7 @@ constexpr std::chrono::seconds idle_after(1);
 
 /// The routine for a request, or else the versions of its program that there are routines for.
 struct Match {
-  Attendant::Dispatch routine = nullptr;
+  BackgroundPoller::Dispatch routine = nullptr;
   std::optional<std::pair<rpcvers_t, rpcvers_t>> versions;
 };
 
@@ -68,10 +68,11 @@ bool run_logging_exceptions(const Options& options, const Routine& routine) {
 
 }  // namespace
 
-Attendant::Attendant(std::shared_ptr<Peer> peer) : peer_(std::move(peer)) {}
+BackgroundPoller::BackgroundPoller(std::shared_ptr<SharedHandle> shared)
+    : shared_(std::move(shared)) {}
 
-Attendant::~Attendant() {
-  SharedLoop::Lock lock(*peer_->loop);
+BackgroundPoller::~BackgroundPoller() {
+  SharedLoop::Lock lock(*shared_->loop);
   stopping_ = true;
   rouse();
   lock.unlock();
@@ -80,7 +81,7 @@ Attendant::~Attendant() {
   }
 }
 
-void Attendant::start() {
+void BackgroundPoller::start() {
   if (running_) {
     return;
   }
@@ -93,44 +94,44 @@ void Attendant::start() {
   running_ = true;
 }
 
-void Attendant::rouse() {
+void BackgroundPoller::rouse() {
   if (std::exchange(asleep_, false)) {
     doorbell_.ring();
   }
 }
 
-void Attendant::set_polling(bool polls) {
+void BackgroundPoller::set_polling(bool polls) {
   polls_ = polls;
-  peer_->loop->set_driven(polls);
+  shared_->loop->set_driven(polls);
   if (!polls) {
-    peer_->loop->alert_leader();
+    shared_->loop->alert_leader();
   }
 }
 
-void Attendant::serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch) {
+void BackgroundPoller::serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch) {
   start();
   routines_[{program, version}] = dispatch;
   rouse();
 }
 
-void Attendant::watch(std::function<void()> on_disconnect) {
+void BackgroundPoller::watch(std::function<void()> on_disconnect) {
   start();
   on_disconnect_ = std::move(on_disconnect);
   rouse();
 }
 
-void Attendant::expect_one_way_call() {
+void BackgroundPoller::expect_one_way_call() {
   start();
   if (!polls_) {
     rouse();
   }
 }
 
-void Attendant::watch_pool() {
+void BackgroundPoller::watch_pool() {
   start();
 }
 
-void Attendant::on_request(rpcrdma_request& request) {
+void BackgroundPoller::on_request(rpcrdma_request& request) {
   if (!is_listening()) {
     transport().drop(&request);
     return;
@@ -140,25 +141,26 @@ void Attendant::on_request(rpcrdma_request& request) {
   rouse();
 }
 
-void Attendant::drop_requests() {
+void BackgroundPoller::drop_requests() {
   for (; !requests_.empty(); requests_.pop_front()) {
     transport().drop(requests_.front());
   }
 }
 
 /// The server has been told that its callbacks failed, so none of them may start now.
-void Attendant::on_disconnect() {
+void BackgroundPoller::on_disconnect() {
   drop_requests();
   disconnected_ = static_cast<bool>(on_disconnect_);
   ++events_;
   rouse();
 }
 
-void Attendant::answer_next(SharedLoop::Lock& lock) {
+void BackgroundPoller::answer_next(SharedLoop::Lock& lock) {
   // The connection may have ended while the last routine ran.
-  peer_->loop->catch_up(lock, events_);
-  if (peer_->connection == nullptr ||
-      (!session_ && shielded([this] { return session_.emplace(peer_), 0; }) != 0)) {
+  shared_->loop->catch_up(lock, events_);
+  if (shared_->connection == nullptr ||
+      (!connection_xprt_ &&
+       shielded([this] { return connection_xprt_.emplace(shared_), 0; }) != 0)) {
     drop_requests();
   }
   if (requests_.empty()) {
@@ -173,22 +175,22 @@ void Attendant::answer_next(SharedLoop::Lock& lock) {
       match.routine = key.second == request.version ? routine : match.routine;
     }
   }
-  SVCXPRT* xprt = session_->xprt();
-  session_->begin(request);
-  peer_->loop->alert_leader();
+  SVCXPRT* xprt = connection_xprt_->xprt();
+  connection_xprt_->begin(request);
+  shared_->loop->alert_leader();
   lock.unlock();
-  if (!run_logging_exceptions(peer_->loop->options(), [&] { dispatch(xprt, match); })) {
+  if (!run_logging_exceptions(shared_->loop->options(), [&] { dispatch(xprt, match); })) {
     ::svcerr_systemerr(xprt);
   }
   lock.lock();
-  session_->end();
+  connection_xprt_->end();
 }
 
-bool Attendant::pool_is_empty() const {
+bool BackgroundPoller::pool_is_empty() const {
   std::array<rpcrdma_counter, 128> counters{};
   const std::size_t count =
-      peer_->connection != nullptr
-          ? transport().counters(peer_->connection, counters.data(), counters.size())
+      shared_->connection != nullptr
+          ? transport().counters(shared_->connection, counters.data(), counters.size())
           : 0;
   return std::ranges::none_of(
       std::span(counters).first(std::min(count, counters.size())), [](const rpcrdma_counter& each) {
@@ -196,20 +198,21 @@ bool Attendant::pool_is_empty() const {
       });
 }
 
-void Attendant::sleep(SharedLoop::Lock& lock, Time until) {
+void BackgroundPoller::sleep(SharedLoop::Lock& lock, Time until) {
   asleep_ = true;
-  sleep_unlocked(lock, &doorbell_, polls_ ? transport().descriptor(peer_->loop->get()) : -1, until);
+  sleep_unlocked(lock, &doorbell_, polls_ ? transport().descriptor(shared_->loop->get()) : -1,
+                 until);
   asleep_ = false;
 }
 
-bool Attendant::step(SharedLoop::Lock& lock) {
+bool BackgroundPoller::step(SharedLoop::Lock& lock) {
   if (!requests_.empty()) {
     answer_next(lock);
   } else if (std::exchange(disconnected_, false) && on_disconnect_) {
     const std::function<void()> tell = on_disconnect_;
-    peer_->loop->alert_leader();
+    shared_->loop->alert_leader();
     lock.unlock();
-    run_logging_exceptions(peer_->loop->options(), tell);
+    run_logging_exceptions(shared_->loop->options(), tell);
     lock.lock();
   } else if (!must_poll() && std::exchange(was_called_, false)) {
     // Callers poll a handle that is in use, and so run the pool's timer.
@@ -217,7 +220,7 @@ bool Attendant::step(SharedLoop::Lock& lock) {
     sleep(lock, std::chrono::steady_clock::now() + idle_after);
   } else {
     set_polling(true);
-    if (peer_->loop->poll(lock) || has_news() || (!must_poll() && was_called_)) {
+    if (shared_->loop->poll(lock) || has_news() || (!must_poll() && was_called_)) {
       return true;
     }
     if (!must_poll() && pool_is_empty()) {
@@ -228,8 +231,8 @@ bool Attendant::step(SharedLoop::Lock& lock) {
   return true;
 }
 
-void Attendant::run() {
-  SharedLoop::Lock lock(*peer_->loop);
+void BackgroundPoller::run() {
+  SharedLoop::Lock lock(*shared_->loop);
   while (!stopping_ && step(lock)) {
   }
   set_polling(false);

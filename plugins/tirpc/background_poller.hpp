@@ -7,18 +7,18 @@
 #include <thread>
 
 #include "base/ring.hpp"
-#include "tirpc/session.hpp"
+#include "tirpc/connection_xprt.hpp"
 
 namespace rpcrdma::tirpc {
 
 /// All but the destructor are used with the loop's lock held.
-class Attendant : Immovable {
+class BackgroundPoller : Immovable {
  public:
   using Dispatch = void (*)(svc_req*, SVCXPRT*);
 
   /// Throws Failure.
-  explicit Attendant(std::shared_ptr<Peer> peer);
-  ~Attendant();
+  explicit BackgroundPoller(std::shared_ptr<SharedHandle> shared);
+  ~BackgroundPoller();
 
   // These may start the thread, and throw std::system_error if that fails.
   void serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch);
@@ -33,7 +33,7 @@ class Attendant : Immovable {
 
  private:
   [[nodiscard]] bool is_listening() const { return !routines_.empty() || on_disconnect_; }
-  [[nodiscard]] bool must_poll() const { return is_listening() || peer_->one_way.any(); }
+  [[nodiscard]] bool must_poll() const { return is_listening() || shared_->one_way.any(); }
   [[nodiscard]] bool has_news() const { return !requests_.empty() || disconnected_ || stopping_; }
   [[nodiscard]] bool pool_is_empty() const;
   void start();
@@ -46,12 +46,12 @@ class Attendant : Immovable {
   void answer_next(SharedLoop::Lock& lock);
   void drop_requests();
 
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<SharedHandle> shared_;
   Doorbell doorbell_;
   std::map<std::pair<rpcprog_t, rpcvers_t>, Dispatch> routines_;
   std::function<void()> on_disconnect_;
   Ring<rpcrdma_request*> requests_;
-  std::optional<Session> session_;
+  std::optional<ConnectionXprt> connection_xprt_;
   /// Counts requests and disconnects.
   std::uint64_t events_ = 0;
   bool running_ = false;

@@ -1,4 +1,4 @@
-#include "tirpc/service.hpp"
+#include "tirpc/listener_xprt.hpp"
 
 #include <fmt/core.h>
 #include <rpc/rpc_com.h>
@@ -28,7 +28,7 @@ bool is_exiting() {
 
 }  // namespace
 
-const struct SVCXPRT::xp_ops Service::operations{
+const struct SVCXPRT::xp_ops ListenerXprt::operations{
     .xp_recv = [](SVCXPRT* xprt, rpc_msg*) -> bool_t {
       from(xprt)->on_readable();  // what a dispatch routine throws leaves svc_run(), as on TCP
       return FALSE;
@@ -40,7 +40,7 @@ const struct SVCXPRT::xp_ops Service::operations{
     .xp_destroy = [](SVCXPRT* xprt) { from(xprt)->destroy(); },
 };
 
-const struct SVCXPRT::xp_ops2 Service::controls{
+const struct SVCXPRT::xp_ops2 ListenerXprt::controls{
     .xp_control = [](SVCXPRT* xprt, u_int request, void* value) -> bool_t {
       if (request == SVCGET_CONNMAXREC) {
         *static_cast<int*>(value) = from(xprt)->max_record_;
@@ -53,33 +53,33 @@ const struct SVCXPRT::xp_ops2 Service::controls{
     },
 };
 
-rpcrdma_handlers Service::handlers() {
+rpcrdma_handlers ListenerXprt::handlers() {
   return {
       .connected =
           [](void* context, rpcrdma_connection* connection) {
-            static_cast<Service*>(context)->on_connected(connection);
+            static_cast<ListenerXprt*>(context)->on_connected(connection);
           },
       .disconnected =
           [](void* context, rpcrdma_connection* connection, const rpcrdma_error*) {
-            static_cast<Service*>(context)->forget(connection);
+            static_cast<ListenerXprt*>(context)->forget(connection);
           },
       .request =
           [](void* context, rpcrdma_request* request) {
-            static_cast<Service*>(context)->on_request(*request);
+            static_cast<ListenerXprt*>(context)->on_request(*request);
           },
       .context = this,
   };
 }
 
-Service::Caller::Caller(Service& service, rpcrdma_connection* connection)
-    : session(std::make_shared<Peer>(service.loop_, connection), [&service, this] {
+ListenerXprt::RequestQueue::RequestQueue(ListenerXprt& service, rpcrdma_connection* connection)
+    : session(std::make_shared<SharedHandle>(service.loop_, connection), [&service, this] {
         const SharedLoop::Lock lock(*service.loop_);
         service.hang_up(*this);
         transport().wake(service.loop_->get());
       }) {}
 
-Service::Service(const char* address, const char* options,
-                 std::shared_ptr<const Admission> admission)
+ListenerXprt::ListenerXprt(const char* address, const char* options,
+                           std::shared_ptr<const Admission> admission)
     : ready_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
       loop_(std::make_shared<SharedLoop>(options)),
       admission_(std::move(admission)),
@@ -104,7 +104,7 @@ Service::Service(const char* address, const char* options,
   ::xprt_register(xprt());
 }
 
-Service::~Service() {
+ListenerXprt::~ListenerXprt() {
   SharedLoop::Lock lock(*loop_);
   loop_->set_driven(false);
   wait_for_callbacks(lock);
@@ -121,27 +121,27 @@ Service::~Service() {
 }
 
 /// Closing a connection would end the batched callbacks that its client has yet to run.
-void Service::wait_for_callbacks(SharedLoop::Lock& lock) {
+void ListenerXprt::wait_for_callbacks(SharedLoop::Lock& lock) {
   shielded([&] {
-    std::vector<std::shared_ptr<Peer>> peers;
+    std::vector<std::shared_ptr<SharedHandle>> peers;
     for (const auto& [connection, caller] : callers_) {
-      if (caller->session.peer()->one_way.any()) {
-        peers.push_back(caller->session.peer());
+      if (caller->session.shared()->one_way.any()) {
+        peers.push_back(caller->session.shared());
       }
     }
-    for (const std::shared_ptr<Peer>& peer : peers) {
+    for (const std::shared_ptr<SharedHandle>& peer : peers) {
       peer->one_way.wait_for_all(lock);
     }
     return 0;
   });
 }
 
-void Service::unregister() {
+void ListenerXprt::unregister() {
   seat(nullptr);
   ::xprt_unregister(xprt());
 }
 
-void Service::destroy() {
+void ListenerXprt::destroy() {
   const Uncancellable uncancellable;
   doomed_ = true;
   if (running_) {
@@ -149,18 +149,18 @@ void Service::destroy() {
   }
   unregister();
   if (listener_.settle()) {
-    std::default_delete<Service>()(this);
+    std::default_delete<ListenerXprt>()(this);
   } else {
     abandon(this);
   }
 }
 
-Service* Service::from(SVCXPRT* xprt) {
-  return xprt != nullptr && xprt->xp_ops == &operations ? static_cast<Service*>(xprt->xp_p1)
+ListenerXprt* ListenerXprt::from(SVCXPRT* xprt) {
+  return xprt != nullptr && xprt->xp_ops == &operations ? static_cast<ListenerXprt*>(xprt->xp_p1)
                                                         : nullptr;
 }
 
-void Service::review_admission() {
+void ListenerXprt::review_admission() {
   if (!listener_.is_ours()) {
     return;  // the process that serves reviews it when a peer comes
   }
@@ -172,7 +172,7 @@ void Service::review_admission() {
   }
 }
 
-bool Service::has_connections() const {
+bool ListenerXprt::has_connections() const {
   if (!listener_.is_ours()) {
     return false;
   }
@@ -180,18 +180,18 @@ bool Service::has_connections() const {
   return !callers_.empty();
 }
 
-void Service::stop_if_unused() {
+void ListenerXprt::stop_if_unused() {
   if (admission_ && callers_.empty() && !admission_->is_open()) {
     listener_.stop();
   }
 }
 
-void Service::on_connected(rpcrdma_connection* connection) {
+void ListenerXprt::on_connected(rpcrdma_connection* connection) {
   if (shielded([&] {
         if (admission_ && !admission_->admits(*transport().info(connection))) {
           throw Failure(Errc::rejected, "the program's own socket would not take it now");
         }
-        callers_.emplace(connection, std::make_shared<Caller>(*this, connection));
+        callers_.emplace(connection, std::make_shared<RequestQueue>(*this, connection));
         return 0;
       }) != 0) {
     log_refusal(loop_->options(), connection, rpcrdma_last_error());
@@ -202,13 +202,13 @@ void Service::on_connected(rpcrdma_connection* connection) {
 
 /// The connection has ended, so its client has been told that its queued calls failed, or has
 /// sent them again. None of them may start now.
-void Service::forget(rpcrdma_connection* connection) {
+void ListenerXprt::forget(rpcrdma_connection* connection) {
   const auto found = callers_.find(connection);
   if (found == callers_.end()) {
     return;
   }
-  Caller& caller = *found->second;
-  caller.session.peer()->connection = nullptr;
+  RequestQueue& caller = *found->second;
+  caller.session.shared()->connection = nullptr;
   for (; !caller.requests.empty(); caller.requests.pop_front()) {
     transport().drop(caller.requests.front());
   }
@@ -219,20 +219,20 @@ void Service::forget(rpcrdma_connection* connection) {
 
 /// Its requests are dropped only once it is closed. A client without the extensions takes
 /// RDMA_ERROR to mean that a batched call has run.
-void Service::hang_up(Caller& caller) {
-  if (rpcrdma_connection* connection = caller.session.peer()->connection) {
+void ListenerXprt::hang_up(RequestQueue& caller) {
+  if (rpcrdma_connection* connection = caller.session.shared()->connection) {
     transport().close(connection);
     forget(connection);
   }
 }
 
-void Service::on_request(rpcrdma_request& request) {
+void ListenerXprt::on_request(rpcrdma_request& request) {
   const auto found = callers_.find(request.connection);
   if (found == callers_.end()) {
     transport().drop(&request);
     return;
   }
-  Caller& caller = *found->second;
+  RequestQueue& caller = *found->second;
   if (shielded([&] {
         if (caller.requests.empty()) {
           turns_.push_back(found->second);
@@ -252,13 +252,13 @@ void Service::on_request(rpcrdma_request& request) {
   }
 }
 
-void Service::ring() {
+void ListenerXprt::ring() {
   if (!std::exchange(rung_, true)) {
     doorbell_.ring();
   }
 }
 
-void Service::seat(std::shared_ptr<Caller> caller) {
+void ListenerXprt::seat(std::shared_ptr<RequestQueue> caller) {
   if (seated_) {
     ::xprt_unregister(seated_->session.xprt());
   }
@@ -269,7 +269,7 @@ void Service::seat(std::shared_ptr<Caller> caller) {
   }
 }
 
-void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& caller) {
+void ListenerXprt::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<RequestQueue>& caller) {
   rpcrdma_request& request = *caller->requests.front();
   if (max_record_ > 0 && request.size > static_cast<std::size_t>(max_record_)) {
     log_refusal(loop_->options(), request.connection, "a call is over SVCSET_CONNMAXREC");
@@ -304,7 +304,7 @@ void Service::dispatch(SharedLoop::Lock& lock, const std::shared_ptr<Caller>& ca
   }
 }
 
-void Service::on_readable() {
+void ListenerXprt::on_readable() {
   const int claimed = shielded([this] { return listener_.claim() ? 1 : 0; });
   if (claimed == 0) {
     unregister();
@@ -318,7 +318,7 @@ void Service::on_readable() {
   }
 }
 
-void Service::run() {
+void ListenerXprt::run() {
   SharedLoop::Lock lock(*loop_);
   if (std::exchange(rung_, false)) {
     doorbell_.silence();
@@ -345,7 +345,7 @@ void Service::run() {
     if (turns_.empty()) {
       more = loop_->poll(lock) || !turns_.empty();
     } else {
-      const std::shared_ptr<Caller> next = std::move(turns_.front());
+      const std::shared_ptr<RequestQueue> next = std::move(turns_.front());
       turns_.pop_front();
       if (!next->requests.empty()) {
         dispatch(lock, next);

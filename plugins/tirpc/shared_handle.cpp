@@ -1,10 +1,10 @@
-#include "tirpc/peer.hpp"
+#include "tirpc/shared_handle.hpp"
 
 #include <array>
 
 namespace rpcrdma::tirpc {
 
-std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
+std::size_t SharedHandle::counters(std::span<rpcrdma_counter> out) const {
   if (loop->is_inherited()) {
     return 0;
   }
@@ -12,7 +12,7 @@ std::size_t Peer::counters(std::span<rpcrdma_counter> out) const {
   return connection != nullptr ? transport().counters(connection, out.data(), out.size()) : 0;
 }
 
-const rpcrdma_info* Peer::info() const {
+const rpcrdma_info* SharedHandle::info() const {
   static thread_local rpcrdma_info info{};
   static thread_local std::array<char, 64> device{};
   if (loop->is_inherited()) {

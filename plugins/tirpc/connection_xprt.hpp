@@ -4,23 +4,23 @@
 #include <optional>
 
 #include "tirpc/decoder.hpp"
-#include "tirpc/peer.hpp"
+#include "tirpc/shared_handle.hpp"
 #include "tirpc/xprt.hpp"
 
 namespace rpcrdma::tirpc {
 
 /// The SVCXPRT that dispatch routines see for one connection. It has one request at a time.
-class Session : Immovable {
+class ConnectionXprt : Immovable {
  public:
   /// With the loop's lock held. `hang_up` is for svc_destroy() between requests.
-  explicit Session(std::shared_ptr<Peer> peer, std::function<void()> hang_up = {});
-  ~Session();
+  explicit ConnectionXprt(std::shared_ptr<SharedHandle> shared, std::function<void()> hang_up = {});
+  ~ConnectionXprt();
 
   /// Null for an SVCXPRT of another kind.
-  static Session* from(SVCXPRT* xprt);
+  static ConnectionXprt* from(SVCXPRT* xprt);
 
   SVCXPRT* xprt() { return xprt_->get(); }
-  [[nodiscard]] const std::shared_ptr<Peer>& peer() const { return peer_; }
+  [[nodiscard]] const std::shared_ptr<SharedHandle>& shared() const { return shared_; }
 
   /// Makes `request` the one that xp_recv gives.
   void begin(rpcrdma_request& request);
@@ -40,7 +40,7 @@ class Session : Immovable {
   void conclude();
   void destroy();
 
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<SharedHandle> shared_;
   std::function<void()> hang_up_;
   std::unique_ptr<Xprt> xprt_;
   /// Null once it has been answered.

@@ -5,8 +5,9 @@
 namespace rpcrdma::tirpc {
 
 /// One connection of a loop. Handles may outlast it.
-struct Peer {
-  explicit Peer(std::shared_ptr<SharedLoop> its_loop, rpcrdma_connection* accepted = nullptr)
+struct SharedHandle {
+  explicit SharedHandle(std::shared_ptr<SharedLoop> its_loop,
+                        rpcrdma_connection* accepted = nullptr)
       : loop(std::move(its_loop)),
         connection(accepted),
         one_way(*loop, accepted != nullptr ? Role::server : Role::client) {}
