@@ -100,14 +100,6 @@ void BackgroundPoller::rouse() {
   }
 }
 
-void BackgroundPoller::set_polling(bool polls) {
-  polls_ = polls;
-  shared_->loop->set_driven(polls);
-  if (!polls) {
-    shared_->loop->alert_leader();
-  }
-}
-
 void BackgroundPoller::serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch) {
   start();
   routines_[{program, version}] = dispatch;
@@ -122,7 +114,7 @@ void BackgroundPoller::watch(std::function<void()> on_disconnect) {
 
 void BackgroundPoller::expect_one_way_call() {
   start();
-  if (!polls_) {
+  if (!driver_) {
     rouse();
   }
 }
@@ -177,13 +169,14 @@ void BackgroundPoller::answer_next(SharedLoop::Lock& lock) {
   }
   SVCXPRT* xprt = connection_xprt_->xprt();
   connection_xprt_->begin(request);
-  shared_->loop->alert_leader();
-  lock.unlock();
-  if (!run_logging_exceptions(shared_->loop->options(), [&] { dispatch(xprt, match); })) {
-    ::svcerr_systemerr(xprt);
+  shared_->loop->run_unlocked(lock, [&] {
+    if (!run_logging_exceptions(shared_->loop->options(), [&] { dispatch(xprt, match); })) {
+      ::svcerr_systemerr(xprt);
+    }
+  });
+  if (lock) {
+    connection_xprt_->end();
   }
-  lock.lock();
-  connection_xprt_->end();
 }
 
 bool BackgroundPoller::pool_is_empty() const {
@@ -200,7 +193,7 @@ bool BackgroundPoller::pool_is_empty() const {
 
 void BackgroundPoller::sleep(SharedLoop::Lock& lock, Time until) {
   asleep_ = true;
-  sleep_unlocked(lock, &doorbell_, polls_ ? transport().descriptor(shared_->loop->get()) : -1,
+  sleep_unlocked(lock, &doorbell_, driver_ ? transport().descriptor(shared_->loop->get()) : -1,
                  until);
   asleep_ = false;
 }
@@ -210,16 +203,16 @@ bool BackgroundPoller::step(SharedLoop::Lock& lock) {
     answer_next(lock);
   } else if (std::exchange(disconnected_, false) && on_disconnect_) {
     const std::function<void()> tell = on_disconnect_;
-    shared_->loop->alert_leader();
-    lock.unlock();
-    run_logging_exceptions(shared_->loop->options(), tell);
-    lock.lock();
+    shared_->loop->run_unlocked(lock,
+                                [&] { run_logging_exceptions(shared_->loop->options(), tell); });
   } else if (!must_poll() && std::exchange(was_called_, false)) {
     // Callers poll a handle that is in use, and so run the pool's timer.
-    set_polling(false);
+    driver_.reset();
     sleep(lock, std::chrono::steady_clock::now() + idle_after);
   } else {
-    set_polling(true);
+    if (!driver_) {
+      driver_ = shared_->loop->drive();
+    }
     if (shared_->loop->poll(lock) || has_news() || (!must_poll() && was_called_)) {
       return true;
     }
@@ -233,9 +226,9 @@ bool BackgroundPoller::step(SharedLoop::Lock& lock) {
 
 void BackgroundPoller::run() {
   SharedLoop::Lock lock(*shared_->loop);
-  while (!stopping_ && step(lock)) {
+  while (lock && !stopping_ && step(lock)) {
   }
-  set_polling(false);
+  driver_.reset();
   running_ = false;
 }
 

@@ -38,7 +38,6 @@ class BackgroundPoller : Immovable {
   [[nodiscard]] bool pool_is_empty() const;
   void start();
   void rouse();
-  void set_polling(bool polls);
   void run();
   /// False once the thread has no job left.
   bool step(SharedLoop::Lock& lock);
@@ -55,8 +54,8 @@ class BackgroundPoller : Immovable {
   /// Counts requests and disconnects.
   std::uint64_t events_ = 0;
   bool running_ = false;
-  /// Otherwise the thread does not watch the loop, so replies to ordinary calls do not wake it.
-  bool polls_ = false;
+  /// Null while the thread does not watch the loop, so replies to ordinary calls do not wake it.
+  SharedLoop::Driver driver_;
   bool was_called_ = false;
   bool disconnected_ = false;
   bool asleep_ = false;

@@ -48,9 +48,9 @@ const struct SVCXPRT::xp_ops ConnectionXprt::operations{
     .xp_destroy = [](SVCXPRT* xprt) { shielded([xprt] { return self(xprt).destroy(), 0; }); },
 };
 
-ConnectionXprt::ConnectionXprt(std::shared_ptr<SharedHandle> shared, std::function<void()> hang_up)
+ConnectionXprt::ConnectionXprt(std::shared_ptr<SharedHandle> shared, Owner* owner)
     : shared_(std::move(shared)),
-      hang_up_(std::move(hang_up)),
+      owner_(owner),
       xprt_(std::make_unique<Xprt>(operations, this, *transport().info(shared_->connection))) {}
 
 ConnectionXprt::~ConnectionXprt() {
@@ -60,9 +60,8 @@ ConnectionXprt::~ConnectionXprt() {
 }
 
 void ConnectionXprt::destroy() {
-  doomed_ = true;
-  if (!busy_ && hang_up_ && !shared_->loop->is_inherited()) {
-    std::exchange(hang_up_, nullptr)();  // which may free this
+  if (owner_ != nullptr && !shared_->loop->is_inherited()) {
+    owner_->on_destroy();
   }
 }
 
@@ -77,7 +76,7 @@ void ConnectionXprt::begin(rpcrdma_request& request) {
   xprt()->xp_verf = {};
   secured_at_.reset();
   received_ = false;
-  busy_ = true;
+  dispatcher_ = std::this_thread::get_id();
 }
 
 /// Whether libtirpc has got as far as the program. RPCSEC_GSS gives a verifier only to a call that
@@ -90,11 +89,18 @@ void ConnectionXprt::end() {
   if (request_ != nullptr) {
     (was_admitted() ? transport().finish : transport().drop)(std::exchange(request_, nullptr));
   }
-  busy_ = false;
+  dispatcher_ = std::thread::id();
 }
 
 bool ConnectionXprt::receive(rpc_msg& message) {
-  if (request_ == nullptr || decoder_ ||
+  if (!is_dispatching_thread()) {
+    if (owner_ != nullptr) {
+      owner_->on_readable();
+    }
+    return false;
+  }
+  reentered_ = decoder_.has_value();
+  if (request_ == nullptr || reentered_ ||
       ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) == FALSE) {
     return false;
   }
@@ -108,7 +114,8 @@ bool ConnectionXprt::receive(rpc_msg& message) {
 
 /// libtirpc's dispatcher is done with the request, but still holds its verifier.
 void ConnectionXprt::conclude() {
-  if (!secured_at_ || shared_->loop->is_inherited()) {
+  if (!is_dispatching_thread() || std::exchange(reentered_, false) || !secured_at_ ||
+      shared_->loop->is_inherited()) {
     return;
   }
   on_contexts_swept(*secured_at_);
@@ -136,7 +143,7 @@ bool ConnectionXprt::reply(rpc_msg& message) {
     refuse({Errc::not_connected,
             "a forked child cannot reply: the RDMA connection stays with its parent"});
   }
-  if (!busy_) {
+  if (!is_busy()) {
     refuse({Errc::not_connected,
             "a reply on RDMA has to be sent before its dispatch routine returns"});
   }

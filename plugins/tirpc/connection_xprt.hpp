@@ -1,7 +1,8 @@
 #pragma once
 
-#include <functional>
+#include <atomic>
 #include <optional>
+#include <thread>
 
 #include "tirpc/decoder.hpp"
 #include "tirpc/shared_handle.hpp"
@@ -12,8 +13,18 @@ namespace rpcrdma::tirpc {
 /// The SVCXPRT that dispatch routines see for one connection. It has one request at a time.
 class ConnectionXprt : Immovable {
  public:
-  /// With the loop's lock held. `hang_up` is for svc_destroy() between requests.
-  explicit ConnectionXprt(std::shared_ptr<SharedHandle> shared, std::function<void()> hang_up = {});
+  /// Hears what the program does with the SVCXPRT. Either function may free the ConnectionXprt.
+  class Owner : Immovable {
+   public:
+    virtual ~Owner() = default;
+
+    /// The program serves the descriptor.
+    virtual void on_readable() = 0;
+    virtual void on_destroy() = 0;
+  };
+
+  /// With the loop's lock held. `owner` may be null if the SVCXPRT is never registered.
+  explicit ConnectionXprt(std::shared_ptr<SharedHandle> shared, Owner* owner = nullptr);
   ~ConnectionXprt();
 
   /// Null for an SVCXPRT of another kind.
@@ -22,16 +33,19 @@ class ConnectionXprt : Immovable {
   SVCXPRT* xprt() { return xprt_->get(); }
   [[nodiscard]] const std::shared_ptr<SharedHandle>& shared() const { return shared_; }
 
-  /// Makes `request` the one that xp_recv gives.
+  /// Makes `request` the one that xp_recv gives to this thread.
   void begin(rpcrdma_request& request);
-  /// The routine wants the connection closed.
-  [[nodiscard]] bool is_doomed() const { return doomed_; }
+  /// Between begin() and end().
+  [[nodiscard]] bool is_busy() const { return dispatcher_ != std::thread::id(); }
   /// With the lock held. Ends the request if the routine has not answered it.
   void end();
 
  private:
   static const struct SVCXPRT::xp_ops operations;
 
+  [[nodiscard]] bool is_dispatching_thread() const {
+    return dispatcher_ == std::this_thread::get_id();
+  }
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
   bool reply(rpc_msg& message);
@@ -41,7 +55,7 @@ class ConnectionXprt : Immovable {
   void destroy();
 
   std::shared_ptr<SharedHandle> shared_;
-  std::function<void()> hang_up_;
+  Owner* owner_;
   std::unique_ptr<Xprt> xprt_;
   /// Null once it has been answered.
   rpcrdma_request* request_ = nullptr;
@@ -52,10 +66,10 @@ class ConnectionXprt : Immovable {
   bool ever_secured_ = false;
   /// libtirpc has taken the present request's header.
   bool received_ = false;
-  /// Between begin() and end().
-  bool busy_ = false;
-  /// The routine has called svc_destroy(), which waits until it has returned.
-  bool doomed_ = false;
+  /// The routine runs a loop of its own, which is between xp_recv and xp_stat of this SVCXPRT.
+  bool reentered_ = false;
+  /// The thread that called begin(), until end().
+  std::atomic<std::thread::id> dispatcher_;
 };
 
 /// Frees what `routine` decoded.

@@ -1,16 +1,19 @@
 // The SVCXPRT that rpcrdma_svc_create() returns.
 //
-// It is the only one that libtirpc waits on. When that wakes, it polls the loop and hands each
-// request to libtirpc's dispatcher under the ConnectionXprt of its connection. The dispatcher finds
-// an SVCXPRT by its descriptor, so sessions take turns at one spare descriptor that never wakes:
-// the number of connections is not bounded by libtirpc's table, and idle ones cost it nothing.
+// One loop carries all connections, so no socket can tell the program which has a call. libtirpc's
+// table gets three kinds of descriptor instead:
+// - The listener's is readable when the loop is. Its turn registers new connections, and rings
+//   those that have requests. It runs no routine, so a pool's main thread may serve it.
+// - A connection's own is readable once it has been rung. Its turn runs that connection's calls.
+// - The shared one is readable when the listener's is, and looks like one more connection. Its turn
+//   runs the calls of any connection, which saves svc_run() the ringing and a second poll(). It
+//   also serves the connections whose own descriptors libtirpc cannot take.
 #pragma once
 
 #include <unordered_map>
 
-#include "base/ring.hpp"
-#include "tirpc/connection_xprt.hpp"
 #include "tirpc/listener.hpp"
+#include "tirpc/request_queue.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -43,54 +46,77 @@ class ListenerXprt : Immovable {
   void review_admission();
   [[nodiscard]] bool has_connections() const;
 
- private:
-  /// A connection, and its requests that have yet to be dispatched.
-  struct RequestQueue {
-    RequestQueue(ListenerXprt& service, rpcrdma_connection* connection);
+  // For RequestQueue. Each takes the loop's lock, and may free `queue`.
+  void serve_connection(RequestQueue& queue);
+  void destroy_connection(RequestQueue& queue);
 
-    ConnectionXprt session;
-    Ring<rpcrdma_request*> requests;
-  };
+ private:
+  class Turn;
+  using Queues = List<RequestQueue, &RequestQueue::hook>;
 
   static const struct SVCXPRT::xp_ops operations;
   static const struct SVCXPRT::xp_ops2 controls;
 
   rpcrdma_handlers handlers();
-  void on_connected(rpcrdma_connection* connection);
-  void on_request(rpcrdma_request& request);
-  void on_readable();
-  void run();
-  void dispatch(SharedLoop::Lock& lock, const std::shared_ptr<RequestQueue>& caller);
-  void seat(std::shared_ptr<RequestQueue> caller);
-  void hang_up(RequestQueue& caller);
-  void forget(rpcrdma_connection* connection);
-  void stop_if_unused();
-  void wait_for_callbacks(SharedLoop::Lock& lock);
-  void ring();
+  void serve_listener();
+  void serve_shared();
   void unregister();
   void destroy();
 
-  /// Readable when the loop is, or when the doorbell says that requests have been left waiting.
-  Descriptor ready_;
-  Doorbell seat_;
+  // With the loop's lock held.
+  void on_connected(rpcrdma_connection* connection);
+  void on_request(rpcrdma_request& request);
+  void log_refusal(rpcrdma_connection* connection, std::string_view why) const;
+  void register_accepted();
+  static void ring(RequestQueue& queue);
+  /// Makes the listener's descriptor and the shared one readable for as long as they have work.
+  void update_doorbell();
+  /// update_doorbell() for a handler, which may run in the poll of a thread that makes a callback.
+  void notify();
+  void stop_if_unused();
+  void wait_for_callbacks(SharedLoop::Lock& lock);
+
+  // With the lock held. Each frees a queue whose connection has ended, unless the queue has users
+  // or is registered.
+  void dispatch(SharedLoop::Lock& lock, RequestQueue& queue);
+  /// Arranges for the next thing that `queue` needs: a dispatch, or its end.
+  void schedule(RequestQueue& queue);
+  void hang_up(RequestQueue& queue);
+  void forget(rpcrdma_connection* connection);
+
+  Descriptor descriptor_;
+  Descriptor shared_descriptor_;
   Doorbell doorbell_;
   std::shared_ptr<SharedLoop> loop_;
   std::shared_ptr<const Admission> admission_;
   Listener listener_;
   Xprt xprt_;
+  Xprt shared_xprt_;
   /// As SVCSET_CONNMAXREC has it: the largest call, or 0.
   int max_record_ = 0;
 
-  // Guarded by the loop's lock: a thread that makes a callback polls too.
-  std::unordered_map<rpcrdma_connection*, std::shared_ptr<RequestQueue>> callers_;
-  /// Those with requests. Each has one dispatched, and goes to the back.
-  Ring<std::shared_ptr<RequestQueue>> turns_;
+  // Guarded by the loop's lock.
+  SharedLoop::Driver driver_;
+  std::list<RequestQueue> queues_;
+  /// The queues whose connections have not ended.
+  std::unordered_map<rpcrdma_connection*, RequestQueue*> connections_;
+  /// The queues that wait for register_accepted().
+  Queues accepted_;
+  /// The queues that can dispatch, and are not rung. Each runs one call, and goes to the back.
+  Queues ready_;
   /// Counts requests and disconnects.
   std::uint64_t events_ = 0;
-  bool rung_ = false;
-  bool running_ = false;
-
-  std::shared_ptr<RequestQueue> seated_;
+  /// How many turns are in progress, and how many of them are in a routine.
+  unsigned turns_ = 0;
+  unsigned routines_ = 0;
+  /// What the last turn's last poll returned.
+  bool wants_poll_ = false;
+  bool is_rung_ = false;
+  bool shared_is_registered_ = false;
+  bool shared_is_busy_ = false;
+  /// The listener's last turn left its work to the shared descriptor, which has had no turn since.
+  bool has_yielded_ = false;
+  /// svc_destroy() has been called. The last turn to end carries it out.
   bool doomed_ = false;
 };
 

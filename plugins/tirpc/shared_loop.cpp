@@ -112,6 +112,16 @@ bool SharedLoop::catch_up(Lock& lock, const std::uint64_t& events) {
   return true;
 }
 
+SharedLoop::Driver SharedLoop::drive() {
+  ++drivers_;
+  return Driver(this);
+}
+
+void SharedLoop::StopDriving::operator()(SharedLoop* loop) const {
+  --loop->drivers_;
+  loop->alert_leader();
+}
+
 void SharedLoop::alert_leader() const {
   if (leader_sleeps_) {
     alarm_.ring();
@@ -142,7 +152,7 @@ void SharedLoop::pass_on_lead() {
   }
   if (!followers_.empty()) {
     wake(followers_.front());
-  } else if (driven_) {
+  } else if (drivers_ != 0) {
     transport().wake(get());
   }
 }

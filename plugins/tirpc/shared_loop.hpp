@@ -71,20 +71,37 @@ class SharedLoop : Immovable {
   void wait(Lock& lock, Waiter& waiter, Time until = never);
   void finish(Waiter& waiter);
 
+  struct StopDriving {
+    void operator()(SharedLoop* loop) const;
+  };
+  using Driver = std::unique_ptr<SharedLoop, StopDriving>;
+  /// While a Driver exists, a leader that leaves makes the descriptor readable. When a Driver is
+  /// reset, a sleeping leader carries on with whatever work the driver has left.
+  [[nodiscard]] Driver drive();
+  /// For a driver: runs one of the program's routines, while a leader carries on. However the
+  /// routine ends, `lock` is held again, except in a child that the routine has forked.
+  template <typename Routine>
+  void run_unlocked(Lock& lock, const Routine& routine) {
+    alert_leader();
+    lock.unlock();
+    const ScopeExit relock([&, outer = std::exchange(in_routine_of_, this)] {
+      in_routine_of_ = outer;
+      if (!is_inherited()) {
+        lock.lock();
+      }
+    });
+    routine();
+  }
   /// For a driver: one poll, after a turn for other threads. True if it should poll again.
   bool poll(Lock& lock);
   /// For a driver that is about to start queued calls: polls until its handlers count no more
   /// `events`, so that it knows which connections have ended. Returns as poll() does.
   bool catch_up(Lock& lock, const std::uint64_t& events);
-  /// For a driver that stops while the loop wants more: lets a leader carry on.
-  void alert_leader() const;
-  /// While there is a driver, a leader that leaves tells it to go on polling.
-  void set_driven(bool driven) { driven_ = driven; }
 
-  /// A server's thread is the one that last dispatched its calls.
+  /// A server's threads are the one that served last, and all that are in its routines.
   void serve_on_this_thread() { server_thread_ = std::this_thread::get_id(); }
   [[nodiscard]] bool is_server_thread() const {
-    return server_thread_ == std::this_thread::get_id();
+    return server_thread_ == std::this_thread::get_id() || in_routine_of_ == this;
   }
 
   int register_memory(MutableBytes memory);
@@ -97,10 +114,13 @@ class SharedLoop : Immovable {
     void operator()(rpcrdma_loop* loop) const { transport().loop_destroy(loop); }
   };
 
+  void alert_leader() const;
   void lead(Lock& lock, Waiter& waiter, Time until);
   void follow(Lock& lock, Waiter& waiter, Time until);
   void pass_on_lead();
   void wake(Waiter& follower);
+
+  static inline thread_local const SharedLoop* in_routine_of_ = nullptr;
 
   std::string option_text_;
   Options options_;
@@ -113,7 +133,7 @@ class SharedLoop : Immovable {
   Doorbell alarm_;
   Waiter* leader_ = nullptr;
   bool leader_sleeps_ = false;
-  bool driven_ = false;
+  unsigned drivers_ = 0;
   std::thread::id server_thread_;
   List<Waiter, &Waiter::hook_> followers_;
   /// They are woken once the lock is free, or they would only go on to wait for that.

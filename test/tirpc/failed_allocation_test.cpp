@@ -1,4 +1,8 @@
-// Each allocation that the server's thread makes for one peer fails in turn.
+// Each allocation that the server's thread makes for one peer fails in turn, and so does the
+// peer's descriptor.
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+
 #include <cstdlib>
 
 #include "tirpc/probe_fixture.hpp"
@@ -11,6 +15,7 @@ thread_local bool allocations_may_fail = false;
 std::atomic<int> allocations_left = -1;
 std::atomic<bool> failures_repeat = false;
 std::atomic<bool> allocation_has_failed = false;
+std::atomic<bool> eventfd_fails = false;
 
 bool next_allocation_fails() {
   if (!allocations_may_fail) {
@@ -68,7 +73,38 @@ TEST_CASE("a failed allocation in the server costs at most the peer that it was 
   CHECK(rpcrdma_clnt_info(bystander.get())->generation == 1);
 }
 
+TEST_CASE("a server with no descriptor for a new peer closes that connection, and logs why") {
+  ErrorLog log;
+  const Probe probe({.loop = [] {
+    allocations_may_fail = true;
+    svc_run();
+  }});
+  const ClientHandle bystander = probe.connect();
+  REQUIRE(ping(bystander.get()) == RPC_SUCCESS);
+  const std::string address = Address(rpcrdma_clnt_info(bystander.get())->peer).to_string();
+  eventfd_fails = true;
+  const ClientHandle refused(
+      rpcrdma_clnt_create(address.c_str(), PROBE, PROBE_V2, "reconnect_timeout=0"));
+  CHECK((!refused || ping(refused.get()) != RPC_SUCCESS));
+  CHECK(ping(bystander.get()) == RPC_SUCCESS);
+  eventfd_fails = false;
+  CHECK(ping(probe.connect().get()) == RPC_SUCCESS);
+  CHECK(rpcrdma_clnt_info(bystander.get())->generation == 1);
+  CHECK_SAYS(log.text(), "closed the connection of");
+  CHECK_SAYS(log.text(), "Too many open files");
+}
+
 }  // namespace rpcrdma::test
+
+// In place of a low RLIMIT_NOFILE, since UBSan needs free descriptors to check an object's type.
+// NOLINTNEXTLINE(*-inconsistent-declaration-parameter-name)
+[[gnu::visibility("default")]] int eventfd(unsigned count, int flags) noexcept {
+  if (rpcrdma::test::allocations_may_fail && rpcrdma::test::eventfd_fails) {
+    errno = EMFILE;
+    return -1;
+  }
+  return static_cast<int>(::syscall(SYS_eventfd2, count, flags));
+}
 
 // NOLINTBEGIN(*-no-malloc,misc-const-correctness,*-inconsistent-declaration-parameter-name)
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
