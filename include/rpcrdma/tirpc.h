@@ -67,8 +67,9 @@ const struct rpcrdma_info* rpcrdma_svc_info(SVCXPRT* xprt);
 int rpcrdma_clnt_serve(CLIENT* client, rpcprog_t program, rpcvers_t version,
                        void (*dispatch)(struct svc_req*, SVCXPRT*));
 
-/* Runs `lost` on that thread whenever the connection has been lost. The next call makes a new
-   one; an NFSv4.1 client makes that BIND_CONN_TO_SESSION, from here if it likes. */
+/* Runs `lost` on that thread whenever the connection has been lost, or another path has become
+   primary. The next call connects again if it has to; an NFSv4.1 client makes that call
+   BIND_CONN_TO_SESSION, from here if it likes. */
 int rpcrdma_clnt_on_disconnect(CLIENT* client, void (*lost)(CLIENT*, void*), void* context);
 
 /* From a dispatch routine: a handle that calls back the client whose request that is. It can be

@@ -2,6 +2,7 @@
 // transport, so all that they add is a listener, and an entry in rpcbind.
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 
 #include <csignal>
 

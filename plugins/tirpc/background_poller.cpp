@@ -112,7 +112,7 @@ void BackgroundPoller::watch(std::function<void()> on_disconnect) {
   rouse();
 }
 
-void BackgroundPoller::expect_one_way_call() {
+void BackgroundPoller::keep_polling() {
   start();
   if (!driver_) {
     rouse();

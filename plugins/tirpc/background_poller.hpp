@@ -1,5 +1,5 @@
 // The thread that looks after a client's connection while no caller polls it. It runs only while
-// it has a job: one-way calls, the server's callbacks, or pool memory to give back.
+// it has a job: handshakes, one-way calls, the server's callbacks, or pool memory to give back.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,8 @@ class BackgroundPoller : Immovable {
   // These may start the thread, and throw std::system_error if that fails.
   void serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch);
   void watch(std::function<void()> on_disconnect);
-  void expect_one_way_call();
+  /// For a one-way call or a handshake, either of which has the loop polled until it is over.
+  void keep_polling();
   /// Has the pool's memory given back once the handle is idle.
   void watch_pool();
 
@@ -33,7 +34,9 @@ class BackgroundPoller : Immovable {
 
  private:
   [[nodiscard]] bool is_listening() const { return !routines_.empty() || on_disconnect_; }
-  [[nodiscard]] bool must_poll() const { return is_listening() || shared_->one_way.any(); }
+  [[nodiscard]] bool must_poll() const {
+    return is_listening() || shared_->one_way.any() || shared_->is_connecting();
+  }
   [[nodiscard]] bool has_news() const { return !requests_.empty() || disconnected_ || stopping_; }
   [[nodiscard]] bool pool_is_empty() const;
   void start();

@@ -107,6 +107,7 @@ void Client::dial(const char* address) {
   connecting_ = &waiter;
   loop.wait(lock, waiter);
   connecting_ = nullptr;
+  watch_handshakes();
   lock.unlock();
   check(connect_error_.code, connect_error_);
   learn_address();
@@ -188,6 +189,17 @@ BackgroundPoller& Client::poller() {
     poller_ = std::make_unique<BackgroundPoller>(shared_);
   }
   return *poller_;
+}
+
+/// With the lock held, when a caller stops polling. The server would be left with half a handshake.
+void Client::watch_handshakes() {
+  if (owns_connection_ && shared_->is_connecting()) {
+    try {
+      poller().keep_polling();
+    } catch (
+        const std::exception&) {  // NOLINT(*-empty-catch): the next call polls, and tries again
+    }
+  }
 }
 
 void Client::stand_in_for(int socket) {

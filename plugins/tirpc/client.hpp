@@ -70,6 +70,7 @@ class Client : Immovable {
   void explain_refusal(const AUTH* auth, const rpc_err& error);
   void fail(rpc_err& error, clnt_stat status, int code, std::string_view text) const;
   void fail_to_encode(const Encoder& encoder, rpc_err& error) const;
+  void watch_handshakes();
   void watch_pool(std::size_t message_size);
   void send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invocation& invocation,
                     rpc_err& error);

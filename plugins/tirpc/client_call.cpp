@@ -328,6 +328,8 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
     return false;
   }
 
+  // Runs after ~Awaited(), which leaves the lock held.
+  const ScopeExit stop_polling([this] { watch_handshakes(); });
   Awaited awaited(lock);
   rpcrdma_error refusal;  // NOLINT(*-member-init): filled in if it is needed
   rpcrdma_call call{};

@@ -20,7 +20,7 @@ void Client::send_one_way(SharedLoop::Lock& lock, Encoder& encoder, const Invoca
     return;
   }
   if (owns_connection_) {
-    poller().expect_one_way_call();
+    poller().keep_polling();
   } else if (const std::size_t limit = transport().info(shared_->connection)->callback_request_size;
              encoder.size() > limit) {
     // The transport would find that out only after clnt_call() has returned.

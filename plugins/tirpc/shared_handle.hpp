@@ -12,6 +12,11 @@ struct SharedHandle {
         connection(accepted),
         one_way(*loop, accepted != nullptr ? Role::server : Role::client) {}
 
+  /// With the lock held. Whether a handshake of one of the handle's paths is in progress.
+  [[nodiscard]] bool is_connecting() const {
+    return connection != nullptr && transport().info(connection)->connecting != 0;
+  }
+
   // As in <rpcrdma/tirpc.h>; these take the lock.
   [[nodiscard]] std::size_t counters(std::span<rpcrdma_counter> out) const;
   [[nodiscard]] const rpcrdma_info* info() const;

@@ -1,5 +1,6 @@
 #include "tirpc/shared_loop.hpp"
 
+#include <poll.h>
 #include <sched.h>
 
 #include <algorithm>

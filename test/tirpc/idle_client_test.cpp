@@ -1,6 +1,7 @@
 // What a client's handle holds while it makes no calls.
 #include <filesystem>
 
+#include "base/descriptor.hpp"
 #include "tirpc/probe_fixture.hpp"
 
 namespace rpcrdma::test {
@@ -41,6 +42,33 @@ TEST_CASE("a client that makes only small calls has no thread") {
     REQUIRE(echoes(client.get(), noise(3000)));
   }
   CHECK(thread_count() <= threads);
+}
+
+TEST_CASE("a client with nothing to call is polled until its handshakes are over") {
+  const Probe probe({.host = "127.0.0.1"});
+  const Address server(rpcrdma_clnt_info(probe.connect().get())->peer);
+  // The server's second address answers no handshake, until the test closes the socket.
+  const auto listen_silently = [second = resolve("127.0.0.2", server.port()).front()] {
+    Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
+    socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+    REQUIRE(::bind(socket.get(), second.get(), second.size()) == 0);
+    REQUIRE(::listen(socket.get(), 1) == 0);
+    return socket;
+  };
+  Descriptor silent = listen_silently();
+  const std::ptrdiff_t threads = thread_count();
+  const ClientHandle client = probe.connect("addresses=127.0.0.2");
+  const auto connecting = [&] { return rpcrdma_clnt_info(client.get())->connecting; };
+  REQUIRE(connecting() == 1);
+  silent = Descriptor();
+  REQUIRE(eventually([&] { return connecting() == 0; }));
+  REQUIRE(eventually([&] { return thread_count() <= threads; }));
+
+  // A call takes the first address, and has the second dialled again.
+  silent = listen_silently();
+  REQUIRE(eventually([&] { return ping(client.get()) == RPC_SUCCESS && connecting() == 1; }));
+  silent = Descriptor();
+  CHECK(eventually([&] { return connecting() == 0; }));
 }
 
 TEST_CASE("a small message takes no memory by the size of max_message") {
