@@ -196,8 +196,7 @@ void Client::watch_handshakes() {
   if (owns_connection_ && shared_->is_connecting()) {
     try {
       poller().keep_polling();
-    } catch (
-        const std::exception&) {  // NOLINT(*-empty-catch): the next call polls, and tries again
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): the next call tries again
     }
   }
 }
