@@ -35,28 +35,23 @@ std::vector<ListenerSpec> plan_specific(FabricChoice choice, const NetworkState&
   return plan;
 }
 
-/// A link that goes down for a while keeps its listener.
-bool is_served_by_device(const LocalAddress& local, std::span<const ListenerSpec> open) {
-  return !local.device.empty() &&
-         (local.is_link_up || std::ranges::any_of(open, [&](const ListenerSpec& spec) {
-            return spec.verbs && (spec.address.is_wildcard() || spec == on_device(local));
-          }));
+/// A link that goes down for a while changes no listener.
+bool is_served_by_device(const LocalAddress& local) {
+  return !local.device.empty() && local.has_been_up;
 }
 
 /// Beside the built-in fabric, verbs listens on each address and not on the wildcard. The kernel
 /// would extend a wildcard to an iWARP device that is added later, fail on our TCP port, and then
 /// withhold that device from every user of the connection manager.
 std::vector<ListenerSpec> plan_both_fabrics(std::span<const Address> wildcards,
-                                            const NetworkState& network,
-                                            std::span<const ListenerSpec> open) {
-  const auto needs_tcp_port = [&](const LocalAddress& local) {
-    return local.is_on_iwarp_device && !is_link_local(local.address) &&
-           is_served_by_device(local, open);
+                                            const NetworkState& network) {
+  const auto needs_tcp_port = [](const LocalAddress& local) {
+    return local.is_on_iwarp_device && !is_link_local(local.address) && is_served_by_device(local);
   };
   const bool shares_tcp_port = std::ranges::any_of(network.addresses, needs_tcp_port);
   std::vector<ListenerSpec> plan;
   for (const LocalAddress& local : network.addresses) {
-    if (is_served_by_device(local, open) && (shares_tcp_port || !local.is_on_iwarp_device)) {
+    if (is_served_by_device(local) && (shares_tcp_port || !local.is_on_iwarp_device)) {
       plan.push_back(on_device(local));
     }
   }
@@ -87,11 +82,11 @@ std::vector<ListenerSpec> plan_listeners(FabricChoice choice, std::span<const Ad
   }
   const bool devices_suffice =
       choice == FabricChoice::automatic && std::ranges::all_of(open, &ListenerSpec::verbs) &&
-      std::ranges::any_of(network.addresses, [&](const LocalAddress& local) {
-        return is_served_by_device(local, open) && !is_link_local(local.address);
+      std::ranges::any_of(network.addresses, [](const LocalAddress& local) {
+        return is_served_by_device(local) && !is_link_local(local.address);
       });
   if (choice != FabricChoice::verbs && !devices_suffice) {
-    return plan_both_fabrics(addresses, network, open);
+    return plan_both_fabrics(addresses, network);
   }
   // The kernel extends these to every device and address that comes later.
   std::vector<ListenerSpec> plan;

@@ -28,6 +28,11 @@ constexpr int delay_factor = 4;
 constexpr Duration last_recheck = 1600ms;
 constexpr Duration longest_delay = 3s;
 
+// What an event of the epoll instance comes from. A member's tag is its descriptor.
+constexpr int timer_tag = -1;
+constexpr int monitor_tag = -2;
+constexpr int device_tag = -3;
+
 /// A notification will tell when such an address or device has come.
 bool is_absent(Errc code) {
   return raw(code) == EAFNOSUPPORT || raw(code) == EADDRNOTAVAIL || code == Errc::no_device;
@@ -88,7 +93,7 @@ Address bindable_by_tcp(std::span<const Address> addresses) {
 }  // namespace
 
 ListenerSet::ListenerSet(std::string_view address, const Options& options,
-                         const fabric::Config& config)
+                         const fabric::Config& config)  // NOLINT(*-pass-by-value): copied once
     : options_(options),
       config_(config),
       epoll_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
@@ -103,7 +108,7 @@ ListenerSet::ListenerSet(std::string_view address, const Options& options,
   uses_devices_ = options.fabric == FabricChoice::verbs ||
                   (options.fabric != FabricChoice::iwarp &&
                    !std::ranges::all_of(addresses_, &Address::is_loopback));
-  watch(timer_.get(), &timer_);
+  watch(timer_.get(), timer_tag);
   start();
 }
 
@@ -240,7 +245,7 @@ void ListenerSet::open_monitor() {
   try {
     NetworkMonitor monitor;
     for (const int descriptor : monitor.descriptors()) {
-      watch(descriptor, &monitor_);
+      watch(descriptor, monitor_tag);
     }
     if (monitor.obstacle()) {
       say(LogLevel::error, monitor.obstacle().text);
@@ -262,7 +267,7 @@ NetworkState ListenerSet::scan() {
     throw Failure(failure.error().code, "cannot look for RDMA devices: " + failure.error().text);
   }
   for (const int descriptor : scanner_.descriptors()) {
-    watch(descriptor, &scanner_);
+    watch(descriptor, device_tag);
   }
   // An iWARP device cannot keep to an interface. At the start that is an error; later, the built-in
   // fabric goes on serving the device's addresses.
@@ -301,9 +306,9 @@ std::vector<Error> ListenerSet::open_missing(std::span<const ListenerSpec> plan)
       config.dual_stack = spec.dual_stack;
       const auto listen = spec.verbs ? fabric::verbs::listen : fabric::iwarp::listen;
       Members fresh;
-      Member& member =
+      const Member& member =
           fresh.emplace_back(Member{spec, listen(spec.address.with_port(address_.port()), config)});
-      watch(member.listener->descriptor(), &member);
+      watch(member.listener->descriptor(), member.listener->descriptor());
       address_ = address_.with_port(member.listener->address().port());
       members_.splice(members_.end(), fresh);
     } catch (const Failure& failure) {
@@ -332,9 +337,8 @@ void ListenerSet::close(Members::iterator member, std::string_view why) {
   say(LogLevel::error, fmt::format("no longer listening on {}: {}", describe(member->spec), why));
 }
 
-/// `source` is a Member, or the data member that owns the descriptor.
-void ListenerSet::watch(int descriptor, void* source) const {
-  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.ptr = source}};
+void ListenerSet::watch(int descriptor, int tag) const {
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.fd = tag}};
   if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0 && errno != EEXIST) {
     throw Failure(system_error("cannot watch a descriptor"));
   }
@@ -345,14 +349,14 @@ bool ListenerSet::take_events() {
   std::array<epoll_event, 16> events{};
   const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    if (event.data.ptr == &timer_) {
+    const int tag = event.data.fd;
+    if (tag == timer_tag) {
       needs_update_ = true;
-    } else if (event.data.ptr == &scanner_) {
+    } else if (tag == device_tag || (tag == monitor_tag && monitor_ && monitor_->take_changes())) {
       note_change();
-    } else if (event.data.ptr != &monitor_) {
-      static_cast<Member*>(event.data.ptr)->is_ready = true;
-    } else if (monitor_ && monitor_->take_changes()) {
-      note_change();
+    }
+    for (Member& member : members_) {
+      member.is_ready = member.is_ready || member.listener->descriptor() == tag;
     }
   }
   return std::cmp_equal(count, events.size());

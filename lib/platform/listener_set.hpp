@@ -52,7 +52,7 @@ class ListenerSet final : public fabric::Listener {
   [[nodiscard]] std::vector<Error> open_missing(std::span<const ListenerSpec> plan);
   void close(Members::iterator member, std::string_view why);
 
-  void watch(int descriptor, void* source) const;
+  void watch(int descriptor, int tag) const;
   bool take_events();
   std::unique_ptr<fabric::Endpoint> accept_from(Members::iterator member);
   void note_change();
