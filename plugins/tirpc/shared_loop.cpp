@@ -1,5 +1,6 @@
 #include "tirpc/shared_loop.hpp"
 
+#include <poll.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -112,6 +113,16 @@ bool SharedLoop::catch_up(Lock& lock, const std::uint64_t& events) {
   return true;
 }
 
+SharedLoop::Driver SharedLoop::drive() {
+  ++drivers_;
+  return Driver(this);
+}
+
+void SharedLoop::StopDriving::operator()(SharedLoop* loop) const {
+  --loop->drivers_;
+  loop->alert_leader();
+}
+
 void SharedLoop::alert_leader() const {
   if (leader_sleeps_) {
     alarm_.ring();
@@ -136,11 +147,13 @@ void SharedLoop::pass_on_lead() {
   leader_ = nullptr;
   leader_sleeps_ = false;
   if (waking_ != 0) {
-    return;  // the last woken thread picks the next leader, unless a new call has taken the lead
+    // Woken threads have yet to take the lock. The last one picks the next leader, unless a new
+    // call has taken the lead.
+    return;
   }
   if (!followers_.empty()) {
     wake(followers_.front());
-  } else if (driven_) {
+  } else if (drivers_ != 0) {
     transport().wake(get());
   }
 }

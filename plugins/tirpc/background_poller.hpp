@@ -1,5 +1,5 @@
 // The thread that looks after a client's connection while no caller polls it. It runs only while
-// it has a job: one-way calls, the server's callbacks, or pool memory to give back.
+// it has a job: handshakes, one-way calls, the server's callbacks, or pool memory to give back.
 #pragma once
 
 #include <functional>
@@ -7,23 +7,24 @@
 #include <thread>
 
 #include "base/ring.hpp"
-#include "tirpc/session.hpp"
+#include "tirpc/connection_xprt.hpp"
 
 namespace rpcrdma::tirpc {
 
 /// All but the destructor are used with the loop's lock held.
-class Attendant : Immovable {
+class BackgroundPoller : Immovable {
  public:
   using Dispatch = void (*)(svc_req*, SVCXPRT*);
 
   /// Throws Failure.
-  explicit Attendant(std::shared_ptr<Peer> peer);
-  ~Attendant();
+  explicit BackgroundPoller(std::shared_ptr<SharedHandle> shared);
+  ~BackgroundPoller();
 
   // These may start the thread, and throw std::system_error if that fails.
   void serve(rpcprog_t program, rpcvers_t version, Dispatch dispatch);
   void watch(std::function<void()> on_disconnect);
-  void expect_one_way_call();
+  /// For a one-way call or a handshake, either of which has the loop polled until it is over.
+  void keep_polling();
   /// Has the pool's memory given back once the handle is idle.
   void watch_pool();
 
@@ -33,12 +34,13 @@ class Attendant : Immovable {
 
  private:
   [[nodiscard]] bool is_listening() const { return !routines_.empty() || on_disconnect_; }
-  [[nodiscard]] bool must_poll() const { return is_listening() || peer_->one_way.any(); }
+  [[nodiscard]] bool must_poll() const {
+    return is_listening() || shared_->one_way.any() || shared_->is_connecting();
+  }
   [[nodiscard]] bool has_news() const { return !requests_.empty() || disconnected_ || stopping_; }
   [[nodiscard]] bool pool_is_empty() const;
   void start();
   void rouse();
-  void set_polling(bool polls);
   void run();
   /// False once the thread has no job left.
   bool step(SharedLoop::Lock& lock);
@@ -46,17 +48,17 @@ class Attendant : Immovable {
   void answer_next(SharedLoop::Lock& lock);
   void drop_requests();
 
-  std::shared_ptr<Peer> peer_;
+  std::shared_ptr<SharedHandle> shared_;
   Doorbell doorbell_;
   std::map<std::pair<rpcprog_t, rpcvers_t>, Dispatch> routines_;
   std::function<void()> on_disconnect_;
   Ring<rpcrdma_request*> requests_;
-  std::optional<Session> session_;
+  std::optional<ConnectionXprt> connection_xprt_;
   /// Counts requests and disconnects.
   std::uint64_t events_ = 0;
   bool running_ = false;
-  /// Otherwise the thread does not watch the loop, so replies to ordinary calls do not wake it.
-  bool polls_ = false;
+  /// Null while the thread does not watch the loop, so replies to ordinary calls do not wake it.
+  SharedLoop::Driver driver_;
   bool was_called_ = false;
   bool disconnected_ = false;
   bool asleep_ = false;

@@ -5,11 +5,17 @@
 namespace rpcrdma::tirpc {
 
 /// One connection of a loop. Handles may outlast it.
-struct Peer {
-  explicit Peer(std::shared_ptr<SharedLoop> its_loop, rpcrdma_connection* accepted = nullptr)
+struct SharedHandle {
+  explicit SharedHandle(std::shared_ptr<SharedLoop> its_loop,
+                        rpcrdma_connection* accepted = nullptr)
       : loop(std::move(its_loop)),
         connection(accepted),
         one_way(*loop, accepted != nullptr ? Role::server : Role::client) {}
+
+  /// With the lock held. Whether a handshake of one of the handle's paths is in progress.
+  [[nodiscard]] bool is_connecting() const {
+    return connection != nullptr && transport().info(connection)->connecting != 0;
+  }
 
   // As in <rpcrdma/tirpc.h>; these take the lock.
   [[nodiscard]] std::size_t counters(std::span<rpcrdma_counter> out) const;

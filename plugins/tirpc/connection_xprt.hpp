@@ -1,37 +1,51 @@
 #pragma once
 
-#include <functional>
+#include <atomic>
 #include <optional>
+#include <thread>
 
 #include "tirpc/decoder.hpp"
-#include "tirpc/peer.hpp"
+#include "tirpc/shared_handle.hpp"
 #include "tirpc/xprt.hpp"
 
 namespace rpcrdma::tirpc {
 
 /// The SVCXPRT that dispatch routines see for one connection. It has one request at a time.
-class Session : Immovable {
+class ConnectionXprt : Immovable {
  public:
-  /// With the loop's lock held. `hang_up` is for svc_destroy() between requests.
-  explicit Session(std::shared_ptr<Peer> peer, std::function<void()> hang_up = {});
-  ~Session();
+  /// Hears what the program does with the SVCXPRT. Either function may free the ConnectionXprt.
+  class Owner : Immovable {
+   public:
+    virtual ~Owner() = default;
+
+    /// The program serves the descriptor.
+    virtual void on_readable() = 0;
+    virtual void on_destroy() = 0;
+  };
+
+  /// With the loop's lock held. `owner` may be null if the SVCXPRT is never registered.
+  explicit ConnectionXprt(std::shared_ptr<SharedHandle> shared, Owner* owner = nullptr);
+  ~ConnectionXprt();
 
   /// Null for an SVCXPRT of another kind.
-  static Session* from(SVCXPRT* xprt);
+  static ConnectionXprt* from(SVCXPRT* xprt);
 
   SVCXPRT* xprt() { return xprt_->get(); }
-  [[nodiscard]] const std::shared_ptr<Peer>& peer() const { return peer_; }
+  [[nodiscard]] const std::shared_ptr<SharedHandle>& shared() const { return shared_; }
 
-  /// Makes `request` the one that xp_recv gives.
+  /// Makes `request` the one that xp_recv gives to this thread.
   void begin(rpcrdma_request& request);
-  /// The routine wants the connection closed.
-  [[nodiscard]] bool is_doomed() const { return doomed_; }
+  /// Between begin() and end().
+  [[nodiscard]] bool is_busy() const { return dispatcher_ != std::thread::id(); }
   /// With the lock held. Ends the request if the routine has not answered it.
   void end();
 
  private:
   static const struct SVCXPRT::xp_ops operations;
 
+  [[nodiscard]] bool is_dispatching_thread() const {
+    return dispatcher_ == std::this_thread::get_id();
+  }
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
   bool reply(rpc_msg& message);
@@ -40,8 +54,8 @@ class Session : Immovable {
   void conclude();
   void destroy();
 
-  std::shared_ptr<Peer> peer_;
-  std::function<void()> hang_up_;
+  std::shared_ptr<SharedHandle> shared_;
+  Owner* owner_;
   std::unique_ptr<Xprt> xprt_;
   /// Null once it has been answered.
   rpcrdma_request* request_ = nullptr;
@@ -52,10 +66,10 @@ class Session : Immovable {
   bool ever_secured_ = false;
   /// libtirpc has taken the present request's header.
   bool received_ = false;
-  /// Between begin() and end().
-  bool busy_ = false;
-  /// The routine has called svc_destroy(), which waits until it has returned.
-  bool doomed_ = false;
+  /// The routine runs a loop of its own, which is between xp_recv and xp_stat of this SVCXPRT.
+  bool reentered_ = false;
+  /// The thread that called begin(), until end().
+  std::atomic<std::thread::id> dispatcher_;
 };
 
 /// Frees what `routine` decoded.
