@@ -134,8 +134,12 @@ void Listener::before_fork() {
 /// The kernel lets only the credentials that made a connection manager's id use it, and a child's
 /// are not the same. A socket can go on listening.
 void Listener::close_if_on_device() {
-  if (listener_ != nullptr && std::string_view(info_.fabric) != "iwarp") {
-    const SharedLoop::Lock lock(loop_);
+  if (listener_ == nullptr) {
+    return;
+  }
+  const SharedLoop::Lock lock(loop_);
+  // Not by `info_`: a listener adds the devices that appear later.
+  if (std::string_view(transport().listener_info(listener_)->fabric) != "iwarp") {
     transport().listener_close(std::exchange(listener_, nullptr));
   }
 }

@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "base/text.hpp"
 #include "interrupt.hpp"
 
 namespace rpcrdma::rpcping {
@@ -48,7 +49,7 @@ std::optional<Address> source_for(const Address& server, const Options& options)
   if (options.bind.empty()) {
     return server.source();
   }
-  const std::vector<Address> sources = resolve(options.bind, 0);
+  const std::vector<Address> sources = resolve(std::string(split(options.bind, '+').front()), 0);
   const auto source = std::ranges::find(sources, server.family(), &Address::family);
   return source == sources.end() ? std::nullopt : std::optional(*source);
 }
