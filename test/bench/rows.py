@@ -85,6 +85,28 @@ def bouncing(setup: Setup) -> Iterator[Row]:
         yield Row(f"{size >> 10} KiB, not announced, in place", "copied", in_place, copied)
 
 
+def links(setup: Setup) -> Iterator[Row]:
+    """Each of two loopback addresses stands for a link of 400 Mbit/s."""
+    if socket.if_nameindex() != [(1, "lo")]:
+        raise SystemExit("links slows the loopback device down, so run it under tools/sandbox")
+
+    def reader(options: str) -> Contestant:
+        return Contestant(
+            lambda port: Round.of(RPCPING, "--json", "--duration", max(setup.seconds, 1), "--op", "read", "--size", MIB,
+                                  "--depth", 8, "-o", f"fabric=iwarp,{options}", f"127.0.0.1:{port}"),
+            [RPCPING, "--listen", "0.0.0.0:0", "--json", "--duration", 1800, "-o", "fabric=iwarp"])
+
+    run("tc", "qdisc", "add", "dev", "lo", "root", "handle", "1:", "htb")
+    try:
+        for link in 1, 2:
+            run("tc", "class", "add", "dev", "lo", "classid", f"1:{link}", "htb", "rate", "400mbit", "burst", "128k", "cburst", "128k")
+            run("tc", "filter", "add", "dev", "lo", "u32", "match", "ip", "src", f"127.0.0.{link}", "flowid", f"1:{link}")
+        yield Row("1 MiB read, 8 in flight, on two links of 400 Mbit/s", "ours on one",
+                  reader("bind=127.0.0.1+127.0.0.2,addresses=127.0.0.2"), reader("nconnect=2"))
+    finally:
+        run("tc", "qdisc", "delete", "dev", "lo", "root")
+
+
 def nfs_calls(setup: Setup, mount_port: int, nfs_port: int, export: pathlib.Path, size: int) -> dict[str, tuple[bytes, dict[str, int]]]:
     """A READ and a WRITE of the file `bench` in `export`, each with its payload."""
     with socket.create_connection((setup.host, mount_port)) as connected:

@@ -22,7 +22,11 @@ class Stream final : public Endpoint {
   void post(std::span<const Receive> receives) override;
   void post(std::span<const Work> chain) override;
   std::size_t poll(std::span<Completion> out) override;
-  [[nodiscard]] Descriptors descriptors() const override { return {socket_.get()}; }
+  [[nodiscard]] Descriptors descriptors() const override {
+    Descriptors own;
+    own.push_back(socket_.get());
+    return own;
+  }
   void signalled(int /*descriptor*/) override { is_signalled_ = true; }
   void rely_on_edges(bool relies) override { relies_on_edges_ = relies; }
   bool arm() override { return true; }

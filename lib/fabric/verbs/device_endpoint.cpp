@@ -267,7 +267,8 @@ std::size_t DeviceEndpoint::poll(std::span<Completion> out) {
 }
 
 Descriptors DeviceEndpoint::descriptors() const {
-  Descriptors descriptors{domain_->channel->fd};
+  Descriptors descriptors;
+  descriptors.push_back(domain_->channel->fd);
   if (queues_) {
     descriptors.push_back(queues_->descriptor());
   }

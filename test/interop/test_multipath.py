@@ -1,0 +1,82 @@
+"""Only in the lab: a copy to Linux's server over two rxe devices, whose links are cut in turn."""
+
+import os
+import pathlib
+import signal
+import subprocess
+import tempfile
+import time
+import unittest
+
+from programs import NFS3CP, run
+from test_recovery import EXPORT, wait_for
+
+LINKS = {"left": "203.0.113.1", "right": "203.0.113.129"}
+
+
+def restore(link):
+    run("ip", "address", "add", f"{LINKS[link]}/25", "dev", link)
+    run("ip", "link", "set", link, "up")
+
+
+def cut(link):
+    # rxe delivers to its own address even while its link is down.
+    run("ip", "link", "set", link, "down")
+    run("ip", "address", "flush", "dev", link)
+
+
+class Multipath(unittest.TestCase):
+    def setUp(self):
+        for link in LINKS:
+            run("ip", "link", "add", link, "type", "dummy")
+            self.addCleanup(run, "ip", "link", "delete", link)
+            restore(link)
+            run("rdma", "link", "add", f"rxe-{link}", "type", "rxe", "netdev", link)
+
+    def test_a_copy_outlasts_each_link_in_turn(self):
+        data = os.urandom(1_000_003) * 80
+        source = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir="/run")), "source")
+        source.write_bytes(data)
+        target = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir=EXPORT)), "file")
+        left, right = LINKS.values()
+        options = f"bind={left}+{right},addresses={right},connect_timeout=2s,probe_interval=1s,stall_timeout=3s,log=error"
+        copy = self.enterContext(subprocess.Popen([NFS3CP, "-v", "-o", options, source, f"{left}:{target}"],
+                                                  stdout=subprocess.PIPE, text=True))
+        self.addCleanup(copy.kill)
+        partial = target.with_name(f"file.part{copy.pid}")
+
+        def written():
+            return partial.stat().st_size if partial.exists() else 0
+
+        def write_more(writes):
+            """The copy stands still in between, so that it cannot finish first."""
+            goal = written() + (writes << 20)
+            copy.send_signal(signal.SIGCONT)
+            wait_for(lambda: written() >= goal or copy.poll() is not None)
+            self.assertIsNone(copy.poll())
+            copy.send_signal(signal.SIGSTOP)
+
+        def is_connected(link):
+            pairs = run("rdma", "resource", "show", "qp", "link", f"rxe-{link}/1").splitlines()
+            return any("state RTS" in pair and f"pid {copy.pid} " in pair for pair in pairs)
+
+        write_more(2)
+        for link in LINKS:
+            self.assertTrue(is_connected(link))
+            cut(link)
+            write_more(3)
+            self.assertFalse(is_connected(link))
+            restore(link)
+            while not is_connected(link):
+                time.sleep(0.5)
+                write_more(1)
+            write_more(2)
+
+        copy.send_signal(signal.SIGCONT)
+        counters = {name: int(value) for name, value in map(str.split, copy.communicate(timeout=300)[0].splitlines())}
+        self.assertEqual(copy.returncode, 0)
+        self.assertTrue(target.read_bytes() == data, "the copy differs")
+        for path in "path0", "path1":
+            self.assertEqual(counters[f"{path}_up"], 1)
+            self.assertGreater(counters[f"{path}_reconnects"], 0)
+            self.assertGreater(counters[f"{path}_bytes"], len(data) // 4)
