@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+
 #include "wire/xdr.hpp"
 
 namespace rpcrdma::relay {
@@ -19,6 +21,14 @@ std::uint64_t user_of(std::uint32_t flavor, Bytes credential) {
 }
 
 }  // namespace
+
+Origin::Origin(const rpcrdma_info& accepted)
+    : name(std::to_array(accepted.identity)),
+      is_identity(std::ranges::any_of(name, [](std::uint8_t byte) { return byte != 0; })) {
+  if (!is_identity) {
+    name = Address(accepted.peer).octets();
+  }
+}
 
 CallKey CallKey::of(const Origin& origin, const rpcrdma_request& request, rpcrdma_resend kind) {
   CallKey key{.xid = Xid{request.xid},

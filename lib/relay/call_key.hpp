@@ -14,11 +14,14 @@ namespace rpcrdma::relay {
 /// What stays the same when a client reconnects. Calls of different origins never match.
 struct Origin {
   Origin() = default;
-  explicit Origin(const Address& peer) : address(peer.octets()) {}
+  explicit Origin(const rpcrdma_info& accepted);
 
   auto operator<=>(const Origin&) const = default;
 
-  std::array<std::uint8_t, 16> address{};
+  /// The client's identity, which is a secret, or its address if it sent none.
+  std::array<std::uint8_t, 16> name{};
+  /// A client chooses its identity, and must not pass for an address that way.
+  bool is_identity = false;
 };
 
 struct CallKey {

@@ -32,6 +32,10 @@ Settings::Settings(std::string_view defaults, std::string_view given) {
                      environment != nullptr ? environment : "", given);
   options = Options::parse(text);
   text += fmt::format(",process_memory={}", MemoryShares(options).library);
+  // A client that comes back gets a new handle, whose identity would hide that it resends.
+  if (options.extensions != Extensions::off) {
+    text += ",extensions=anonymous";
+  }
 }
 
 Crew::Crew(Settings settings) : settings_(std::move(settings)), shared_(settings_.options) {

@@ -1,8 +1,10 @@
 #include "relay/relay.hpp"
 
 #include <fmt/core.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 
@@ -31,7 +33,8 @@ wire::MessageType type_of(const Record& record) {
 
 }  // namespace
 
-Relay::Relay(Worker& worker, Role role, const Address& peer, std::unique_ptr<Stream> stream)
+Relay::Relay(Worker& worker, Role role, const Address& peer, const Origin& origin,
+             std::unique_ptr<Stream> stream)
     : worker_(worker),
       role_(role),
       peer_(peer),
@@ -42,7 +45,7 @@ Relay::Relay(Worker& worker, Role role, const Address& peer, std::unique_ptr<Str
       // The reply to a callback goes inline, so it never waits for memory that calls hold.
       reader_(std::in_place, options().max_message, std::max(options().inline_size, 4 * kib),
               account_),
-      requests_(*this),
+      requests_(*this, origin),
       calls_(*this) {}
 
 rpcrdma_handlers Relay::handlers() {
@@ -63,7 +66,8 @@ rpcrdma_handlers Relay::handlers() {
 
 void Relay::serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<Stream> server,
                   Places::Place place) {
-  auto owner = std::make_unique<Relay>(worker, Role::server, Address(ops().info(accepted)->peer),
+  const rpcrdma_info& info = *ops().info(accepted);
+  auto owner = std::make_unique<Relay>(worker, Role::server, Address(info.peer), Origin(info),
                                        std::move(server));
   Relay& relay = *owner;
   worker.adopt(std::move(owner));
@@ -74,7 +78,7 @@ void Relay::serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<
 
 void Relay::dial(Worker& worker, std::unique_ptr<Stream> client, const Address& peer,
                  const std::string& address, const std::string& options) {
-  auto owner = std::make_unique<Relay>(worker, Role::client, peer, std::move(client));
+  auto owner = std::make_unique<Relay>(worker, Role::client, peer, Origin(), std::move(client));
   Relay& relay = *owner;
   worker.adopt(std::move(owner));
   try {
@@ -121,8 +125,7 @@ void Relay::run(std::uint32_t events) {
     write();
     keep_time();
   } catch (const std::exception&) {
-    const bool is_routine = (role_ == Role::client || !requests_.awaits_stream()) && hung_up_;
-    lose_stream(current_error(), is_routine ? LogLevel::info : LogLevel::error);
+    on_failure(current_error());
   }
 }
 
@@ -154,8 +157,10 @@ void Relay::write() {
   }
   const RecordWriter::Output output = writer_.write(stream_->socket());
   writable_ = output == RecordWriter::Output::taken;
-  // While others wait for memory, only a whole record counts as progress.
-  if (output != RecordWriter::Output::refused && !worker_.shared().buffers.has_waiters()) {
+  // While others wait for memory, only a whole record counts as progress. A client's replies hold
+  // the library's memory, which does not tell whether anybody waits for it.
+  if (output != RecordWriter::Output::refused && role_ == Role::server &&
+      !worker_.shared().buffers.has_waiters()) {
     write_by_ = never;
   }
   const bool had_room = calls_.has_room();
@@ -280,6 +285,9 @@ Time Relay::watch_stream() {
     throw Failure(Errc::timed_out,
                   "a reply is due behind more records than `process_memory` has room for");
   }
+  if (is_client && now >= write_by_) {
+    throw Failure(Errc::timed_out, "the client took all of `stall_timeout` to read one record");
+  }
   if (now >= std::min(read_by_, write_by_)) {
     const char* timeout = is_client ? "stall_timeout" : "reply_timeout";
     throw Failure(
@@ -304,6 +312,7 @@ void Relay::wind_down() {
     // The client was told that its batched calls have been passed on, so the server gets to read
     // them. Closing the stream now would discard what is still in the socket.
     if (requests_.has_batched()) {
+      delivers_after_close_ = stream_->deliver_after_close();
       linger(options().reply_timeout);
     } else {
       end();
@@ -372,6 +381,31 @@ void Relay::log_hang_up(const Error& why, LogLevel level) const noexcept {
   log(level, Error::with_text(why.code, [&why] { return "hanging up: " + with_remedy(why); }).text);
 }
 
+void Relay::on_failure(const Error& why) noexcept {
+  // Ending the stream would unlock the XIDs of calls that the server is still running.
+  const bool server_has_calls = role_ == Role::server && requests_.awaits_stream();
+  if (!server_has_calls || !is_open_ || hung_up_) {
+    lose_stream(why, hung_up_ && !server_has_calls ? LogLevel::info : LogLevel::error);
+  } else if (connection_ != nullptr) {
+    hang_up(why);  // the stream gets another try, which needs nothing of the connection
+  } else {
+    wait_out_calls(why);
+  }
+}
+
+/// Without its replies, the server's calls are over only when they are overdue, or it hangs up.
+void Relay::wait_out_calls(const Error& why) noexcept {
+  log(LogLevel::error, Error::with_text(why.code, [&why] {
+                         return "resends have to wait for `reply_timeout`: " + why.text;
+                       }).text);
+  requests_.refuse_redirects();
+  close_reader();
+  close_writer();
+  phase_ = Phase::lingering;
+  end_at_ = requests_.awaits_stream() ? requests_.last_deadline() : worker_.now();
+  touch();
+}
+
 void Relay::lose_stream(const Error& why, LogLevel level) noexcept {
   log_hang_up(why, level);
   if (!is_open_ && connection_ != nullptr) {
@@ -392,21 +426,28 @@ void Relay::hang_up(const Error& why) noexcept {
 }
 
 /// Calls that have not reached the stream must not do so now. Their sender will resend them, and a
-/// late WRITE could undo a newer one.
+/// late WRITE could undo a newer one. One that has been begun is written to its end, under the lock
+/// on its XID, because the stream could carry nothing else otherwise.
 void Relay::lose_connection() noexcept {
   close_connection();
   phase_ = std::max(phase_, Phase::finishing);
   idle_until_ = worker_.now() + redirect_window;
-  const Outgoing* begun = writer_.begun();
   if (role_ == Role::client) {
     close_reader();
-  } else if (begun != nullptr && begun->type == wire::MessageType::call) {
-    // The rest of that call is never written, so nothing else can be.
-    requests_.refuse_redirects();
-    close_writer();
   }
   requests_.stop();
   touch();
+}
+
+void Relay::log_undelivered() const noexcept {
+  if (role_ == Role::client || !requests_.has_batched() || (delivers_after_close_ && !hung_up_)) {
+    return;
+  }
+  // TCP counts the end of the stream as one byte.
+  if (int queued = 0; ::ioctl(stream_->socket(), SIOCOUTQ, &queued) == 0 && queued > 1) {
+    log(LogLevel::error,
+        "batched calls may be lost: the stream ends before the server has taken all of it");
+  }
 }
 
 void Relay::close_reader() {
@@ -424,6 +465,7 @@ void Relay::close_stream() {
   close_reader();
   shortcut_ = nullptr;
   if (stream_) {
+    log_undelivered();
     worker_.unwatch(stream_->socket());
     stream_.reset();
   }

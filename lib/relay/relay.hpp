@@ -26,7 +26,8 @@ class Relay final : public Task {
   static rpcrdma_handlers handlers();
 
   /// `role` is ours on the RDMA connection.
-  Relay(Worker& worker, Role role, const Address& peer, std::unique_ptr<Stream> stream);
+  Relay(Worker& worker, Role role, const Address& peer, const Origin& origin,
+        std::unique_ptr<Stream> stream);
 
   void run(std::uint32_t events) override;
   void drain() override;
@@ -76,9 +77,12 @@ class Relay final : public Task {
   [[nodiscard]] bool is_needed_for_resends();
   void linger(Duration time);
   void on_end_of_stream();
+  void on_failure(const Error& why) noexcept;
+  void wait_out_calls(const Error& why) noexcept;
   void lose_stream(const Error& why, LogLevel level) noexcept;
   void lose_connection() noexcept;
   void log_hang_up(const Error& why, LogLevel level) const noexcept;
+  void log_undelivered() const noexcept;
   void close_reader();
   void close_writer();
   void close_stream();
@@ -110,6 +114,7 @@ class Relay final : public Task {
   bool readable_ = true;
   bool writable_ = true;
   bool hung_up_ = false;
+  bool delivers_after_close_ = false;
 };
 
 }  // namespace rpcrdma::relay

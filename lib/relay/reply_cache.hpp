@@ -18,6 +18,8 @@ namespace rpcrdma::relay {
 /// Shared by all threads.
 class ReplyCache : Immovable {
   struct History;
+  /// Numbers connections from 1, in the order of their first calls.
+  using Serial = std::uint64_t;
 
  public:
   using Reply = std::vector<std::byte>;
@@ -29,8 +31,8 @@ class ReplyCache : Immovable {
    public:
     explicit Client(ReplyCache& cache) : cache_(cache) {}
 
-    /// Sees every call of the connection, in order.
-    void note_call(Xid xid);
+    /// Sees every call of the connection, in order. Throws std::bad_alloc.
+    void note_call(const Origin& origin, Xid xid);
     /// Of the calls of other connections, the latest that `key` may be a resend of.
     std::optional<Original> find(const CallKey& key, Time now);
     /// Whether a reply of that size is ever kept.
@@ -43,6 +45,9 @@ class ReplyCache : Immovable {
    private:
     ReplyCache& cache_;
     std::optional<Xid> first_xid_;
+    Serial serial_ = 0;
+    /// Connections before this one are of earlier runs of the program.
+    Serial run_ = 0;
     bool made_second_call_ = false;
     /// From the first keep() until end().
     std::optional<std::list<History>::iterator> history_;
@@ -63,6 +68,7 @@ class ReplyCache : Immovable {
   };
 
   struct History {
+    Serial serial = 0;
     Xid first_xid{};
     bool made_second_call = false;
     /// The oldest first.
@@ -71,6 +77,19 @@ class ReplyCache : Immovable {
     Time ended_at = never;
   };
 
+  /// Of the latest connection that began with an XID, whether or not it has kept a reply.
+  struct Beginning {
+    std::pair<Origin, Xid> key;
+    Serial serial = 0;
+    /// The first connection of its run of the program, or 0 if no earlier run is known.
+    Serial run = 0;
+    bool made_second_call = false;
+    SetHook by_key;
+  };
+
+  /// Returns the connection's run.
+  Serial begin(const Origin& origin, Xid xid, Serial serial);
+  [[nodiscard]] Serial latest_run(const Origin& origin) const;
   [[nodiscard]] std::size_t limit_per_connection() const { return limit_ / 16; }
   void drop_oldest(History& history);
   void expire(Time now);
@@ -83,6 +102,10 @@ class ReplyCache : Immovable {
   std::list<History> active_;
   /// In the order in which they ended.
   std::list<History> ended_;
+  Serial last_serial_ = 0;
+  SortedSet<Beginning, &Beginning::by_key, &Beginning::key> beginnings_by_key_;
+  /// The oldest first.
+  std::list<Beginning> beginnings_;
 };
 
 }  // namespace rpcrdma::relay

@@ -23,17 +23,19 @@ bool may_be_overtaken(const rpcrdma_request& request) {
 
 }  // namespace
 
-RequestsToStream::RequestsToStream(Relay& relay)
-    : relay_(relay), origin_(relay.peer()), cache_(relay.worker().shared().replies) {}
+RequestsToStream::RequestsToStream(Relay& relay, const Origin& origin)
+    : relay_(relay), origin_(origin), cache_(relay.worker().shared().replies) {}
 
 // Calls.
 
 void RequestsToStream::add(rpcrdma_request* request) {
+  if (relay_.role() == Role::server) {
+    cache_.note_call(origin_, Xid{request->xid});
+  }
   Exchange& exchange = exchanges_.get();
   exchange.request = request;
   exchange.xid = Xid{request->xid};
   arrived_.push_back(exchange);
-  cache_.note_call(exchange.xid);
 }
 
 void RequestsToStream::advance() {
@@ -132,6 +134,9 @@ void RequestsToStream::take_redirects() {
       return;
     }
     exchange.xid = Xid{load<std::uint32_t>(exchange.redirect->call())};
+    if (Shortcut* shortcut = relay_.shortcut()) {
+      shortcut->admit_call(exchange.xid);  // the original is over, since the resend has its lock
+    }
     enqueue(exchange, exchange.redirect->call());
   }
 }
@@ -331,14 +336,15 @@ void RequestsToStream::stop() {
   drop_all(arrived_);
   drop_all(overtaken_);
   for (auto each = started_.begin(); each != started_.end();) {
-    if (Exchange& exchange = *each++;
-        exchange.request != nullptr && relay_.writer().withdraw(exchange)) {
-      drop(exchange);
+    Exchange& exchange = *each++;
+    if (exchange.request == nullptr) {
+      continue;  // another connection waits for this one
     }
-  }
-  // A batched call in the socket has been acknowledged, so it has to run.
-  if (Shortcut* shortcut = relay_.shortcut(); shortcut != nullptr && !has_batched_) {
-    shortcut->skip_calls();
+    if (relay_.writer().withdraw(exchange)) {
+      drop(exchange);
+    } else if (relay_.shortcut() != nullptr && wants_reply(*exchange.request)) {
+      relay_.shortcut()->skip_call(exchange.xid);
+    }
   }
 }
 

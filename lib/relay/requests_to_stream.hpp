@@ -17,7 +17,7 @@ class Relay;
 
 class RequestsToStream : Immovable {
  public:
-  explicit RequestsToStream(Relay& relay);
+  RequestsToStream(Relay& relay, const Origin& origin);
 
   /// Throws std::bad_alloc, and then has not taken `request`.
   void add(rpcrdma_request* request);
@@ -29,7 +29,8 @@ class RequestsToStream : Immovable {
   void on_written(Outgoing& message);
   void on_abandoned(Outgoing& message);
 
-  /// The connection has ended: drops the calls that have not begun to be written.
+  /// The connection has ended: drops the calls that have not begun to be written. A server with a
+  /// shortcut also skips those that it has not read.
   void stop();
   /// No reply can come any more: drops the calls that have been written.
   void drop_awaited();

@@ -33,8 +33,11 @@ class Shortcut : Immovable {
   virtual std::unique_ptr<Loan> lend(Bytes call) = 0;
   /// The oldest reply that did not, or null.
   virtual std::unique_ptr<Parcel> take_reply() = 0;
-  /// From now on the server skips the calls that it reads from the socket.
-  virtual void skip_calls() = 0;
+  /// From now on the server skips a call with that XID when it reads one from the socket. Without
+  /// the memory for this, it runs the call.
+  virtual void skip_call(Xid xid) noexcept = 0;
+  /// Undoes that.
+  virtual void admit_call(Xid xid) noexcept = 0;
   /// The XID of a call that has been skipped.
   virtual std::optional<Xid> take_skipped() = 0;
 };

@@ -6,7 +6,7 @@
 namespace rpcrdma::relay {
 
 /// Owns the non-blocking socket at the other side of a relay. A stream to a server passes on
-/// nothing more once it has been destroyed.
+/// nothing more once it has been destroyed, except after deliver_after_close().
 class Stream : Immovable {
  public:
   virtual ~Stream() = default;
@@ -15,6 +15,8 @@ class Stream : Immovable {
   /// Connects to a server, once there is a first call for it. It is tried again whenever socket()
   /// signals, which may be another each time, until it returns true. Throws Failure.
   virtual bool open(Waker /*relay*/) { return true; }
+  /// Asks that what has been written still reach the server once this is gone. False if it cannot.
+  virtual bool deliver_after_close() { return false; }
   /// Null if it has none. It lasts as long as the stream.
   virtual Shortcut* shortcut() { return nullptr; }
 };

@@ -81,8 +81,8 @@ struct Shortcut::Hooks {
           stream = lent;
         }
       }
-      if (const Bytes record = head_of(stream); shortcut.skips_calls_ && has_type(record, CALL)) {
-        shortcut.note_skipped(Xid{load<std::uint32_t>(record)});
+      if (const Bytes record = head_of(stream);
+          has_type(record, CALL) && shortcut.skips(Xid{load<std::uint32_t>(record)})) {
         return XPRT_IDLE;
       }
     } catch (const std::bad_alloc&) {
@@ -136,15 +136,37 @@ void Shortcut::install(std::unique_ptr<Share> share, svc_xprt& transport, relay:
 }
 
 void Shortcut::detach() {
-  skip_calls();
   const std::lock_guard lock(mutex_);
+  may_skip_ = true;
+  is_detached_ = true;
   relay_ = {};
 }
 
-void Shortcut::note_skipped(Xid xid) {
+void Shortcut::skip_call(Xid xid) noexcept {
   const std::lock_guard lock(mutex_);
+  may_skip_ = true;
+  try {
+    to_skip_.insert(xid);
+  } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): its XID stays locked while it runs
+  }
+}
+
+void Shortcut::admit_call(Xid xid) noexcept {
+  const std::lock_guard lock(mutex_);
+  to_skip_.erase(xid);
+}
+
+bool Shortcut::skips(Xid xid) {
+  if (!may_skip_) {
+    return false;
+  }
+  const std::lock_guard lock(mutex_);
+  if (!to_skip_.contains(xid)) {
+    return is_detached_;
+  }
   skipped_.push_back(xid);
   relay_.wake();
+  return true;
 }
 
 std::optional<Xid> Shortcut::take_skipped() {

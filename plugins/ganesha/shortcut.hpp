@@ -8,6 +8,7 @@
 #include <atomic>
 #include <list>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -27,12 +28,13 @@ class Shortcut final : public relay::Shortcut, public std::enable_shared_from_th
 
   /// Before `transport` gets its first record. `relay` is woken until detach().
   static void install(std::unique_ptr<Share> share, svc_xprt& transport, relay::Waker relay);
-  /// The stream is closed.
+  /// The stream is closed, so all calls are skipped.
   void detach();
 
   std::unique_ptr<relay::Loan> lend(Bytes call) override;
   std::unique_ptr<relay::Parcel> take_reply() override;
-  void skip_calls() override { skips_calls_ = true; }
+  void skip_call(Xid xid) noexcept override;
+  void admit_call(Xid xid) noexcept override;
   std::optional<Xid> take_skipped() override;
 
  private:
@@ -42,12 +44,16 @@ class Shortcut final : public relay::Shortcut, public std::enable_shared_from_th
   /// Once for each loan; null after that.
   std::shared_ptr<LentCall> claim(std::uint32_t number);
   void hand_over(std::unique_ptr<relay::Parcel> reply);
-  void note_skipped(Xid xid);
+  /// If so, the relay is told.
+  bool skips(Xid xid);
 
-  std::atomic<bool> skips_calls_ = false;
+  /// Spares the calls of a live connection the mutex.
+  std::atomic<bool> may_skip_ = false;
   std::uint32_t last_loan_ = 0;
   std::mutex mutex_;
   relay::Waker relay_;
+  bool is_detached_ = false;
+  std::set<Xid> to_skip_;
   std::vector<Xid> skipped_;
   std::unordered_map<std::uint32_t, std::shared_ptr<LentCall>> unclaimed_;
   std::list<std::unique_ptr<relay::Parcel>> replies_;

@@ -1,5 +1,6 @@
 """A client on the built-in fabric that sends what the library would not. All goes inline, without CRC."""
 
+import itertools
 import struct
 
 from records import Peer, word, words
@@ -7,18 +8,23 @@ from records import Peer, word, words
 INLINE_KIB = 32
 OPTIONS = f"crc=off,inline={INLINE_KIB}K"
 RDMA_ERROR, CREDITS = 4, 64
+GENERATIONS = itertools.count(1)
 # docs/extensions.md
 NO_REPLY, HAS_RUN = 0x8000_0000, 0x8000_0001
-EXTENSIONS = b"rdmx" + struct.pack(">BxH", 1, 1)
+
+
+def extensions(identity):
+    return b"rdmx" + (struct.pack(">BxH16s4xQ", 1, 3, identity, next(GENERATIONS)) if identity else b"\1\0\0\1")
 
 
 class RdmaClient(Peer):
     """The server needs OPTIONS."""
 
-    def __init__(self, connected):
+    def __init__(self, connected, identity=None):
         super().__init__(connected)
         self.sends = 0
-        private = struct.pack(">HHI4B", 1, 1, 0xF6AB_0E18, 1, 0, INLINE_KIB - 1, INLINE_KIB - 1) + EXTENSIONS
+        private = struct.pack(">HHI4B", 1, 1, 0xF6AB_0E18, 1, 0, INLINE_KIB - 1, INLINE_KIB - 1)
+        private += extensions(identity)
         connected.sendall(b"MPA ID Req Frame" + struct.pack(">BBH", 0x10, 2, len(private)) + private)
         self.read(struct.unpack(">18xH", self.read(20))[0])
 

@@ -103,3 +103,9 @@ def lookup3(peer, directory, name):
 
 def nfs3(procedure, arguments, xid=None):
     return call(arguments, procedure, NFS, 3, xid)
+
+
+def under_gss(xid, sequence_number, procedure=12):
+    """A REMOVE of NFSv3 by default, in a context that no server has."""
+    credential = words(6) + opaque(words(1, 0, sequence_number, 3) + opaque(b"context"))
+    return call(opaque(words(sequence_number) * 8), procedure, NFS, 3, xid, credential)

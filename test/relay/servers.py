@@ -170,8 +170,8 @@ class Case(unittest.TestCase):
         connected.connect((host, port))
         return kind(connected)
 
-    def connect_rdma(self, port, source=None):
-        return self.connect(port, source=source and (source, 0), kind=RdmaClient)
+    def connect_rdma(self, port, source=None, identity=None):
+        return self.connect(port, source=source and (source, 0), kind=lambda each: RdmaClient(each, identity))
 
     def ganesha(self, trusted="127.0.0.1", core=""):
         ganesha = Ganesha(self.directory(), trusted, core)

@@ -16,8 +16,8 @@ TEST_CASE("a reply is kept until ten minutes after its connection has ended") {
   CallKey key;
   key.xid = Xid{7};
   const Time start{};
-  original.note_call(key.xid);
-  resender.note_call(key.xid);
+  original.note_call(key.origin, key.xid);
+  resender.note_call(key.origin, key.xid);
   REQUIRE(original.keep(key, std::make_shared<ReplyCache::Reply>(100), start));
 
   CHECK(resender.find(key, start + 1h));

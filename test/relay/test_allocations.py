@@ -9,6 +9,7 @@ import threading
 import time
 
 from programs import BUILD
+from rdma_client import OPTIONS
 from records import Peer, call, lookup3, mount, nfs3, opaque, reply, word, words
 from servers import MODULE, MOUNT_PORT, Chain, wait_for
 
@@ -93,6 +94,17 @@ class Gateway(Failing):
         near = self.gateway("tcp://127.0.0.1:0", f"rdma://127.0.0.1:{self.back.port}", f"insecure,threads=2,{QUICK}",
                             LD_PRELOAD=str(LIBRARY), **self.environment)
         self.fail_each(near, near.port, self.messages)
+
+    def test_a_reply_that_finds_no_memory_at_first_is_still_kept_for_its_resend(self):
+        self.back_only(f"{OPTIONS},threads=1", LD_PRELOAD=str(LIBRARY), **self.environment)
+        (old := self.connect_rdma(self.back.port)).send(message := call())
+        (server := self.accept()).receive()
+        wait_for(self.back.is_asleep, "the gateway to sleep")
+        self.plan[8:24] = struct.pack("qq", self.count(), self.count() + 1)
+        server.send(reply(message, DATA[:20_000]))
+        self.assertTrue(old.ends())
+        self.listener.close()
+        self.assertTrue(self.connect_rdma(self.back.port).results_of(message) == DATA[:20_000])
 
     def test_descriptors_run_out(self):
         self.chain()

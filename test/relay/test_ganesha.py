@@ -9,8 +9,8 @@ import socket
 import struct
 
 from programs import BUILD, RPCPING, attempt, run
-from rdma_client import OPTIONS
-from records import NFS, call, lookup3, mount, nfs3, opaque, word, words
+from rdma_client import HAS_RUN, NO_REPLY, OPTIONS
+from records import NFS, call, lookup3, mount, nfs3, opaque, under_gss, word, words
 from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
@@ -122,6 +122,8 @@ class Serving(GaneshaCase):
             (ganesha.home / "open" / name).touch()
         root, client = self.handle_of(ganesha.home / "open"), self.connect_rdma(RDMA_PORT)
         read = lookup3(client, root, b"leased") + words(0, 0, 1)
+        client.send(nfs3(0, b""), flags=NO_REPLY)  # which spares no later call
+        self.assertEqual(client.receive(), HAS_RUN)
         before = ganesha.descriptors()
         self.addCleanup(signal.signal, signal.SIGIO, signal.signal(signal.SIGIO, signal.SIG_IGN))
         with (ganesha.home / "open/leased").open() as leased:
@@ -232,6 +234,16 @@ class Clients(GaneshaCase):
             for _ in range(2000):
                 busy.results_of(nfs3(REMOVE, self.root + opaque(b"none")))
             self.assertEqual(word(self.connect_rdma(port).results_of(remove), 0), NFS3_OK)
+
+    def test_a_resend_under_gss_is_answered_after_its_connection_has_ended(self):
+        first = self.connect_rdma(RDMA_PORT)
+        first.send(under_gss(7, 1))
+        refusal = first.receive()
+        before = self.server.descriptors()
+        first.reset()
+        wait_for(lambda: self.server.descriptors() < before, "the connection to go")
+        (second := self.connect_rdma(RDMA_PORT)).send(under_gss(7, 2))
+        self.assertEqual(second.receive(), refusal)
 
     def test_a_session_is_bound_only_to_its_own_connection(self):
         destroy_session, conn_not_bound_to_session = 44, 10055

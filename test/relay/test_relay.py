@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import signal
 import socket
+import time
 
 from records import LAST, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
 from servers import Chain, wait_for
@@ -151,6 +152,19 @@ class BackPressure(Chain):
         self.assertTrue(client.ends())
         self.near.logged("stood still .* `stall_timeout`")
 
+    def test_a_client_that_reads_a_reply_bit_by_bit_is_hung_up_on(self):
+        self.chain(front="stall_timeout=500ms")
+        client, server = self.pair(call())
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
+        size = 15 << 20
+        client.send(nfs3(6, opaque(b"file") + words(0, 0, size)))
+        server.send(reply(server.receive(), words(0, 0, size, 1) + opaque(bytes(size))))
+        with self.assertRaises(ConnectionResetError):
+            for _ in range(60):
+                client.read(size // 60)
+                time.sleep(0.03)
+        self.near.logged("`stall_timeout` to read one record")
+
 
 class Endings(Chain):
     def test_a_call_that_the_server_drops_ends_the_connection(self):
@@ -204,8 +218,8 @@ class Endings(Chain):
         wait_for(lambda: self.back.counters()["calls_received"] == 9, "the calls to arrive")
         client.reset()
         wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
-        with self.assertRaises(ConnectionResetError):
-            server.receive(), server.receive()
+        server.send(reply(server.receive()))  # which had been begun
+        self.assertTrue(server.ends())
 
     def test_few_calls_of_a_client_that_has_left_lie_in_the_socket(self):
         self.chain()

@@ -5,7 +5,7 @@ import socket
 import time
 
 from rdma_client import HAS_RUN, NO_REPLY, OPTIONS
-from records import NFS, SYSTEM_ERR, XIDS, auth_sys, call, nfs3, opaque, reply, words
+from records import LAST, NFS, SYSTEM_ERR, XIDS, auth_sys, call, nfs3, opaque, record, reply, under_gss, words
 from servers import Chain, add_addresses, wait_for
 
 OTHER_HOST = "127.0.0.2"
@@ -25,20 +25,15 @@ def write3(data, xid=None):
     return nfs3(WRITE, opaque(b"file") + words(0, 0, len(data), 2) + opaque(data), xid)
 
 
-def under_gss(xid, sequence_number, procedure=REMOVE):
-    credential = words(6) + opaque(words(1, 0, sequence_number, 3) + opaque(b"context"))
-    return call(opaque(words(sequence_number) * 8), procedure, NFS, 3, xid, credential)
-
-
 class Resending(Chain):
     """Successive connections get different threads of the gateway."""
 
     def start(self, options=""):
         self.back_only(f"{OPTIONS},{options}")
 
-    def join(self, first=None, source=None):
+    def join(self, first=None, source=None, identity=None):
         """A client and its server, after one exchange."""
-        client = self.connect_rdma(self.back.port, source)
+        client = self.connect_rdma(self.back.port, source, identity)
         client.send(first := first or getattr3())
         server = self.accept()
         self.complete(client, server, first)
@@ -144,6 +139,33 @@ class Waiting(Resending):
         self.assertGreater(time.monotonic() - began, 0.9)
         self.assertTrue(old_server.ends())
 
+    def test_a_bad_record_from_the_server_does_not_let_a_resend_pass_its_original(self):
+        self.start("max_message=64K")
+        for name, bad, is_readable in ("too long", words(LAST | 65540), False), ("short", record(words(1, 0, 2)), True):
+            with self.subTest(name):
+                (old, old_server), (new, new_server) = self.join(), self.join()
+                old.send(write := write3(b"data"))
+                old_server.receive()
+                old_server.socket.sendall(bad)
+                self.assertTrue(old.ends())
+                new.send(write)
+                self.assert_server_has_nothing_new(new, new_server)
+                if is_readable:
+                    old_server.send(reply(write))
+                else:
+                    old_server.reset()
+                self.complete(new, new_server, write)
+
+    def test_an_original_whose_reply_cannot_be_read_is_waited_for_until_reply_timeout(self):
+        self.start("reply_timeout=500ms")
+        old, old_server = self.join()
+        began = time.monotonic()
+        old.send(write3(b"data"))
+        old_server.receive()
+        old_server.send(words(1))
+        self.assertTrue(old_server.ends())
+        self.assertGreater(time.monotonic() - began, 0.4)
+
     def test_a_callback_for_a_client_that_has_left_gets_system_err(self):
         self.start()
         client, server = self.join()
@@ -218,6 +240,39 @@ class KeptReplies(Resending):
             self.assert_runs(client, server, nfs3(REMOVE, NAME, xid=2))
             client.reset()
 
+    def test_a_new_run_ignores_all_connections_of_the_run_before(self):
+        self.start()
+        for run in b"1st ", b"2nd ", b"3rd ":
+            one = self.join(nfs3(GETATTR, NAME, xid=1))
+            self.assert_runs(*one, nfs3(GETATTR, NAME, xid=2))
+            if run == b"2nd ":
+                self.assert_runs(*one, nfs3(REMOVE, NAME, xid=4), run)
+                self.assertEqual(self.join(nfs3(GETATTR, NAME, xid=3))[0].results_of(nfs3(REMOVE, NAME, xid=4)), run)
+            else:
+                self.assert_runs(*self.join(nfs3(GETATTR, NAME, xid=3)), nfs3(REMOVE, NAME, xid=4), run)
+
+    def test_a_new_run_can_resend_its_first_call(self):
+        self.start()
+        self.assert_server_has_nothing_new(*self.join(remove := nfs3(REMOVE, NAME)))
+        self.connect_rdma(self.back.port).send(remove)
+        (server := self.accept()).send(reply(server.receive(), b"2nd "))
+        self.assertEqual(self.connect_rdma(self.back.port).results_of(remove), b"2nd ")
+
+    def test_an_identity_takes_the_place_of_the_address(self):
+        self.start()
+        own, another = b"1" * 16, b"2" * 16
+        like_the_address = socket.inet_pton(socket.AF_INET6, "::ffff:127.0.0.1")
+        remove = nfs3(REMOVE, NAME)
+        for identity in own, another, None, like_the_address:
+            self.assert_runs(*self.join(identity=identity), remove, identity or b"")
+        self.assertEqual(self.join(source=OTHER_HOST, identity=own)[0].results_of(remove), own)
+
+    def test_a_gateway_in_front_of_clients_sends_no_identity(self):
+        self.chain(front="extensions=on")
+        self.pair(remove := nfs3(REMOVE, NAME))
+        self.listener.close()
+        self.assertEqual(self.connect(self.near.port).results_of(remove), b"")
+
     def test_the_first_call_of_a_connection_can_be_resent(self):
         self.start()
         self.join(remove := nfs3(REMOVE, NAME))
@@ -263,6 +318,17 @@ class Gss(Resending):
                 self.complete(new, old_server, resend, b"2nd ")
                 self.assert_runs(new, new_server, under_gss(xid, 3, RMDIR))
 
+    def test_a_connection_that_ends_amid_a_call_keeps_its_stream(self):
+        self.chain()
+        old, old_server = self.pair(call())
+        self.assert_runs(old, old_server, under_gss(7, 1))
+        old.send(long := call(bytes(1 << 20)))
+        old_server.socket.recv(1, socket.MSG_PEEK)
+        self.leave(old)
+        self.assertTrue(old_server.receive() == long)
+        (new := self.connect(self.near.port)).send(resend := under_gss(7, 2))
+        self.complete(new, old_server, resend)
+
     def test_a_callback_ends_a_stream_that_is_kept_for_resends(self):
         self.start()
         old, old_server = self.join(under_gss(7, 1))
@@ -284,14 +350,30 @@ class Gss(Resending):
 
 
 class Batching(Resending):
-    def test_batched_calls_arrive_in_order_even_if_their_client_leaves_first(self):
-        self.start()
+    def batch(self, options=""):
+        self.start(options)
         self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)  # so they wait in the gateway's socket
         client, server = self.join()
         messages = [call(words(i) * 4) for i in range(150)]
         for message in messages:
             client.send(message, flags=NO_REPLY)
             self.assertEqual(client.receive(), HAS_RUN)
+        return client, server, messages
+
+    def test_batched_calls_arrive_in_order_even_if_their_client_leaves_first(self):
+        client, server, messages = self.batch()
         self.leave(client)
         self.assertEqual([server.receive() for _ in messages], messages)
         self.assertTrue(server.ends())
+
+    def test_batched_calls_arrive_even_if_the_gateway_has_exited(self):
+        _, server, messages = self.batch()
+        self.back.stop()
+        self.assertEqual([server.receive() for _ in messages], messages)
+        self.assertNotIn("may be lost", self.back.log.read_text())
+
+    def test_the_log_says_when_batched_calls_may_be_lost(self):
+        _, server, _ = self.batch()
+        server.send(words(1))
+        wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+        self.assertIn("batched calls may be lost", self.back.log.read_text())

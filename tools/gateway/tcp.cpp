@@ -23,4 +23,9 @@ void reset_on_close(const Descriptor& socket) {
   ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
 }
 
+void send_after_close(const Descriptor& socket) {
+  const linger in_background{.l_onoff = 0, .l_linger = 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &in_background, sizeof in_background);
+}
+
 }  // namespace rpcrdma::gateway

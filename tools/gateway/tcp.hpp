@@ -13,5 +13,7 @@ Descriptor open_tcp(int family);
 /// Closing it then resets the connection: what is unsent is discarded, and its port is free at
 /// once.
 void reset_on_close(const Descriptor& socket);
+/// Undoes that: the kernel goes on sending after the socket has been closed.
+void send_after_close(const Descriptor& socket);
 
 }  // namespace rpcrdma::gateway

@@ -17,6 +17,11 @@ bool Upstream::open(relay::Waker /*relay*/) {
   }
 }
 
+bool Upstream::deliver_after_close() {
+  send_after_close(connection_.socket);
+  return true;
+}
+
 bool Upstream::try_address(const Address& address) {
   if (!connection_.socket) {
     connection_ = server_.ports.connect(address);

@@ -22,6 +22,7 @@ class Upstream final : public relay::Stream {
 
   [[nodiscard]] int socket() const override { return connection_.socket.get(); }
   bool open(relay::Waker relay) override;
+  bool deliver_after_close() override;
 
  private:
   bool try_address(const Address& address);
