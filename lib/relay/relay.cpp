@@ -266,8 +266,8 @@ void Relay::keep_time() {
     end();
     return;
   }
-  worker_.schedule(*this, std::min({open_by_, reply_by, watch_stream(),
-                                    idle_until_ > now ? idle_until_ : never}));
+  worker_.schedule(*this, std::min({open_by_, is_open_ ? never : stream_->retry_at(), reply_by,
+                                    watch_stream(), idle_until_ > now ? idle_until_ : never}));
 }
 
 /// Returns when the stream will have stood still for too long. Throws Failure once it has.

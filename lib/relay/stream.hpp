@@ -15,6 +15,8 @@ class Stream : Immovable {
   /// Connects to a server, once there is a first call for it. It is tried again whenever socket()
   /// signals, which may be another each time, until it returns true. Throws Failure.
   virtual bool open(Waker /*relay*/) { return true; }
+  /// When open() is to be tried again, even if socket() has not signalled.
+  [[nodiscard]] virtual Time retry_at() const { return never; }
   /// Asks that what has been written still reach the server once this is gone. False if it cannot.
   virtual bool deliver_after_close() { return false; }
   /// Null if it has none. It lasts as long as the stream.

@@ -2,12 +2,13 @@
 
 import concurrent.futures
 import os
+import pathlib
 import signal
 import socket
 import time
 
-from records import LAST, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
-from servers import Chain, wait_for
+from records import LAST, PATIENCE, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
+from servers import Chain, add_addresses, wait_for
 
 
 class Messages(Chain):
@@ -259,6 +260,36 @@ class Endings(Chain):
         self.back.logged("cannot connect to 127.0.0.1")
         self.listener = self.enterContext(socket.create_server(address))
         self.pair(call())
+
+    def test_a_silent_address_leaves_time_for_the_next(self):
+        self.back_only()
+        port = self.listener.getsockname()[1]
+        add_addresses("127.0.0.2")
+        self.enterContext(socket.create_server(("127.0.0.2", port), backlog=0))
+        self.connect(port, "127.0.0.2")  # which fills its backlog
+        back = self.gateway("rdma://:0", f"tcp://127.0.0.2+127.0.0.1:{port}", "connect_timeout=2,drain_timeout=0")
+        self.pair(call(), self.front(back.port))
+
+    def test_a_silent_name_server_holds_up_no_client(self):
+        def rewrite(path, text):
+            self.addCleanup(path.write_text, path.read_text())
+            path.write_text(text)
+
+        self.back_only("bind=127.0.0.1")
+        name_server = self.enterContext(socket.socket(type=socket.SOCK_DGRAM))
+        name_server.bind(("127.0.0.1", 53))
+        name_server.settimeout(PATIENCE)
+        rewrite(pathlib.Path("/etc/resolv.conf"), "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
+        rewrite(hosts := pathlib.Path("/etc/hosts"), "127.0.0.2 server.test\n")
+        self.near = self.front(self.back.port, host="server.test")
+        hosts.write_text("127.0.0.1 server.test\n")
+        client, server = self.pair(call())
+        hosts.write_text("")
+        late = self.connect(self.near.port)
+        name_server.recv(1)
+        for end in client, late:
+            end.send(message := call())
+            self.assertEqual((server if end is client else self.accept()).receive(), message)
 
     def test_an_rdma_server_that_is_down(self):
         front = self.front(1)

@@ -123,8 +123,8 @@ void serve(const Url& listen, const Url& to, const relay::Settings& settings) {
   allow_all_descriptors();
 
   // An RDMA server is looked up again for each client, but a wrong name should show now.
-  Server server{resolve(to.parts.host, to.parts.port.value_or(nfs_port)), options.proxy,
-                SourcePorts(listen.rdma && options.resvport)};
+  Server server{resolve(to.parts.host, to.parts.port.value_or(nfs_port)), options.connect_timeout,
+                options.proxy, SourcePorts(listen.rdma && options.resvport)};
   relay::Crew crew(settings);
   std::string where;
   if (listen.rdma) {
@@ -136,7 +136,8 @@ void serve(const Url& listen, const Url& to, const relay::Settings& settings) {
   } else {
     const auto addresses = resolve(listen.parts.host.empty() ? options.bind : listen.parts.host,
                                    listen.parts.port.value_or(nfs_port));
-    where = "tcp://" + open_tcp_front(crew, addresses, to.address).to_string();
+    where = "tcp://" +
+            open_tcp_front(crew, addresses, ServerName(to.parts, server.addresses)).to_string();
   }
   crew.start();
   print_line("listening on " + where);

@@ -16,6 +16,8 @@ using relay::Worker;
 
 /// After running out of descriptors, say. No new edge comes for the peers that still wait.
 constexpr Duration retry_interval = 100ms;
+/// A lookup may outlast the worker, so it is asked, and wakes nobody.
+constexpr Duration lookup_interval = 2ms;
 
 /// How many clients a worker has. They may outlive the listener.
 using Load = std::shared_ptr<std::atomic<std::size_t>>;
@@ -49,7 +51,7 @@ Descriptor listen_on(const Address& address, bool dual_stack) {
 
 class TcpFront final : public relay::Task {
  public:
-  TcpFront(relay::Crew& crew, std::string server)
+  TcpFront(relay::Crew& crew, ServerName server)
       : worker_(crew.workers().front()), settings_(crew.settings()), server_(std::move(server)) {
     for (Worker& worker : crew.workers()) {
       members_.push_back({&worker, std::make_shared<Load::element_type>()});
@@ -85,6 +87,8 @@ class TcpFront final : public relay::Task {
 
   void run(std::uint32_t /*events*/) override {
     try {
+      server_.collect();
+      dial();
       for (const Descriptor& socket : sockets_) {
         accept(socket);
       }
@@ -103,6 +107,12 @@ class TcpFront final : public relay::Task {
   struct Member {
     Worker* worker;
     Load load;
+  };
+
+  struct Arrival {
+    Worker* worker;
+    std::unique_ptr<Client> client;
+    Address peer;
   };
 
   void complain(std::string_view text) const { worker_.log(LogLevel::error, local_, text); }
@@ -153,21 +163,36 @@ class TcpFront final : public relay::Task {
     }
     const Member& member = *std::ranges::min_element(
         members_, {}, [](const Member& each) { return each.load->load(); });
-    member.worker->post(
-        Worker::Job([&worker = *member.worker,
-                     client = std::make_unique<Client>(std::move(socket), member.load), peer,
-                     server = server_, &options = settings_.text]() mutable {
-          try {
-            relay::Relay::dial(worker, std::move(client), peer, server, options);
-          } catch (const std::bad_alloc&) {
-            worker.log(LogLevel::error, peer, "turned away: out of memory");
-          }
-        }));
+    arrivals_.push_back(
+        {member.worker, std::make_unique<Client>(std::move(socket), member.load), peer});
+    server_.refresh(worker_.now());
+  }
+
+  void dial() {
+    if (!arrivals_.empty() && server_.is_worth_waiting(worker_.now())) {
+      worker_.schedule(*this, worker_.now() + lookup_interval);
+      return;
+    }
+    while (!arrivals_.empty()) {
+      Arrival oldest = std::move(arrivals_.front());
+      arrivals_.pop_front();
+      Worker& worker = *oldest.worker;
+      worker.post(Worker::Job([&worker, arrival = std::move(oldest), server = server_.numeric(),
+                               &options = settings_.text]() mutable {
+        try {
+          relay::Relay::dial(worker, std::move(arrival.client), arrival.peer, server, options);
+        } catch (const std::bad_alloc&) {
+          worker.log(LogLevel::error, arrival.peer, "turned away: out of memory");
+        }
+      }));
+    }
   }
 
   Worker& worker_;
   const relay::Settings& settings_;
-  std::string server_;
+  ServerName server_;
+  /// Clients that wait for the name server.
+  std::list<Arrival> arrivals_;
   std::vector<Member> members_;
   std::vector<Descriptor> sockets_;
   Address local_;
@@ -177,8 +202,8 @@ class TcpFront final : public relay::Task {
 }  // namespace
 
 Address open_tcp_front(relay::Crew& crew, const std::vector<Address>& addresses,
-                       const std::string& server) {
-  auto front = std::make_unique<TcpFront>(crew, server);
+                       ServerName server) {
+  auto front = std::make_unique<TcpFront>(crew, std::move(server));
   const Address local = front->listen(addresses);
   crew.workers().front().adopt(std::move(front));
   return local;

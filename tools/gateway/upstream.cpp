@@ -23,8 +23,11 @@ bool Upstream::deliver_after_close() {
 }
 
 bool Upstream::try_address(const Address& address) {
+  const Time now = std::chrono::steady_clock::now();
   if (!connection_.socket) {
     connection_ = server_.ports.connect(address);
+    const bool is_last = address_ + 1 == server_.addresses.size();
+    give_up_at_ = is_last ? never : now + server_.connect_timeout / std::ssize(server_.addresses);
   }
   int error = 0;
   socklen_t size = sizeof error;
@@ -32,6 +35,9 @@ bool Upstream::try_address(const Address& address) {
     throw Failure(system_error("cannot connect to " + address.to_string(), error));
   }
   if (Address::of_peer(socket()).family() == AF_UNSPEC) {
+    if (now >= give_up_at_) {
+      throw Failure(Errc::timed_out, address.to_string() + " does not answer");
+    }
     return false;
   }
   if (server_.proxy) {

@@ -10,6 +10,8 @@ namespace rpcrdma::gateway {
 /// The TCP server behind an RDMA front.
 struct Server {
   std::vector<Address> addresses;
+  /// Its addresses share this.
+  Duration connect_timeout;
   bool proxy;
   SourcePorts ports;
 };
@@ -22,6 +24,7 @@ class Upstream final : public relay::Stream {
 
   [[nodiscard]] int socket() const override { return connection_.socket.get(); }
   bool open(relay::Waker relay) override;
+  [[nodiscard]] Time retry_at() const override { return give_up_at_; }
   bool deliver_after_close() override;
 
  private:
@@ -32,6 +35,8 @@ class Upstream final : public relay::Stream {
   Address peer_;
   Address local_;
   std::size_t address_ = 0;
+  /// When the next address gets its turn.
+  Time give_up_at_ = never;
   SourcePorts::Connection connection_;
 };
 
