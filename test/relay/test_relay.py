@@ -2,11 +2,13 @@
 
 import concurrent.futures
 import os
+import pathlib
 import signal
 import socket
+import time
 
-from records import LAST, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
-from servers import Chain, wait_for
+from records import LAST, PATIENCE, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
+from servers import Chain, add_addresses, wait_for
 
 
 class Messages(Chain):
@@ -151,6 +153,19 @@ class BackPressure(Chain):
         self.assertTrue(client.ends())
         self.near.logged("stood still .* `stall_timeout`")
 
+    def test_a_client_that_reads_a_reply_bit_by_bit_is_hung_up_on(self):
+        self.chain(front="stall_timeout=500ms")
+        client, server = self.pair(call())
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
+        size = 15 << 20
+        client.send(nfs3(6, opaque(b"file") + words(0, 0, size)))
+        server.send(reply(server.receive(), words(0, 0, size, 1) + opaque(bytes(size))))
+        with self.assertRaises(ConnectionResetError):
+            for _ in range(60):
+                client.read(size // 60)
+                time.sleep(0.03)
+        self.near.logged("`stall_timeout` to read one record")
+
 
 class Endings(Chain):
     def test_a_call_that_the_server_drops_ends_the_connection(self):
@@ -204,8 +219,8 @@ class Endings(Chain):
         wait_for(lambda: self.back.counters()["calls_received"] == 9, "the calls to arrive")
         client.reset()
         wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
-        with self.assertRaises(ConnectionResetError):
-            server.receive(), server.receive()
+        server.send(reply(server.receive()))  # which had been begun
+        self.assertTrue(server.ends())
 
     def test_few_calls_of_a_client_that_has_left_lie_in_the_socket(self):
         self.chain()
@@ -245,6 +260,36 @@ class Endings(Chain):
         self.back.logged("cannot connect to 127.0.0.1")
         self.listener = self.enterContext(socket.create_server(address))
         self.pair(call())
+
+    def test_a_silent_address_leaves_time_for_the_next(self):
+        self.back_only()
+        port = self.listener.getsockname()[1]
+        add_addresses("127.0.0.2")
+        self.enterContext(socket.create_server(("127.0.0.2", port), backlog=0))
+        self.connect(port, "127.0.0.2")  # which fills its backlog
+        back = self.gateway("rdma://:0", f"tcp://127.0.0.2+127.0.0.1:{port}", "connect_timeout=2,drain_timeout=0")
+        self.pair(call(), self.front(back.port))
+
+    def test_a_silent_name_server_holds_up_no_client(self):
+        def rewrite(path, text):
+            self.addCleanup(path.write_text, path.read_text())
+            path.write_text(text)
+
+        self.back_only("bind=127.0.0.1")
+        name_server = self.enterContext(socket.socket(type=socket.SOCK_DGRAM))
+        name_server.bind(("127.0.0.1", 53))
+        name_server.settimeout(PATIENCE)
+        rewrite(pathlib.Path("/etc/resolv.conf"), "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
+        rewrite(hosts := pathlib.Path("/etc/hosts"), "127.0.0.2 server.test\n")
+        self.near = self.front(self.back.port, host="server.test")
+        hosts.write_text("127.0.0.1 server.test\n")
+        client, server = self.pair(call())
+        hosts.write_text("")
+        late = self.connect(self.near.port)
+        name_server.recv(1)
+        for end in client, late:
+            end.send(message := call())
+            self.assertEqual((server if end is client else self.accept()).receive(), message)
 
     def test_an_rdma_server_that_is_down(self):
         front = self.front(1)
