@@ -128,7 +128,9 @@ TEST_CASE("after reconnect_timeout, the calls that wait fail with the cause", "[
   rig.wait(rig.call(connection, null_call(0)));
   ops().listener_close(rig.listener);
   rig.wait_for_error();
+  const auto start = std::chrono::steady_clock::now();
   CHECK(rig.wait(rig.call(connection, null_call(1))).error == -ECONNREFUSED);
+  CHECK(std::chrono::steady_clock::now() - start >= 300ms);
   CHECK(lines.saying("cannot connect") <= 7);
 }
 

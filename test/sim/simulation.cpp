@@ -126,6 +126,7 @@ class Schedule {
     }
     // Connections that end at once would hide keys that are left.
     insist(network().exposed() == 0, "keys: memory is exposed although no call is left");
+    check_timers_end();
     finish();
   }
 
@@ -257,6 +258,23 @@ class Schedule {
              fmt::format("fabric: fault {}", raw(fault)));
     }
     return any;
+  }
+
+  /// Pools are trimmed and pauses end, and then nothing is left to wake an idle transport.
+  void check_timers_end() {
+    const auto next_due = [this] {
+      Time due = runner_.next_due();
+      for (const Runner& peer : host_.peers) {
+        due = std::min(due, peer.next_due());
+      }
+      return due;
+    };
+    for (int wakes = 0; next_due() != never; ++wakes) {
+      insist(wakes < 100, "idle: a timer keeps running although there is nothing to do");
+      world_.now = std::max(world_.now, next_due());
+      while (step()) {
+      }
+    }
   }
 
   void finish() {
