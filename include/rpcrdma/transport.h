@@ -61,6 +61,8 @@ struct rpcrdma_reply {
   size_t size;       /* of all pieces */
   size_t results;    /* where the results start; 0 unless the call was accepted and succeeded */
   struct iovec bulk; /* the first bulk result; it is in the call's result buffer, if it had one */
+  /* From version 2 on. RPCRDMA_NO_REPLY if the peer says that the call has run and has no reply. */
+  unsigned flags;
 };
 
 /* Calls with this flag reach the server in order and without a gap: they all take the primary
@@ -246,7 +248,8 @@ struct rpcrdma_ops {
   /* From version 2 on. */
 
   /* Ends a request that has run and has no reply. A caller that set RPCRDMA_NO_REPLY learns that
-     it has run; reply() tells such a caller the same. For any other request this is drop(). */
+     it has run; reply() tells such a caller the same. For any other request this is drop(),
+     except that a caller of this library finds RPCRDMA_NO_REPLY beside its error. */
   void (*finish)(struct rpcrdma_request* request);
   /* For a relay that has to recognise resent calls. It goes by the program's binding. */
   enum rpcrdma_resend (*resend_kind)(struct rpcrdma_request* request);

@@ -30,7 +30,8 @@ void publish(protocol::Call& call) {
           .count = pieces.size(),
           .size = call.reply.size(),
           .results = call.results_offset,
-          .bulk = to_iovec(call.first_item)};
+          .bulk = to_iovec(call.first_item),
+          .flags = call.has_run ? RPCRDMA_NO_REPLY : 0};
 }
 
 void publish(protocol::Request& request, rpcrdma_connection& connection) {

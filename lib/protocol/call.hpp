@@ -64,6 +64,8 @@ struct Call : CallHandle, Immovable {
   Gather reply;
   Bytes first_item;
   std::size_t results_offset = 0;
+  /// The peer says that it has run, and has no reply.
+  bool has_run = false;
 
   // What the binding makes of it.
   wire::RpcCall rpc;

@@ -189,7 +189,7 @@ void CallQueue::recycle(Call& call) {
   call.result_buffer = {};
   call.max_reply = 0;
   call.deadline = never;
-  call.in_order = call.no_reply = call.counts_reply = call.is_pinned = false;
+  call.in_order = call.no_reply = call.counts_reply = call.is_pinned = call.has_run = false;
   call.failure.code = {};
   call.reply.clear();
   call.first_item = {};

@@ -29,6 +29,9 @@ bool is_unread(const Call& call) {
     return {Errc::err_vers, fmt::format("{}; it speaks versions {} to {}", explain(Errc::err_vers),
                                         header.lowest_version, header.highest_version)};
   }
+  if (call.has_run) {
+    return {Errc::err_chunk, "the peer ran the call, and its procedure sent no reply"};
+  }
   if (is_unread(call)) {
     return {Errc::err_chunk,
             "the peer answered ERR_CHUNK without reading the call, so that has not run; see the "
@@ -250,8 +253,9 @@ void Requester::on_reply(Arrival arrival) {
 
 void Requester::take_reply(Call& call, Arrival& arrival) {
   const wire::Header& header = arrival.header;
-  if (header.procedure == wire::Procedure::error &&
-      !(call.no_reply && has_run(call, header.error))) {
+  const bool is_error = header.procedure == wire::Procedure::error;
+  call.has_run = is_error && header.error == wire::ErrorCode::no_reply;
+  if (is_error && !(call.no_reply && has_run(call, header.error))) {
     ++resources_.counters.errors_received;
     call.failure = error_from(header, call);
   } else if (call.no_reply) {
@@ -294,8 +298,8 @@ void Requester::process_reply(Call& call) {
   if (!call.exposures.empty()) {
     resources_.exposer.release(call.exposures);
   }
-  if (!call.finished && call.failure.code == Errc::err_chunk && !resources_.failure &&
-      retry_longer(resources_.options, call)) {
+  if (!call.finished && call.failure.code == Errc::err_chunk && !call.has_run &&
+      !resources_.failure && retry_longer(resources_.options, call)) {
     unplan(call);
     if (call.by_xid_on_any_path.is_linked()) {
       call.by_xid_on_any_path.unlink();  // it has a new XID

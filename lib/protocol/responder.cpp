@@ -256,11 +256,14 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::noinline]] void Responder::end_without_reply(Request& request) {
-  if (request.no_reply && request.generation == generation_) {
-    answer_with_error(request, wire::ErrorCode::no_reply);
-  } else {
+  const bool is_expected =
+      request.no_reply || (resources_.negotiated.no_reply && !binding::caller_resends(request.rpc));
+  if (!is_expected || request.generation != generation_) {
     drop(request);
+    return;
   }
+  resources_.counters.dropped_unanswered += request.no_reply ? 0 : 1;
+  answer_with_error(request, wire::ErrorCode::no_reply);
 }
 
 Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {

@@ -77,7 +77,9 @@ void CallsToRdma::on_reply(Exchange& exchange) noexcept {
   exchange.unanswered.unlink();
   relay_.touch();
   // The reply to the first call with an XID answers a client's retransmission too.
-  if (relay_.writer().is_closed() || code == Errc::duplicate_xid) {
+  // A batched call gets nothing: a client that leaves with bytes unread resets its connection.
+  if (relay_.writer().is_closed() || code == Errc::duplicate_xid ||
+      (reply.flags & RPCRDMA_NO_REPLY) != 0) {
     retire(exchange);
   } else if (code == Errc{}) {
     exchange.held += reply.size;

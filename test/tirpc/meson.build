@@ -100,7 +100,7 @@ foreach name : ['main', 'daemon']
 endforeach
 
 # An instrumented preload.so can be loaded only into programs of the same build.
-with_sanitizers = {'suite': ['unit', 'threads'], 'depends': under_preload + tirpc_tests}
+with_sanitizers = {'suite': ['unit', 'threads'], 'depends': under_preload + [gateway, tirpc_tests]}
 foreach name, how : {
   'preload and rpcbind': [
     ['test_run.Clients', 'test_run.Servers', 'test_run.Rpcbind'],

@@ -5,8 +5,8 @@ import signal
 import socket
 import time
 
-from programs import run
-from stage import eventually, prepare
+from programs import BUILD, run
+from stage import eventually, listening, prepare
 from stock_programs import LIFETIME, OUTSIDE, RUN, TOOL, StockCase, add_outside_host
 
 
@@ -52,6 +52,14 @@ class Exit(StockCase):
                 if options is None:
                     eventually(lambda: count(port) == calls)
                 self.assertEqual(count(port), calls)
+
+    def test_a_batch_from_tcp_passes_the_gateway_after_its_client_has_left(self):
+        self.serve()
+        self.start(BUILD / "tools/gateway/rpcrdma-gateway", "-o", "insecure,credits=4",
+                   "--listen", "tcp://127.0.0.1:3500", "--to", "rdma://127.0.0.1:4000")
+        eventually(lambda: listening(3500))
+        self.assertEqual(self.client("batch", port=3500, busy_ms=500, options=None).finish(), (0, ""))
+        eventually(lambda: count(3000) == 200)
 
     def test_a_batch_is_finished_by_exit_from_a_signal_handler(self):
         self.serve()
