@@ -161,6 +161,7 @@ Error ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** hand
 
 void ConnectionHandle::cancel(protocol::Call& call) {
   transport_->calls().cancel(call);
+  loop_.events.end_sleep();  // the caller may be about to cancel the calls that wait, too
   transport_->poll_all_soon();
 }
 

@@ -105,6 +105,12 @@ void EventLoop::wake() const {
   wake();
 }
 
+void EventLoop::end_sleep() {
+  if (std::exchange(asleep_, false)) {
+    wake();
+  }
+}
+
 void EventLoop::rest(Source& source) {
   source.awake_.unlink();
   source.empty_polls_ = 0;

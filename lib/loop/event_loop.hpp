@@ -21,6 +21,8 @@ class EventLoop : Immovable {
   // As in <rpcrdma/transport.h>.
   bool poll();
   void flush();
+  /// Ends a sleep, so that the next touch() flushes nothing.
+  void end_sleep();
   void wake() const;
   [[nodiscard]] int descriptor() const { return epoll_.get(); }
 

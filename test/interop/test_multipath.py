@@ -39,7 +39,8 @@ class Multipath(unittest.TestCase):
         source.write_bytes(data)
         target = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir=EXPORT)), "file")
         left, right = LINKS.values()
-        options = f"bind={left}+{right},addresses={right},connect_timeout=2s,probe_interval=1s,stall_timeout=3s,log=error"
+        options = f"bind={left}+{right},addresses={right},log=error"
+        options += ",connect_timeout=2s,probe_interval=1s,stall_timeout=3s"
         copy = self.enterContext(subprocess.Popen([NFS3CP, "-v", "-o", options, source, f"{left}:{target}"],
                                                   stdout=subprocess.PIPE, text=True))
         self.addCleanup(copy.kill)

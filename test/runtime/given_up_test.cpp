@@ -97,6 +97,21 @@ TEST_CASE("a server starts no call of a client that has hung up", "[fabric]") {
   CHECK(ends.server.held.empty());
 }
 
+TEST_CASE("cancelling one call does not send the next", "[fabric]") {
+  Ends ends("", "credits=1,spin_us=0");
+  const Result& first = ends.client.call(ends.connection, null_call(1));
+  const Result& second = ends.client.call(ends.connection, null_call(2));
+  ends.until([&] { return !ends.server.held.empty(); });
+  while (ops().poll(ends.client.loop) != 0) {
+  }
+  Rig::answer(ends.server.held.front());
+  ops().flush(ends.server.loop);
+  std::this_thread::sleep_for(50ms);
+  ops().cancel(first.handle);
+  ops().cancel(second.handle);
+  CHECK(counter(ends.connection, "calls_sent") == 2);  // with the one that Ends made
+}
+
 TEST_CASE("a server drops a client whose host dies with a reply unacknowledged") {
   const Lines lines(LOG_INFO);
   Ends ends("stall_timeout=300ms", "");

@@ -146,7 +146,8 @@ TEST_CASE("giving up three calls in ten fails no other on the built-in fabric") 
   for (std::size_t index = 0; index < calls.size(); ++index) {
     const bool was_given_up = index % 10 < 3;
     CHECK(rig.wait(*calls[index]).error == (was_given_up ? -ECANCELED : 0));
-    CHECK(same(buffers[index], was_given_up ? Buffer(size) : noise(size, static_cast<std::uint32_t>(index) + 1)));
+    CHECK(same(buffers[index],
+               was_given_up ? Buffer(size) : noise(size, static_cast<std::uint32_t>(index) + 1)));
   }
 }
 

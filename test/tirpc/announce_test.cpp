@@ -134,7 +134,7 @@ TEST_CASE("a string needs room for its NUL, and an opaque does not") {
 TEST_CASE("no more than 100 long strings may come before an announced result") {
   const Probe probe({.prepare = [](SVCXPRT* xprt) {
     svc_reg(
-        xprt, PROBE_CB + 1, 1,
+        xprt, PROBE_CB + 2, 1,
         [](svc_req* request, SVCXPRT* caller) {
           std::string name(500, 'n');
           std::vector all(request->rq_proc, name.data());
@@ -144,7 +144,7 @@ TEST_CASE("no more than 100 long strings may come before an announced result") {
         nullptr);
   }});
   const ClientHandle client = probe.connect();
-  std::array<std::uint32_t, 2> numbers{PROBE_CB + 1, 1};
+  std::array<std::uint32_t, 2> numbers{PROBE_CB + 2, 1};
   clnt_control(client.get(), CLSET_PROG, numbers.data());
   clnt_control(client.get(), CLSET_VERS, &numbers[1]);
   const rpcproc_t count = GENERATE(100U, 101U);

@@ -106,8 +106,8 @@ foreach name, how : {
     ['test_run.Clients', 'test_run.Servers', 'test_run.Rpcbind'],
     with_sanitizers,
   ],
-  'preload: who gets in': ['test_admission', with_sanitizers],
-  'preload: exit and fork': ['test_lifetime', with_sanitizers],
+  'who gets in under the preload': ['test_admission', with_sanitizers],
+  'exit and fork under the preload': ['test_lifetime', with_sanitizers],
   'rpcrdma-run with system programs': [['test_run.Launcher', 'test_run.Debian'], {}],
   'Kerberos': ['test_kerberos', {}],
 }
