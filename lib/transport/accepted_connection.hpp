@@ -31,13 +31,14 @@ class AcceptedConnection final : public Transport, public ManagedConnection {
   /// For its ServerTransport.
   ListHook sibling;
 
- private:
-  enum class State : std::uint8_t { handshaking, established, draining, closed };
-
+ protected:
   void route(protocol::Call& call) override;
   void on_established(Time now) override;
   void on_ended(const Error& why, bool was_up, Time now) override;
   void advance(Time now) override;
+
+ private:
+  enum class State : std::uint8_t { handshaking, established, draining, closed };
 
   void follow_identity(Time now);
   void end_if_drained(Time now);

@@ -37,8 +37,10 @@ class ClientTransport final : public Transport {
   /// The path guards its resends until `guard_until`.
   void on_dial_failed(Path& path, const Error& why, bool is_first, Time guard_until, Time now);
 
- private:
+ protected:
   void route(protocol::Call& call) override { paths_.route(call); }
+
+ private:
   [[nodiscard]] bool is_connected();
 
   Platform& platform_;

@@ -59,11 +59,12 @@ class Path final : public ManagedConnection {
   /// False once it has been found to hold no waiting call that could go elsewhere.
   bool may_have_surplus = false;
 
- private:
+ protected:
   void on_established(Time now) override;
   void on_ended(const Error& why, bool was_up, Time now) override;
   void advance(Time now) override;
 
+ private:
   void begin(Time now);
   /// Tries addresses until a connection begins. Else returns the last failure.
   Error dial(Time now);

@@ -47,7 +47,7 @@ class DlopenServer(Case):
         self.assertEqual(self.server.wait(60), 0)
 
     def test_a_version_that_the_library_does_not_offer(self):
-        for version in 0, 2:
+        for version in 0, 200:
             done = attempt(SERVER, LIBRARY, "127.0.0.1:0", self.file, version, timeout=60)
             self.assertEqual((done.returncode, done.stdout), (1, ""))
             self.assertIn("does not offer that version", done.stderr)

@@ -200,7 +200,7 @@ class Schedule {
         disconnect(path);
       }
     }
-    if (transport::Transport* peer =
+    if (const transport::Transport* peer =
             dice().one_in(2 * weather_.disconnect) ? some_peer() : nullptr) {
       disconnect(*peer->connections().front());
     }
