@@ -9,8 +9,13 @@ using ListHook =
     boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 template <typename T, ListHook T::* hook>
-using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, ListHook, hook>,
-                                    boost::intrusive::constant_time_size<false>>;
+struct List : boost::intrusive::list<T, boost::intrusive::member_hook<T, ListHook, hook>,
+                                     boost::intrusive::constant_time_size<false>> {
+  /// Boost's also tests for a null link, which a list never has. Each call asks this dozens of
+  /// times.
+  // NOLINTNEXTLINE(*-derived-method-shadowing-base-method, *-container-size-empty)
+  [[nodiscard]] bool empty() const noexcept { return this->begin() == this->end(); }
+};
 
 /// Takes the first object off the list; null if there is none.
 template <typename AnyList>

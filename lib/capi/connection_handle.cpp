@@ -308,7 +308,8 @@ Errc ConnectionHandle::Source::reply(protocol::Request& request, const rpcrdma_m
     connection.fail(why);
     connection.responder().release(request);
   }
-  managed_.poll_soon();
+  managed_.needs_flush();
+  touch();
   return result;
 }
 

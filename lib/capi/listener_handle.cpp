@@ -39,6 +39,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, std::unique_ptr<platform::Liste
       local_(listeners->address()),
       server_(std::move(listeners), options,
               fmt::format("{} on {}", local_.to_string(), first_fabric_), context_of(loop), *this) {
+  never_spin();
 }
 
 ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
@@ -48,7 +49,9 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
       handlers_(handlers),
       first_fabric_(shared.first_fabric_),
       local_(shared.local_),
-      server_(shared.server_, context_of(loop), *this) {}
+      server_(shared.server_, context_of(loop), *this) {
+  never_spin();
+}
 
 const rpcrdma_info& ListenerHandle::info() {
   const auto* listeners = static_cast<const platform::ListenerSet*>(server_.listener());

@@ -159,8 +159,8 @@ bool EventLoop::poll_awake(Time now) {
     worked |= busy;
     if (busy) {
       source.empty_polls_ = 0;
-    } else if (awake_count_ > max_spun_on && ++source.empty_polls_ > source.polls_before_sleep() &&
-               source.arm()) {
+    } else if ((awake_count_ > max_spun_on || !source.spins_) &&
+               ++source.empty_polls_ > source.polls_before_sleep() && source.arm()) {
       rest(source);
     }
   }

@@ -47,6 +47,8 @@ class Source : Immovable {
   [[nodiscard]] bool has_hung_up() const { return hung_up_; }
   /// Whether, in this pass, it need not look for input that no edge has announced.
   [[nodiscard]] bool edges_suffice() const;
+  /// For a source whose poll() finds only what an edge has announced.
+  void never_spin() { spins_ = false; }
 
  private:
   friend class EventLoop;
@@ -66,6 +68,7 @@ class Source : Immovable {
   Time due_ = never;
   unsigned empty_polls_ = 0;
   bool hung_up_ = false;
+  bool spins_ = true;
 };
 
 }  // namespace rpcrdma::loop

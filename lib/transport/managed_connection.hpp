@@ -29,7 +29,7 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// Nobody polls a client that has no caller. If its server has left meanwhile, a call would go
   /// into the dead connection, and could then not be told from one that has run.
   [[nodiscard]] bool may_have_missed_loss() const {
-    return is_up_ && role_ == Role::client && connection_.requester().has_waiting() &&
+    return connection_.requester().has_waiting() && is_up_ && role_ == Role::client &&
            !connection_.requester().has_callers();
   }
   /// Takes what the fabric has, without waiting for an edge.
@@ -38,8 +38,10 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// Ends the connection without a word to anybody, before it is destroyed.
   void shut_down();
 
+  /// For the driver, which can see to a pass by itself.
+  void needs_flush() { is_dirty_ = true; }
   void poll_soon() {
-    is_dirty_ = true;
+    needs_flush();
     driver_->poll_soon();
   }
   void wake() noexcept override;
