@@ -278,7 +278,7 @@ bool ConnectionHandle::Source::deliver() {
   worked = managed_.finish_pass(now, worked);
   schedule(managed_.next_due());
 
-  transport::Transport& transport = *handle_.transport_;
+  const transport::Transport& transport = *handle_.transport_;
   if (transport.has_news()) [[unlikely]] {
     handle_.deliver_news();
     worked = true;

@@ -9,6 +9,7 @@ struct rpcrdma_listener {};
 
 namespace rpcrdma::capi {
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): its loop owns it and polls it
 class ListenerHandle final : public rpcrdma_listener,
                              public OwnedHandle,
                              public loop::Source,

@@ -9,6 +9,7 @@
 
 namespace rpcrdma::transport {
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is a handle and its only connection in one
 class AcceptedConnection final : public Transport, public ManagedConnection {
  public:
   AcceptedConnection(Balancer::AcceptedEndpoint accepted, const Options& options,

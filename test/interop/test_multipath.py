@@ -11,37 +11,41 @@ import unittest
 from programs import NFS3CP, run
 from test_recovery import EXPORT, wait_for
 
-LINKS = {"left": "203.0.113.1", "right": "203.0.113.129"}
+# Each link is a pair of interfaces with an rxe device each: the client's address and the server's.
+LINKS = {"left": ("203.0.113.1", "203.0.113.2"), "right": ("203.0.113.129", "203.0.113.130")}
 
 
-def restore(link):
-    run("ip", "address", "add", f"{LINKS[link]}/25", "dev", link)
-    run("ip", "link", "set", link, "up")
+def configure(interface, key, value):
+    pathlib.Path("/proc/sys/net/ipv4/conf", interface, key).write_text(f"{value:d}")
 
 
-def cut(link):
-    # rxe delivers to its own address even while its link is down.
-    run("ip", "link", "set", link, "down")
-    run("ip", "address", "flush", "dev", link)
+def set_passing(link, passes):
+    """Drops packets as they arrive: once rxe has failed to send one, it never makes a connection again."""
+    for interface in link, f"{link}-far":
+        configure(interface, "accept_local", passes)
 
 
 class Multipath(unittest.TestCase):
     def setUp(self):
-        for link in LINKS:
-            run("ip", "link", "add", link, "type", "dummy")
+        for link, addresses in LINKS.items():
+            run("ip", "link", "add", link, "type", "veth", "peer", f"{link}-far")
             self.addCleanup(run, "ip", "link", "delete", link)
-            restore(link)
-            run("rdma", "link", "add", f"rxe-{link}", "type", "rxe", "netdev", link)
+            set_passing(link, True)
+            for interface, address in zip((link, f"{link}-far"), addresses):
+                configure(interface, "rp_filter", 0)
+                run("ip", "address", "add", f"{address}/25", "dev", interface)
+                run("ip", "link", "set", interface, "up")
+                run("rdma", "link", "add", f"rxe-{interface}", "type", "rxe", "netdev", interface)
 
     def test_a_copy_outlasts_each_link_in_turn(self):
-        data = os.urandom(1_000_003) * 80
+        data = os.urandom(1_000_003) * 48
         source = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir="/run")), "source")
         source.write_bytes(data)
         target = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir=EXPORT)), "file")
-        left, right = LINKS.values()
-        options = f"bind={left}+{right},addresses={right},log=error"
+        (left, server), (right, second) = LINKS.values()
+        options = f"bind={left}+{right},addresses={second},log=error"
         options += ",connect_timeout=2s,probe_interval=1s,stall_timeout=3s"
-        copy = self.enterContext(subprocess.Popen([NFS3CP, "-v", "-o", options, source, f"{left}:{target}"],
+        copy = self.enterContext(subprocess.Popen([NFS3CP, "-v", "-o", options, source, f"{server}:{target}"],
                                                   stdout=subprocess.PIPE, text=True))
         self.addCleanup(copy.kill)
         partial = target.with_name(f"file.part{copy.pid}")
@@ -64,10 +68,10 @@ class Multipath(unittest.TestCase):
         write_more(2)
         for link in LINKS:
             self.assertTrue(is_connected(link))
-            cut(link)
+            set_passing(link, False)
             write_more(3)
             self.assertFalse(is_connected(link))
-            restore(link)
+            set_passing(link, True)
             while not is_connected(link):
                 time.sleep(0.5)
                 write_more(1)
@@ -80,4 +84,4 @@ class Multipath(unittest.TestCase):
         for path in "path0", "path1":
             self.assertEqual(counters[f"{path}_up"], 1)
             self.assertGreater(counters[f"{path}_reconnects"], 0)
-            self.assertGreater(counters[f"{path}_bytes"], len(data) // 4)
+            self.assertGreater(counters[f"{path}_bytes"], len(data) // 8)

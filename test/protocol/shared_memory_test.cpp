@@ -166,8 +166,8 @@ TEST_CASE("a server keeps locked memory for chunks, and turns further peers away
   const std::size_t queues = GENERATE(0UL, 164UL) * kib;
   const std::size_t size = GENERATE(1024UL, 2500UL) * kib;
   const auto network = std::make_shared<sim::Network>(sim::Device{});
-  Site site("", 8 * mib);
   std::size_t locked_by_queues = 0;
+  Site site("", 8 * mib);
   site.budget.ask_kernel = [&] {
     return memory::Memlock{.limit = 8 * mib, .pinned = network->locked[1] + locked_by_queues};
   };

@@ -92,7 +92,7 @@ TEST_CASE("a caller's own retry starts only when the server has ended the origin
   rpcrdma_connection* client = connect_paths(rig, "nconnect=2");
   rig.hold = true;
   const Buffer write = echo_call(1, noise(100), unbound_program);
-  Result& original = rig.call(client, write);
+  const Result& original = rig.call(client, write);
   rig.until([&] { return !rig.held.empty(); });
   ops().cancel(original.handle);
   Result& retry = rig.call(client, write);

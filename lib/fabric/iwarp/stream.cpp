@@ -111,7 +111,7 @@ void Stream::guarded(Step step) {
   // After a graceful close the kernel would go on sending, and an old WRITE could land after its
   // resend and undo a newer one. This resets the connection, even while a child has the socket.
   const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  static_cast<void>(::connect(socket_.get(), &nowhere, sizeof nowhere));
+  std::ignore = ::connect(socket_.get(), &nowhere, sizeof nowhere);
 }
 
 [[gnu::cold, gnu::noinline]] void Stream::close() {

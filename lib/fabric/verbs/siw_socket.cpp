@@ -45,14 +45,16 @@ bool discard_unsent(const Address& local, const Address& peer) {
     return true;  // nothing can be learned, now or later
   }
   inet_diag_req_v2 request = request_for(local, peer);
-  const auto ask = [&](int what) {
-    return ::nl_send_simple(kernel.get(), what, 0, &request, sizeof request) >= 0 &&
-           ::nl_wait_for_ack(kernel.get()) == 0;
+  // Each request has to get exactly one answer, or the second would read one of the first.
+  ::nl_socket_disable_auto_ack(kernel.get());
+  const auto ask = [&](int what, int flags) {
+    return ::nl_send_simple(kernel.get(), what, flags, &request, sizeof request) >= 0 &&
+           ::nl_recvmsgs_default(kernel.get()) == 0;
   };
   std::uint32_t length = 0;
   ::nl_socket_modify_cb(kernel.get(), NL_CB_VALID, NL_CB_CUSTOM, take_queue_length, &length);
   // A FIN counts as one byte, and every FPDU is longer.
-  return !ask(SOCK_DIAG_BY_FAMILY) || length <= 1 || ask(SOCK_DESTROY);
+  return !ask(SOCK_DIAG_BY_FAMILY, 0) || length <= 1 || ask(SOCK_DESTROY, NLM_F_ACK);
 }
 
 }  // namespace rpcrdma::fabric::verbs
