@@ -17,7 +17,7 @@ bool must_stay(const Call& call, const Path& path, Time now) {
 
 PathSet::PathSet(protocol::CallQueue& calls, const Options& options)
     : calls_(calls),
-      buckets_(std::bit_ceil(options.credits) * 4),
+      buckets_(std::bit_ceil(std::size_t{options.credits}) * 4),
       lent_({buckets_.data(), buckets_.size()}) {}
 
 [[gnu::noinline]] void PathSet::route_among_several(Call& call) {

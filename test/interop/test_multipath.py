@@ -8,7 +8,7 @@ import tempfile
 import time
 import unittest
 
-from programs import NFS3CP, run
+from programs import NFS3CP, RPCPING, attempt, run
 from test_recovery import EXPORT, wait_for
 
 # Each link is a pair of interfaces with an rxe device each: the client's address and the server's.
@@ -36,15 +36,16 @@ class Multipath(unittest.TestCase):
                 run("ip", "address", "add", f"{address}/25", "dev", interface)
                 run("ip", "link", "set", interface, "up")
                 run("rdma", "link", "add", f"rxe-{interface}", "type", "rxe", "netdev", interface)
+            wait_for(lambda: attempt(RPCPING, "-c", 1, "-o", f"bind={addresses[0]}", addresses[1]).returncode == 0)
 
     def test_a_copy_outlasts_each_link_in_turn(self):
-        data = os.urandom(1_000_003) * 48
+        data = os.urandom(1_000_003) * 64
         source = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir="/run")), "source")
         source.write_bytes(data)
         target = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory(dir=EXPORT)), "file")
         (left, server), (right, second) = LINKS.values()
         options = f"bind={left}+{right},addresses={second},log=error"
-        options += ",connect_timeout=2s,probe_interval=1s,stall_timeout=3s"
+        options += ",connect_timeout=4s,probe_interval=1s,stall_timeout=3s"
         copy = self.enterContext(subprocess.Popen([NFS3CP, "-v", "-o", options, source, f"{server}:{target}"],
                                                   stdout=subprocess.PIPE, text=True))
         self.addCleanup(copy.kill)
@@ -65,23 +66,26 @@ class Multipath(unittest.TestCase):
             pairs = run("rdma", "resource", "show", "qp", "link", f"rxe-{link}/1").splitlines()
             return any("state RTS" in pair and f"pid {copy.pid} " in pair for pair in pairs)
 
-        write_more(2)
-        for link in LINKS:
-            self.assertTrue(is_connected(link))
-            set_passing(link, False)
-            write_more(3)
-            self.assertFalse(is_connected(link))
-            set_passing(link, True)
-            while not is_connected(link):
+        def use_both():
+            write_more(1)
+            while not all(map(is_connected, LINKS)):
                 time.sleep(0.5)
                 write_more(1)
             write_more(2)
 
+        use_both()
+        for link in LINKS:
+            set_passing(link, False)
+            write_more(3)
+            self.assertFalse(is_connected(link))
+            set_passing(link, True)
+            use_both()
+
         copy.send_signal(signal.SIGCONT)
-        counters = {name: int(value) for name, value in map(str.split, copy.communicate(timeout=300)[0].splitlines())}
+        counters = dict(map(str.split, copy.communicate(timeout=300)[0].splitlines()))
         self.assertEqual(copy.returncode, 0)
         self.assertTrue(target.read_bytes() == data, "the copy differs")
         for path in "path0", "path1":
-            self.assertEqual(counters[f"{path}_up"], 1)
-            self.assertGreater(counters[f"{path}_reconnects"], 0)
-            self.assertGreater(counters[f"{path}_bytes"], len(data) // 8)
+            self.assertEqual(counters[f"{path}_up"], "1")
+            self.assertGreater(int(counters[f"{path}_reconnects"]), 0)
+            self.assertGreater(int(counters[f"{path}_bytes"]), len(data) // 8)

@@ -158,7 +158,7 @@ TEST_CASE("a server calls back, and the client hears when it has to bind again",
 
   const Buffer forward = null_call(1);
   auto answered = scene.client.async_call(asio::buffer(forward), asio::use_future);
-  const Request first = scene.get(scene.server.async_receive(asio::use_future));
+  Request first = scene.get(scene.server.async_receive(asio::use_future));
   const Buffer callback = echo_call(1, noise(100), unbound_program);
   CHECK(flat(scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future))
                  .message()) == echo_of(callback));
@@ -169,8 +169,10 @@ TEST_CASE("a server calls back, and the client hears when it has to bind again",
   CHECK_THROWS_AS(
       scene.get(first.connection().async_call(asio::buffer(callback), asio::use_future)),
       boost::system::system_error);
+  const Connection old = first.connection();
+  first.reply(asio::buffer(reply_header(1)));  // its resend waits for that
   Request resent = scene.get(scene.server.async_receive(asio::use_future));
-  CHECK(resent.connection() != first.connection());
+  CHECK(resent.connection() != old);
   resent.reply(asio::buffer(reply_header(1)));
   CHECK(scene.get(std::move(answered)).succeeded());
   CHECK(scene.client.info().generation == info.generation + 1);
@@ -281,10 +283,11 @@ TEST_CASE("a client hands out no callback of a connection that it has lost", "[f
   scene.connect();
   const std::array calls{null_call(1), null_call(2), null_call(3)};
   scene.client.async_call(asio::buffer(calls[0]), asio::detached);
-  const Request first = scene.get(scene.server.async_receive(asio::use_future));
+  Request first = scene.get(scene.server.async_receive(asio::use_future));
   first.connection().async_call(asio::buffer(calls[1]), asio::detached);
   scene.until([&] { return scene.client.counters().at("calls_received") == 1; });
   first.connection().close();
+  first.reply(asio::buffer(reply_header(1)));  // its resend waits for that
 
   const Request resent = scene.get(scene.server.async_receive(asio::use_future));
   resent.connection().async_call(asio::buffer(calls[2]), asio::detached);

@@ -114,11 +114,12 @@ TEST_CASE("cancelling one call does not send the next", "[fabric]") {
 
 TEST_CASE("a server drops a client whose host dies with a reply unacknowledged") {
   const Lines lines(LOG_INFO);
-  Ends ends("stall_timeout=300ms", "");
+  Ends ends("stall_timeout=300ms,probe_interval=0", "");
   ends.client.call(ends.connection, null_call(1));
   ends.until([&] { return !ends.server.held.empty(); });
   const Outage outage(ends.connection);
   Rig::answer(ends.server.held.front());
+  ends.server.again = true;
   ends.server.until([&] { return lines.saying("timed out") != 0; });
   CHECK(lines.saying("the connection was lost") == 1);
 }

@@ -106,7 +106,9 @@ class Fork(StockCase):
         with socket.socket(socket.AF_UNIX) as rpcbind:
             rpcbind.bind("/run/rpcbind.sock")
             rpcbind.listen()
-            program = self.converse(RUN, "-o", "rpcbind", LIFETIME, "fork_while_registering", "127.0.0.1", 0)
+            # A child cannot join its parent's thread.
+            program = self.converse("env", f"TSAN_OPTIONS={os.environ['TSAN_OPTIONS']} report_thread_leaks=0",
+                                    RUN, "-o", "rpcbind", LIFETIME, "fork_while_registering", "127.0.0.1", 0)
             with rpcbind.accept()[0]:
                 os.unlink("/run/rpcbind.sock")
                 program.say()
