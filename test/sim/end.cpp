@@ -157,7 +157,7 @@ void End::cancel_one() {
   }
 }
 
-End::Record* End::record_of(const protocol::Request& request) {
+End::Record* End::record_of(const protocol::Request& request) const {
   const std::size_t xid = raw(request.rpc.xid);
   return xid < peer->records_.size() ? &peer->records_[xid] : nullptr;
 }

@@ -115,7 +115,7 @@ class End final : public Runner::User, Immovable {
   Buffer compose(std::uint32_t xid, Record& record);
   void lay_out(Record& record, protocol::Call& call);
   void submit(Record& record, std::optional<Duration> timeout);
-  Record* record_of(const protocol::Request& request);
+  Record* record_of(const protocol::Request& request) const;
   void reply(protocol::Request& request, protocol::Connection& connection);
   void check_failure(const Record& record, Errc why) const;
   void take_back_memory(Record& record);
