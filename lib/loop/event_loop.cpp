@@ -25,9 +25,17 @@ Source::~Source() {
   if (awake_.is_linked()) {
     loop_.rest(*this);
   }
-  --loop_.source_count_;
+  loop_.source_count_ -= weight_;
   const std::lock_guard lock(loop_.woken_mutex_);
   woken_.unlink();
+}
+
+void Source::set_passive(bool is_passive) {
+  const std::size_t before = std::exchange(weight_, is_passive ? 0 : 1);
+  loop_.source_count_ = loop_.source_count_ - before + weight_;
+  if (awake_.is_linked()) {
+    loop_.awake_count_ = loop_.awake_count_ - before + weight_;
+  }
 }
 
 void Source::wake() noexcept {
@@ -114,7 +122,7 @@ void EventLoop::end_sleep() {
 void EventLoop::rest(Source& source) {
   source.awake_.unlink();
   source.empty_polls_ = 0;
-  --awake_count_;
+  awake_count_ -= source.weight_;
 }
 
 void EventLoop::flush() {
@@ -159,7 +167,7 @@ bool EventLoop::poll_awake(Time now) {
     worked |= busy;
     if (busy) {
       source.empty_polls_ = 0;
-    } else if ((awake_count_ > max_spun_on || !source.spins_) &&
+    } else if ((awake_count_ > max_spun_on || !source.spins_ || source.weight_ == 0) &&
                ++source.empty_polls_ > source.polls_before_sleep() && source.arm()) {
       rest(source);
     }

@@ -42,7 +42,7 @@ class EventLoop : Immovable {
   void rouse(Source& source) {
     if (!source.awake_.is_linked()) {
       awake_.push_back(source);
-      ++awake_count_;
+      awake_count_ += source.weight_;
     }
   }
   void rouse_woken();
@@ -60,6 +60,7 @@ class EventLoop : Immovable {
   Descriptor timer_;
   Time timer_set_for_ = never;
 
+  /// Neither count has the passive sources.
   std::size_t source_count_ = 0;
   List<Source, &Source::awake_> awake_;
   std::size_t awake_count_ = 0;
@@ -82,6 +83,10 @@ inline void Source::touch() {
   if (loop_.asleep_) {
     loop_.interrupt_sleep(*this);
   }
+}
+
+inline void Source::rouse() {
+  loop_.rouse(*this);
 }
 
 inline void Source::schedule(Time due) {

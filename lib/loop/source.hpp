@@ -32,7 +32,9 @@ class Source : Immovable {
 
   /// Its user has given it something to do.
   void touch();
-  /// The same, from any thread.
+  /// Has it polled, from within the loop's poll() or flush(). Unlike touch(), this is no work.
+  void rouse();
+  /// Like touch(), from any thread.
   void wake() noexcept;
   /// Has it polled at `due`, or earlier if an earlier call asked for that.
   void schedule(Time due);
@@ -49,6 +51,9 @@ class Source : Immovable {
   [[nodiscard]] bool edges_suffice() const;
   /// For a source whose poll() finds only what an edge has announced.
   void never_spin() { spins_ = false; }
+  /// A passive source is roused by another that finds its input. Its own descriptors tell of rare
+  /// events, so however many of these there are, the loop does not look at them in every pass.
+  void set_passive(bool is_passive);
 
  private:
   friend class EventLoop;
@@ -69,6 +74,8 @@ class Source : Immovable {
   unsigned empty_polls_ = 0;
   bool hung_up_ = false;
   bool spins_ = true;
+  /// What it adds to the loop's counts: 0 while it is passive.
+  std::uint8_t weight_ = 1;
 };
 
 }  // namespace rpcrdma::loop
