@@ -93,6 +93,7 @@ load = executable(
 )
 api_tests = executable(
   'api-tests',
+  'runtime/asio_handshake_test.cpp',
   'runtime/asio_lifetime_test.cpp',
   'runtime/asio_test.cpp',
   'runtime/fork_test.cpp',

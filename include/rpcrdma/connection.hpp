@@ -116,8 +116,10 @@ class Connection {
   [[nodiscard]] rpcrdma_info info() const {
     return engine().peek([this] {
       rpcrdma_info info = peer_->info;
-      info.credits =
-          peer_->connection != nullptr ? engine().ops.info(peer_->connection)->credits : 0;
+      const rpcrdma_info now =
+          peer_->connection != nullptr ? *engine().ops.info(peer_->connection) : rpcrdma_info{};
+      info.credits = now.credits;
+      info.connecting = now.connecting;
       return info;
     });
   }

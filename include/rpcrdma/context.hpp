@@ -6,7 +6,8 @@
 namespace rpcrdma {
 
 /// Runs clients and servers on an Asio executor, which it keeps busy while one of them has an
-/// operation pending or a server is open. Have one for each thread that is to share the work.
+/// operation pending or a server is open, and then for up to 250 ms while a client has a handshake
+/// under way. Have one for each thread that is to share the work.
 ///
 /// It and they may be used from any thread, and destroyed in any order. Destroying the execution
 /// context closes them and destroys their pending handlers; no other thread may use them meanwhile.

@@ -150,7 +150,7 @@ struct rpcrdma_info {
   /* From version 2 of the table on. */
 
   /* How many of a client's connections are being set up now. Poll until this is 0, or the server
-     is left with half a handshake. */
+     is left with half a handshake; stop_connecting() shortens that. */
   uint32_t connecting;
   /* At a server: random bits that name the client's handle over all its connections, or zeroes if
      it sent none. Whoever knows them can end those connections, so never log them. */
@@ -253,6 +253,9 @@ struct rpcrdma_ops {
   void (*finish)(struct rpcrdma_request* request);
   /* For a relay that has to recognise resent calls. It goes by the program's binding. */
   enum rpcrdma_resend (*resend_kind)(struct rpcrdma_request* request);
+  /* For a client that wants to stop polling. The next poll() ends the connections that are being
+     set up, as attempts that have failed. A later call makes them again. */
+  void (*stop_connecting)(struct rpcrdma_connection* connection);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

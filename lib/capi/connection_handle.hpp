@@ -51,6 +51,7 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
 
   // As in <rpcrdma/transport.h>.
   void close() { transport_->close(std::chrono::steady_clock::now()); }
+  void stop_connecting() { transport_->stop_connecting(); }
   const rpcrdma_info& info() { return transport_->info(); }
   std::size_t counters(std::span<rpcrdma_counter> out) const;
   void set_context(void* context) { handlers_.context = context; }

@@ -201,6 +201,7 @@ constexpr rpcrdma_ops table{
     .set_log = set_log_sink,
     .finish = [](rpcrdma_request* request) noexcept { owner_of(request).finish(self(request)); },
     .resend_kind = resend_kind,
+    .stop_connecting = [](rpcrdma_connection* client) noexcept { self(client).stop_connecting(); },
 };
 
 }  // namespace

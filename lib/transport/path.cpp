@@ -121,7 +121,8 @@ bool Path::try_next_after(const Error& why) {
     return true;
   }
   ports_tried_ = 0;
-  return !is_detour_ && route_.try_next();
+  // An attempt that the user has stopped leaves the next address to the next round.
+  return !is_detour_ && route_.try_next() && why.code != Errc::cancelled;
 }
 
 Error Path::explain(const Error& why) const noexcept {

@@ -75,6 +75,15 @@ void Transport::report_loss(const Error& why) {
   }
 }
 
+void Transport::stop_connecting() {
+  for (ManagedConnection* each : connections_) {
+    if (each->is_connecting()) {
+      each->connection().fail({Errc::cancelled, "the client had no call, and stopped waiting"});
+      each->poll_soon();
+    }
+  }
+}
+
 const rpcrdma_info& Transport::info() {
   info_.device = device_.data();
   info_.credits = info_.connecting = 0;

@@ -22,6 +22,7 @@ class Transport : Immovable {
   Error submit(protocol::Call& call);
   /// As in <rpcrdma/transport.h>.
   virtual void close(Time now) = 0;
+  void stop_connecting();
   /// The connection whose pool the next message should be built in.
   virtual ManagedConnection& next_connection() { return *connections_.front(); }
   void expire_calls(Time now);

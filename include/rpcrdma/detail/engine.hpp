@@ -3,9 +3,11 @@
 
 #include <rpcrdma/transport.h>
 
+#include <algorithm>
 #include <boost/asio/execution_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <chrono>
 #include <mutex>
 #include <optional>
@@ -15,11 +17,6 @@
 #include <vector>
 
 namespace rpcrdma::detail {
-
-/// Version 1 has all that these headers use, and every librpcrdma.so.1 offers it.
-inline const rpcrdma_ops& table() {
-  return *rpcrdma_transport(1);
-}
 
 /// what() is the library's text alone, which says all that the code's message would.
 class Exception : public std::system_error {
@@ -32,6 +29,14 @@ class Exception : public std::system_error {
  private:
   std::runtime_error text_;
 };
+
+inline const rpcrdma_ops& table() {
+  const rpcrdma_ops* ops = rpcrdma_transport(2);
+  if (ops == nullptr) {
+    throw Exception({-ENOTSUP, "librpcrdma is older than the headers of this program; update it"});
+  }
+  return *ops;
+}
 
 /// Returns the state of a public object, and throws if that object is empty.
 template <typename State>
@@ -47,6 +52,8 @@ class Closable {
  public:
   /// Unlinks `in_owner`. For use inside Engine::use().
   virtual void close() = 0;
+  /// Null for a listener.
+  [[nodiscard]] virtual rpcrdma_connection* handle() const { return nullptr; }
 
   Hook in_owner;
 
@@ -69,7 +76,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return engine;
   }
 
-  explicit Engine(const asio::any_io_executor& on) : executor_(on), descriptor_(std::in_place, on) {
+  explicit Engine(const asio::any_io_executor& on)
+      : executor_(on), descriptor_(std::in_place, on), handshake_timer_(std::in_place, on) {
     rpcrdma_error error{};
     rpcrdma_loop* created = nullptr;
     if (ops.loop_create(&created, &error) != 0) {
@@ -110,6 +118,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] rpcrdma_loop* loop() const { return loop_.get(); }
   void begin(Operation& operation) {
     operation.finished = false;
+    times_handshakes_ = false;
     pending_.push_back(operation);
   }
   void finish(Operation& operation, int result) {
@@ -270,13 +279,50 @@ class Engine : public std::enable_shared_from_this<Engine> {
     if (again || !running_.empty()) {
       return true;
     }
-    state_ = pending_.empty() && open_servers.empty() ? State::idle : State::waiting;
-    if (state_ == State::waiting) {
+    if (pending_.empty() && open_servers.empty() && !waits_for_handshakes()) {
+      state_ = State::idle;
+    } else {
+      state_ = State::waiting;
       wait_for_descriptor();
     }
     return false;
   }
   // NOLINTEND(misc-no-recursion)
+
+  /// With nothing pending, only handshakes keep the executor busy, and not for long: a silent
+  /// address would do so for all of `connect_timeout`.
+  bool waits_for_handshakes() {
+    if (std::ranges::none_of(open_clients, [this](const Closable& client) {
+          return ops.info(client.handle())->connecting != 0;
+        })) {
+      times_handshakes_ = false;
+      handshake_timer_->cancel();
+      return false;
+    }
+    if (!times_handshakes_) {
+      times_handshakes_ = start_handshake_timer();
+    }
+    if (!times_handshakes_ || handshake_timer_->expiry() <= Clock::now()) {
+      for (const Closable& client : open_clients) {
+        ops.stop_connecting(client.handle());
+      }
+    }
+    return true;
+  }
+
+  /// False without memory.
+  bool start_handshake_timer() try {
+    constexpr std::chrono::milliseconds patience(250);
+    handshake_timer_->expires_after(patience);
+    handshake_timer_->async_wait([self = shared_from_this()](boost::system::error_code cancelled) {
+      if (!cancelled) {
+        self->ops.wake(self->loop());
+      }
+    });
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 
   /// Handlers that can run already go first, so that what they send leaves in one batch. The time
   /// limit makes a slow server learn of a disconnect before it hands out the next queued request.
@@ -307,6 +353,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
       for (int polls = 0; polls < max_polls && ops.poll(loop()) != 0; ++polls) {
       }
       release_descriptor();
+      handshake_timer_.reset();
       executor_ = nullptr;
     }
     for (auto* operations : {&running_, &finished_, &pending_}) {
@@ -331,6 +378,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   asio::any_io_executor executor_;
   std::unique_ptr<rpcrdma_loop, DestroyLoop> loop_;
   std::optional<asio::posix::stream_descriptor> descriptor_;
+  std::optional<asio::steady_timer> handshake_timer_;
+  /// Whether that timer was started after the latest operation.
+  bool times_handshakes_ = false;
   std::shared_ptr<Reserve> reserve_ = std::make_shared<Reserve>();
   State state_ = State::idle;
   unsigned postponed_ = 0;

@@ -68,6 +68,8 @@ struct Peer final : Closable {
     forget(-ECANCELED);
   }
 
+  [[nodiscard]] rpcrdma_connection* handle() const override { return connection; }
+
   std::shared_ptr<Engine> engine;
   rpcrdma_connection* connection = nullptr;
   /// The table's handlers have this peer as their context for as long as `connection` is set.
