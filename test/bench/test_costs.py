@@ -16,6 +16,11 @@ SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 MAX_INSTRUCTIONS = 3500
 
 
+def timers_set(pid):
+    return sum(bool(re.search(r"^it_(value|interval): (?!\(0, 0\))", each.read_text(), re.M))
+               for each in pathlib.Path(f"/proc/{pid}/fdinfo").iterdir())
+
+
 class Costs(unittest.TestCase):
     def setUp(self):
         self.directory = pathlib.Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -79,12 +84,18 @@ class Costs(unittest.TestCase):
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
                 self.assertGreaterEqual(json.loads(client.stdout.readline())["calls"], 64 * count)
 
-                def wakes_within(seconds):
-                    first = status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)
-                    time.sleep(seconds)
-                    return (status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)) != first
+                def activity():
+                    return status(pid, "voluntary_ctxt_switches"), SETUP.cpu_us(pid)
 
-                self.assertFalse(all(wakes_within(2) for _ in range(10)))
+                def is_idle():
+                    """A timer that has just expired is not set, but it wakes the server."""
+                    before, is_set = activity(), timers_set(pid) != 1  # the one is for --duration
+                    time.sleep(0.2 if is_set else 2)
+                    return not is_set and activity() == before
+
+                limit = time.monotonic() + 20
+                while not is_idle():
+                    self.assertLess(time.monotonic(), limit, "the server keeps a timer, or wakes up")
                 each = (status(pid, "VmRSS") - before) / count
                 print(f"\n{each:.0f} KiB for each idle connection, after it has used all its credits")
                 self.assertLessEqual(each, 512)

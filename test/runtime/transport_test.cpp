@@ -1,5 +1,6 @@
 // The C table, from an event loop that is not ours.
 #include <dlfcn.h>
+#include <sys/timerfd.h>
 
 #include <map>
 #include <ranges>
@@ -11,6 +12,19 @@
 namespace rpcrdma::test {
 
 using namespace std::chrono_literals;
+
+namespace {
+
+bool any_timer_is_set() {
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+        itimerspec left{};
+        return ::timerfd_gettime(std::stoi(entry.path().filename()), &left) == 0 &&
+               (left.it_value.tv_sec != 0 || left.it_value.tv_nsec != 0);
+      });
+}
+
+}  // namespace
 
 TEST_CASE("the table is found by one name, in the versions that it has") {
   CHECK(::dlsym(RTLD_DEFAULT, "rpcrdma_transport") != nullptr);
@@ -33,15 +47,25 @@ TEST_CASE("the descriptor tells a foreign loop all that it has to know", "[fabri
   for (Result& result : rig.results) {
     CHECK((rig.wait(result).reply == echo_of(result.message)));
   }
+}
 
-  // Once its timers have run, an idle loop asks for nothing.
-  pollfd ready{ops().descriptor(rig.loop), POLLIN, 0};
-  int wakes = 0;
-  for (; wakes < 200 && (rig.again || ::poll(&ready, 1, 100) == 1); ++wakes) {
-    while ((rig.again = ops().poll(rig.loop) != 0)) {
-    }
+TEST_CASE("an idle loop sets no timer, and its descriptor is readable only after wake",
+          "[fabric]") {
+  Rig rig;
+  // On a device, a server looks for dead clients by the clock.
+  rig.listen(setting("FABRIC", "iwarp") == "iwarp" ? "" : "probe_interval=0");
+  rpcrdma_connection* connection = rig.connect();
+  for (const std::uint32_t size : {0, 5000, 2'000'001}) {
+    REQUIRE(rig.wait(rig.call(connection, echo_call(size, noise(size)))).error == 0);
   }
-  CHECK(wakes < 200);
+
+  // In this order, a timer that expires meanwhile is seen one way or the other.
+  pollfd ready{ops().descriptor(rig.loop), POLLIN, 0};
+  const Time limit = std::chrono::steady_clock::now() + 20s;
+  rig.until([&] {
+    REQUIRE(std::chrono::steady_clock::now() < limit);
+    return !rig.again && !any_timer_is_set() && ::poll(&ready, 1, 0) == 0;
+  });
   std::jthread([&rig] { ops().wake(rig.loop); }).join();
   CHECK(::poll(&ready, 1, 0) == 1);
 }

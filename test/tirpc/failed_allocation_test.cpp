@@ -47,49 +47,49 @@ bool visit(const std::string& address) {
   return told || ping(client.get()) != RPC_SUCCESS || probe_state().noted == count;
 }
 
+/// A server whose allocations may fail, and a client that is connected before any does.
+struct FailingServer {
+  FailingServer() { REQUIRE(ping(bystander.get()) == RPC_SUCCESS); }
+
+  Probe probe{{.loop = [] {
+    allocations_may_fail = true;
+    svc_run();
+  }}};
+  ClientHandle bystander = probe.connect();
+  std::string address = Address(rpcrdma_clnt_info(bystander.get())->peer).to_string();
+};
+
 }  // namespace
 
 TEST_CASE("a failed allocation in the server costs at most the peer that it was for") {
   failures_repeat = GENERATE(false, true);
-  const Probe probe({.loop = [] {
-    allocations_may_fail = true;
-    svc_run();
-  }});
-  const ClientHandle bystander = probe.connect();
-  REQUIRE(ping(bystander.get()) == RPC_SUCCESS);
-  const std::string address = Address(rpcrdma_clnt_info(bystander.get())->peer).to_string();
+  const FailingServer server;
   int successes = 0;
   for (allocation_has_failed = true; allocation_has_failed.exchange(false); ++successes) {
     CAPTURE(failures_repeat.load(), successes);
     allocations_left = successes;
-    CHECK(visit(address));
+    CHECK(visit(server.address));
     // The server sees the visitor leave before it sees this call.
-    const clnt_stat meanwhile = ping(bystander.get());
+    const clnt_stat meanwhile = ping(server.bystander.get());
     allocations_left = -1;
     REQUIRE(meanwhile == RPC_SUCCESS);
   }
   CHECK(successes > 10);
-  CHECK(echoes(probe.connect().get(), noise(20'000)));
-  CHECK(rpcrdma_clnt_info(bystander.get())->generation == 1);
+  CHECK(echoes(server.probe.connect().get(), noise(20'000)));
+  CHECK(rpcrdma_clnt_info(server.bystander.get())->generation == 1);
 }
 
 TEST_CASE("a server with no descriptor for a new peer closes that connection, and logs why") {
   ErrorLog log;
-  const Probe probe({.loop = [] {
-    allocations_may_fail = true;
-    svc_run();
-  }});
-  const ClientHandle bystander = probe.connect();
-  REQUIRE(ping(bystander.get()) == RPC_SUCCESS);
-  const std::string address = Address(rpcrdma_clnt_info(bystander.get())->peer).to_string();
+  const FailingServer server;
   eventfd_fails = true;
   const ClientHandle refused(
-      rpcrdma_clnt_create(address.c_str(), PROBE, PROBE_V2, "reconnect_timeout=0"));
+      rpcrdma_clnt_create(server.address.c_str(), PROBE, PROBE_V2, "reconnect_timeout=0"));
   CHECK((!refused || ping(refused.get()) != RPC_SUCCESS));
-  CHECK(ping(bystander.get()) == RPC_SUCCESS);
+  CHECK(ping(server.bystander.get()) == RPC_SUCCESS);
   eventfd_fails = false;
-  CHECK(ping(probe.connect().get()) == RPC_SUCCESS);
-  CHECK(rpcrdma_clnt_info(bystander.get())->generation == 1);
+  CHECK(ping(server.probe.connect().get()) == RPC_SUCCESS);
+  CHECK(rpcrdma_clnt_info(server.bystander.get())->generation == 1);
   CHECK_SAYS(log.text(), "closed the connection of");
   CHECK_SAYS(log.text(), "Too many open files");
 }
