@@ -256,6 +256,9 @@ struct rpcrdma_ops {
   /* For a client that wants to stop polling. The next poll() ends the connections that are being
      set up, as attempts that have failed. A later call makes them again. */
   void (*stop_connecting)(struct rpcrdma_connection* connection);
+  /* 1 while a connection of this process waits for memory that others hold, else 0. A caller that
+     sets RPCRDMA_COUNT_REPLY should then have no patience with a slow reader. */
+  int (*is_memory_awaited)(struct rpcrdma_loop* loop);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

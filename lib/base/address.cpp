@@ -237,7 +237,9 @@ std::vector<Address> resolve(const std::string& host, std::uint16_t port) {
     return {from(any6).with_port(port), from(any4).with_port(port)};
   }
   std::vector<Address> addresses;
-  for (const std::string_view each : split(host, '+')) {
+  std::string hosts = host;
+  std::erase_if(hosts, [](char each) { return each == '[' || each == ']'; });
+  for (const std::string_view each : split(hosts, '+')) {
     look_up(std::string(each), port, addresses);
   }
   if (addresses.empty()) {

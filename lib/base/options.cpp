@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <functional>
 #include <numeric>
@@ -113,15 +114,17 @@ std::optional<std::string> parse_hosts(std::string_view text) {
     return "";
   }
   std::string hosts;
-  for (const std::string_view part : split(text, '+')) {
+  for (const std::string_view part : split_hosts(text)) {
     const HostPort parsed = HostPort::parse(part);
     if (parsed.port || parsed.host.empty()) {
       return std::nullopt;
     }
-    hosts += (hosts.empty() ? "" : "+") + parsed.host;
+    const bool has_alternatives = parsed.host.find('+') != std::string::npos;
+    hosts +=
+        (hosts.empty() ? "" : "+") + (has_alternatives ? '[' + parsed.host + ']' : parsed.host);
   }
-  return hosts.empty() || split(hosts, '+').size() > max_paths ? std::nullopt
-                                                               : std::optional(hosts);
+  return hosts.empty() || split_hosts(hosts).size() > max_paths ? std::nullopt
+                                                                : std::optional(hosts);
 }
 
 std::optional<std::vector<HostPort>> parse_addresses(std::string_view text) {
@@ -129,7 +132,7 @@ std::optional<std::vector<HostPort>> parse_addresses(std::string_view text) {
   if (lowered(text) == "none") {
     return addresses;
   }
-  for (const std::string_view part : split(text, '+')) {
+  for (const std::string_view part : split_hosts(text)) {
     if (addresses.emplace_back(HostPort::parse(part)).host.empty()) {
       return std::nullopt;
     }
@@ -190,6 +193,9 @@ std::vector<Entry> make_table() {
        "How many connections a listener holds. Further peers are turned away"},
       {"max_connections_per_address", "0", number(&O::max_connections_per_address, 0, 1'000'000),
        "How many of them one host's address may have. With 0, any number"},
+      {"max_connections_by_nofile", "0", number(&O::max_connections_by_nofile, 0, INT_MAX),
+       "How many RLIMIT_NOFILE has room for; the gateway and the Ganesha module work it out. With "
+       "0, any number"},
       {"max_chunks", "16", number(&O::max_chunks, 4, 4096),
        "How many chunks a server takes in one call"},
       {"max_segments", "1024", number(&O::max_segments, 16, 16384),

@@ -46,6 +46,7 @@ struct Options {
 
   std::size_t max_connections{};
   std::size_t max_connections_per_address{};
+  std::size_t max_connections_by_nofile{};
   std::size_t max_chunks{};
   std::size_t max_segments{};
   std::size_t connection_memory{};

@@ -76,6 +76,19 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::vector<std::string_view> split_hosts(std::string_view text) {
+  std::vector<std::string_view> hosts;
+  for (const std::string_view part : split(text, '+')) {
+    if (!hosts.empty() && hosts.back().starts_with('[') &&
+        hosts.back().find(']') == std::string_view::npos) {
+      hosts.back() = {hosts.back().data(), std::to_address(part.end())};
+    } else {
+      hosts.push_back(part);
+    }
+  }
+  return hosts;
+}
+
 std::optional<std::uint64_t> parse_number(std::string_view text) {
   static constexpr std::array<Unit, 1> none{{{"", 1}}};
   return parse_scaled(text, none);

@@ -14,6 +14,8 @@ std::string_view trimmed(std::string_view text);
 std::string lowered(std::string_view text);
 /// The parts between separators, trimmed, without the empty ones.
 std::vector<std::string_view> split(std::string_view text, char separator);
+/// The same at `+`, but not within brackets, which hold the alternative addresses of one host.
+std::vector<std::string_view> split_hosts(std::string_view text);
 
 std::optional<std::uint64_t> parse_number(std::string_view text);
 /// "4096", "4k", "4KiB", "1.5M". Units are powers of 1024; "4KB" could be either, and is refused.

@@ -167,6 +167,10 @@ rpcrdma_resend resend_kind(rpcrdma_request* request) noexcept {
   return owner_of(request).resend_kind(self(request));
 }
 
+int is_memory_awaited(rpcrdma_loop* loop) noexcept {
+  return self(loop).environment.budget->has_claim_waiters() ? 1 : 0;
+}
+
 constexpr rpcrdma_ops table{
     .version = RPCRDMA_TRANSPORT_VERSION,
     .loop_create = loop_create,
@@ -202,6 +206,7 @@ constexpr rpcrdma_ops table{
     .finish = [](rpcrdma_request* request) noexcept { owner_of(request).finish(self(request)); },
     .resend_kind = resend_kind,
     .stop_connecting = [](rpcrdma_connection* client) noexcept { self(client).stop_connecting(); },
+    .is_memory_awaited = is_memory_awaited,
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "base/listening.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "fabric/iwarp/iwarp.hpp"
@@ -16,9 +17,6 @@ namespace rpcrdma::platform {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// The connection manager picks a free port without asking TCP, whose ports iWARP uses.
-constexpr int max_ports_tried = 1000;
 
 // A device learns of an address, and udev sets a device's permissions, a little after the
 // notification and without another. So each change is followed by a few more updates, at delays
@@ -33,15 +31,6 @@ constexpr int timer_tag = -1;
 constexpr int monitor_tag = -2;
 constexpr int device_tag = -3;
 
-/// A notification will tell when such an address or device has come.
-bool is_absent(Errc code) {
-  return raw(code) == EAFNOSUPPORT || raw(code) == EADDRNOTAVAIL || code == Errc::no_device;
-}
-
-bool is_port_taken(const Error& why) {
-  return raw(why.code) == EADDRINUSE;
-}
-
 /// Takes `%interface` off the host. For a link-local address that is the scope, and stays.
 std::string take_interface(std::string& host) {
   const std::size_t percent = host.find('%');
@@ -55,20 +44,6 @@ std::string take_interface(std::string& host) {
   }
   host.resize(percent);
   return interface;
-}
-
-/// Leaves out the addresses that a name lists twice, and IPv6 on a host that has it turned off.
-std::vector<Address> usable_addresses(const std::vector<Address>& all) {
-  std::vector<Address> usable;
-  for (const Address& address : all) {
-    const Descriptor socket(::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if ((socket || errno != EAFNOSUPPORT) && std::ranges::none_of(usable, [&](const Address& each) {
-          return is_same_host(each, address);
-        })) {
-      usable.push_back(address);
-    }
-  }
-  return usable.empty() ? all : usable;
 }
 
 /// The first of `addresses` that TCP can bind, with a free port if it has none. Throws Failure.
@@ -143,7 +118,7 @@ void ListenerSet::start() {
   if (members_.empty()) {
     check_worth_waiting(network, !unknown);
   } else if (!address_.is_wildcard()) {
-    address_ = members_.front().listener->address();
+    address_ = members_.front().address();
   }
 
   if (uses_devices_ || is_incomplete_) {
@@ -156,14 +131,7 @@ void ListenerSet::start() {
 }
 
 void ListenerSet::open_first_members(std::span<const ListenerSpec> plan) {
-  std::vector<Error> failures = open_missing(plan);
-  for (int tries = 1; addresses_.front().port() == 0 && tries < max_ports_tried &&
-                      std::ranges::any_of(failures, is_port_taken);
-       ++tries) {
-    members_.clear();
-    address_ = addresses_.front();
-    failures = open_missing(plan);
-  }
+  const std::vector<Error> failures = open_missing(plan);
   for (const Error& why : failures) {
     if (is_port_taken(why) || !(is_absent(why.code) || is_temporary(why.code))) {
       throw Failure(why);
@@ -296,33 +264,36 @@ void ListenerSet::check_memory_for(std::span<const ListenerSpec> plan,
 
 /// Returns why the members that are still missing could not be opened.
 std::vector<Error> ListenerSet::open_missing(std::span<const ListenerSpec> plan) {
-  std::vector<Error> failures;
-  for (const ListenerSpec& spec : plan) {
-    if (std::ranges::count(members_, spec, &Member::spec) != 0) {
-      continue;
-    }
-    try {
-      fabric::Config config = config_;
-      config.dual_stack = spec.dual_stack;
-      const auto listen = spec.verbs ? fabric::verbs::listen : fabric::iwarp::listen;
-      Members fresh;
-      const Member& member =
-          fresh.emplace_back(Member{spec, listen(spec.address.with_port(address_.port()), config)});
-      watch(member.listener->descriptor(), member.listener->descriptor());
-      address_ = address_.with_port(member.listener->address().port());
-      members_.splice(members_.end(), fresh);
-    } catch (const Failure& failure) {
-      failures.emplace_back(
-          failure.error().code,
-          fmt::format("cannot listen on {}: {}", spec.verbs ? "verbs" : "iwarp", failure.what()));
-      continue;
-    }
+  std::vector<ListenerSpec> missing;
+  std::ranges::copy_if(plan, std::back_inserter(missing), [this](const ListenerSpec& spec) {
+    return std::ranges::count(members_, spec, &Member::spec) == 0;
+  });
+  auto [fresh, failures, port] =
+      listen_on_each(missing, address_.port(), std::bind_front(&ListenerSet::open_member, this));
+  address_ = address_.with_port(port);
+  is_incomplete_ = !failures.empty();
+  while (!fresh.empty()) {
+    members_.splice(members_.end(), fresh, fresh.begin());
     if (has_started_) {
-      say(LogLevel::error, "now listening on " + describe(spec));
+      say(LogLevel::error, "now listening on " + describe(members_.back().spec));
     }
   }
-  is_incomplete_ = !failures.empty();
-  return failures;
+  return std::move(failures);
+}
+
+ListenerSet::Member ListenerSet::open_member(const ListenerSpec& spec, std::uint16_t port) const {
+  try {
+    fabric::Config config = config_;
+    config.dual_stack = spec.dual_stack;
+    const auto listen = spec.verbs ? fabric::verbs::listen : fabric::iwarp::listen;
+    Member member{spec, listen(spec.address.with_port(port), config)};
+    watch(member.listener->descriptor(), member.listener->descriptor());
+    return member;
+  } catch (const Failure& failure) {
+    throw Failure(
+        failure.error().code,
+        fmt::format("cannot listen on {}: {}", spec.verbs ? "verbs" : "iwarp", failure.what()));
+  }
 }
 
 void ListenerSet::close(Members::iterator member, std::string_view why) {

@@ -30,6 +30,8 @@ class ListenerSet final : public fabric::Listener {
 
  private:
   struct Member {
+    [[nodiscard]] Address address() const { return listener->address(); }
+
     ListenerSpec spec;
     std::unique_ptr<fabric::Listener> listener;
     /// From an edge until the listener has nobody left to accept.
@@ -50,6 +52,7 @@ class ListenerSet final : public fabric::Listener {
   [[nodiscard]] std::vector<ListenerSpec> plan_for(const NetworkState& network) const;
   void check_memory_for(std::span<const ListenerSpec> plan, const NetworkState& network);
   [[nodiscard]] std::vector<Error> open_missing(std::span<const ListenerSpec> plan);
+  [[nodiscard]] Member open_member(const ListenerSpec& spec, std::uint16_t port) const;
   void close(Members::iterator member, std::string_view why);
 
   void watch(int descriptor, int tag) const;

@@ -7,7 +7,7 @@
 #include <list>
 
 #include "base/recycler.hpp"
-#include "relay/record_reader.hpp"
+#include "relay/pooled_reader.hpp"
 #include "relay/record_writer.hpp"
 
 namespace rpcrdma::relay {

@@ -80,9 +80,8 @@ rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const Backe
   const Settings& settings = crew.settings();
   const DescriptorLimit limit(backend.shares_descriptors);
   const std::size_t max_clients = limit.for_clients() / (1 + backend.descriptors_per_stream);
-  const std::string options =
-      fmt::format("{},max_connections={}", settings.text,
-                  std::min(settings.options.max_connections, max_clients + limit.max_handshakes()));
+  const std::string options = fmt::format("{},max_connections_by_nofile={}", settings.text,
+                                          max_clients + limit.max_handshakes());
   SharedState& shared = crew.shared();
   shared.max_idle_streams = std::min(shared.max_idle_streams, max_clients / 2);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.hpp"
-#include "relay/record_mark.hpp"
+#include "base/record_reader.hpp"
 #include "wire/rpc.hpp"
 
 namespace rpcrdma::relay {

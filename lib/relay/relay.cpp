@@ -152,15 +152,13 @@ void Relay::open() {
 // Writing to the stream and reading from it.
 
 void Relay::write() {
-  if (!is_open_ || writer_.empty() || !writable_) {
+  // An edge comes only when a third of the socket's buffer is free, so a slow reader makes none.
+  if (!is_open_ || writer_.empty() || !(writable_ || worker_.now() >= write_by_)) {
     return;
   }
   const RecordWriter::Output output = writer_.write(stream_->socket());
   writable_ = output == RecordWriter::Output::taken;
-  // While others wait for memory, only a whole record counts as progress. A client's replies hold
-  // the library's memory, which does not tell whether anybody waits for it.
-  if (output != RecordWriter::Output::refused && role_ == Role::server &&
-      !worker_.shared().buffers.has_waiters()) {
+  if (output != RecordWriter::Output::refused && !is_memory_awaited()) {
     write_by_ = never;
   }
   const bool had_room = calls_.has_room();
@@ -202,7 +200,7 @@ void Relay::read() {
   }
   // The end of the stream may lie behind what was read, and makes no new edge.
   readable_ = input == RecordReader::Input::more || hung_up_;
-  if (!worker_.shared().buffers.has_waiters()) {
+  if (!is_memory_awaited()) {
     read_by_ = never;
   }
   if (pass_on_records() && readable_) {
@@ -212,7 +210,7 @@ void Relay::read() {
 
 /// False if a record has to wait. Nothing more is then read, so its sender waits too.
 bool Relay::pass_on_records() {
-  while (Record* record = reader_->next(connection_)) {
+  while (Record* record = reader_->peek(connection_)) {
     if (type_of(*record) == wire::MessageType::reply) {
       requests_.on_reply(reader_->take());
     } else if (!pass_on_call(*record)) {
@@ -270,6 +268,12 @@ void Relay::keep_time() {
                                     watch_stream(), idle_until_ > now ? idle_until_ : never}));
 }
 
+/// While it is, only a whole record counts as progress on the stream.
+bool Relay::is_memory_awaited() const {
+  return worker_.shared().buffers.has_waiters() ||
+         (role_ == Role::client && ops().is_memory_awaited(worker_.loop()) != 0);
+}
+
 /// Returns when the stream will have stood still for too long. Throws Failure once it has.
 Time Relay::watch_stream() {
   // A server may be slow to read for as long as it may be slow to reply.
@@ -285,14 +289,11 @@ Time Relay::watch_stream() {
     throw Failure(Errc::timed_out,
                   "a reply is due behind more records than `process_memory` has room for");
   }
-  if (is_client && now >= write_by_) {
-    throw Failure(Errc::timed_out, "the client took all of `stall_timeout` to read one record");
-  }
   if (now >= std::min(read_by_, write_by_)) {
     const char* timeout = is_client ? "stall_timeout" : "reply_timeout";
     throw Failure(
         Errc::timed_out,
-        worker_.shared().buffers.has_waiters()
+        is_memory_awaited()
             ? fmt::format("a record took all of `{}`, and others wait for `process_memory`",
                           timeout)
             : fmt::format("the stream stood still amid a record for all of `{}`", timeout));

@@ -72,6 +72,7 @@ class Relay final : public Task {
   bool pass_on_call(Record& record);
 
   void keep_time();
+  [[nodiscard]] bool is_memory_awaited() const;
   Time watch_stream();
   void wind_down();
   [[nodiscard]] bool is_needed_for_resends();
@@ -100,7 +101,7 @@ class Relay final : public Task {
   bool is_open_;
   Shortcut* shortcut_;
   BufferBudget::Account account_;
-  std::optional<RecordReader> reader_;
+  std::optional<PooledReader> reader_;
   RecordWriter writer_;
   RequestsToStream requests_;
   CallsToRdma calls_;

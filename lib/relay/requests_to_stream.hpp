@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/recycler.hpp"
-#include "relay/record_reader.hpp"
+#include "relay/pooled_reader.hpp"
 #include "relay/record_writer.hpp"
 #include "relay/shared_state.hpp"
 #include "relay/shortcut.hpp"

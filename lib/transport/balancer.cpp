@@ -24,6 +24,10 @@ std::string Balancer::assign(std::unique_ptr<fabric::Endpoint> endpoint) {
   if (connections_ == max_connections_) {
     return fmt::format("all {} of `max_connections` are in use", max_connections_);
   }
+  if (max_by_nofile_ != 0 && connections_ == max_by_nofile_) {
+    return fmt::format("RLIMIT_NOFILE (`ulimit -n`) leaves descriptors for only {} peers",
+                       max_by_nofile_);
+  }
   std::size_t& of_host = by_host_[host];
   if (max_per_address_ != 0 && of_host == max_per_address_) {
     return fmt::format("its address has all {} of `max_connections_per_address`", of_host);

@@ -39,6 +39,7 @@ class Balancer : public std::enable_shared_from_this<Balancer>, Immovable {
 
   explicit Balancer(const Options& options)
       : max_connections_(options.max_connections),
+        max_by_nofile_(options.max_connections_by_nofile),
         max_per_address_(options.max_connections_per_address) {}
 
   /// `waker` hears when there is something to take().
@@ -54,6 +55,7 @@ class Balancer : public std::enable_shared_from_this<Balancer>, Immovable {
   void vacate(Member& member, const Host& host);
 
   const std::size_t max_connections_;
+  const std::size_t max_by_nofile_;
   const std::size_t max_per_address_;
   std::mutex mutex_;
   std::list<Member> members_;

@@ -25,7 +25,7 @@ std::pair<std::vector<Route>, Fabric> Route::plan(std::string_view address, cons
     servers.push_back({{each.host, each.port.value_or(servers.front().port_)}, options, platform});
   }
   std::vector<std::vector<Address>> locals;
-  for (const std::string_view host : split(options.bind, '+')) {
+  for (const std::string_view host : split_hosts(options.bind)) {
     locals.push_back(platform.resolve(std::string(host), 0));
   }
   locals.resize(std::max<std::size_t>(locals.size(), 1));

@@ -22,7 +22,7 @@ test(
 foreach name, each : {
   'gateway': {
     'modules': ['test_relay', 'test_gateway', 'test_resends', 'test_limits'],
-    'depends': gateway,
+    'depends': [gateway, rdma_rpcping],
     'suite': ['unit', 'threads'],
   },
   'listeners': {'modules': 'test_listeners', 'depends': preloaded},

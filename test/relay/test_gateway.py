@@ -1,11 +1,13 @@
 """Whom the gateway admits, what its server sees, and how it is run."""
 
+import json
 import os
 import socket
 import struct
+import subprocess
 
-from programs import BUILD, attempt, run
-from records import call, reply
+from programs import BUILD, RPCPING, attempt, run
+from records import call, opaque, record, reply, words
 from servers import GATEWAY, Case, Chain, add_addresses, wait_for
 
 ONE, OTHER, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -127,6 +129,37 @@ class Running(Chain):
         run("ip", "address", "delete", "::1", "dev", "lo")
         self.addCleanup(add_addresses, "::1")
         self.pair(call(), front)
+
+
+class OnSeveralAddresses(Case):
+    """The gateway's TCP side, the library and `rdma_rpcping --tcp` listen in the same way."""
+
+    def rpcping(self, host):
+        command = [RPCPING, "--listen", f"[{host}]:0", "--tcp", "0", "--json", "--duration", "300", "-o", "log=off"]
+        process = self.enterContext(subprocess.Popen(command, stdout=subprocess.PIPE))
+        self.addCleanup(process.kill)
+        return json.loads(process.stdout.readline())
+
+    def test_addresses_that_are_repeated_or_absent_are_left_out(self):
+        for hosts in f"{ONE}+198.51.100.1+{SIX}+{ONE}", f"{ONE}+::+0.0.0.0":
+            with self.subTest(hosts):
+                ports = self.rpcping(hosts)
+                gateway = self.gateway(f"tcp://[{hosts}]:0", f"rdma://{ONE}:{ports['port']}", "drain_timeout=0")
+                for port in ports["port"], ports["tcp_port"], gateway.port:
+                    for host in ONE, SIX:
+                        self.connect(port, host).reset()
+
+    def test_rpcping_answers_pipelined_calls_and_fragments(self):
+        own_program, echo, size = 0x2004_9001, 3, 2048
+        port = self.rpcping("127.0.0.1")["tcp_port"]
+        payloads = [opaque(os.urandom(size)) for _ in range(32)]
+        calls = [call(words(size, 0, 0) + each, echo, own_program, credential=words(0, 0)) for each in payloads]
+        back = self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{port}", "drain_timeout=0")
+        for port, fragment in (self.front(back.port).port, None), (port, 500):
+            client = self.connect(port)
+            client.socket.sendall(b"".join(record(each, fragment) for each in calls))
+            self.assertEqual([client.receive() for _ in calls], list(map(reply, calls, payloads)))
+            client.reset()
 
 
 class CommandLine(Case):

@@ -176,6 +176,13 @@ class Descriptors(Chain):
             server.send(reply(server.receive()))
             self.assertEqual(client.receive(), reply(message))
 
+    def test_unfinished_handshakes_are_turned_away_with_the_limit_that_holds(self):
+        for options, limit in ("", "RLIMIT_NOFILE"), ("max_connections=5", "all 5 of `max_connections`"):
+            self.back_only(options, under=["prlimit", "--nofile=64"])
+            for _ in range(64):
+                self.connect(self.back.port)
+            self.assertRegex(self.back.logged("turned away.*")[0], limit)
+
     def test_a_tcp_front_outlasts_a_crowd(self):
         self.back_only()
         self.near = self.gateway("tcp://127.0.0.1:0", f"rdma://127.0.0.1:{self.back.port}",

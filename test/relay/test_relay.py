@@ -153,18 +153,39 @@ class BackPressure(Chain):
         self.assertTrue(client.ends())
         self.near.logged("stood still .* `stall_timeout`")
 
-    def test_a_client_that_reads_a_reply_bit_by_bit_is_hung_up_on(self):
-        self.chain(front="stall_timeout=500ms")
+    def begin_long_reply(self, size):
+        """Returns a client that has yet to read it."""
         client, server = self.pair(call())
         client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
-        size = 15 << 20
         client.send(nfs3(6, opaque(b"file") + words(0, 0, size)))
         server.send(reply(server.receive(), words(0, 0, size, 1) + opaque(bytes(size))))
-        with self.assertRaises(ConnectionResetError):
-            for _ in range(60):
-                client.read(size // 60)
-                time.sleep(0.03)
-        self.near.logged("`stall_timeout` to read one record")
+        client.read(4 + 24 + 20)
+        return client
+
+    def read_slowly(self, client, size):
+        """For three times `stall_timeout`, too slowly for the gateway's socket to signal."""
+        for _ in range(50):
+            client.read(32 << 10)
+            time.sleep(0.03)
+        client.read(size - 50 * (32 << 10))
+
+    def test_a_client_may_read_a_reply_bit_by_bit(self):
+        self.chain(front="stall_timeout=500ms")
+        self.read_slowly(self.begin_long_reply(15 << 20), 15 << 20)
+
+    def test_but_not_while_another_waits_for_its_memory(self):
+        self.chain(front="stall_timeout=500ms,process_memory=48M")
+        other, its_server = self.pair(call())
+        slow = self.begin_long_reply(15 << 20)
+        other.send(message := nfs3(6, opaque(b"file") + words(0, 0, 15 << 20)))
+        self.assertRaises(ConnectionResetError, self.read_slowly, slow, 15 << 20)
+        self.near.logged("a record took all of `stall_timeout`, and others wait")
+        self.assertEqual(its_server.receive(), message)
+
+    def test_a_client_that_stops_reading_is_hung_up_on(self):
+        self.chain(front="stall_timeout=300ms")
+        self.begin_long_reply(15 << 20)
+        self.near.logged("stood still .* `stall_timeout`")
 
 
 class Endings(Chain):

@@ -5,17 +5,21 @@
 namespace rpcrdma::gateway {
 
 Descriptor open_tcp(int family) {
-  constexpr int idle_seconds = 60;
-  constexpr int seconds_between_probes = 10;
   Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
                     "cannot open a socket");
   socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  tune_for_calls(socket);
+  return socket;
+}
+
+void tune_for_calls(const Descriptor& socket) {
+  constexpr int idle_seconds = 60;
+  constexpr int seconds_between_probes = 10;
   socket.set_option(IPPROTO_TCP, TCP_NODELAY, 1);
   // A peer that has vanished would keep its RDMA connection for ever.
   socket.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
   socket.set_option(IPPROTO_TCP, TCP_KEEPIDLE, idle_seconds);
   socket.set_option(IPPROTO_TCP, TCP_KEEPINTVL, seconds_between_probes);
-  return socket;
 }
 
 void reset_on_close(const Descriptor& socket) {

@@ -7,8 +7,10 @@
 
 namespace rpcrdma::gateway {
 
-/// A non-blocking socket for calls and replies, or to accept such sockets. Throws Failure.
+/// A non-blocking socket for calls and replies. Throws Failure.
 Descriptor open_tcp(int family);
+/// Gives an accepted socket the same TCP options.
+void tune_for_calls(const Descriptor& socket);
 
 /// Closing it then resets the connection: what is unsent is discarded, and its port is free at
 /// once.

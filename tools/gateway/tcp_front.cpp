@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/listening.hpp"
 #include "relay/descriptor_limit.hpp"
 #include "relay/relay.hpp"
 #include "tcp.hpp"
@@ -36,19 +37,6 @@ class Client final : public relay::Stream {
   Load load_;
 };
 
-Descriptor listen_on(const Address& address, bool dual_stack) {
-  Descriptor socket = open_tcp(address.family());
-  if (address.family() == AF_INET6) {
-    socket.set_option(IPPROTO_IPV6, IPV6_V6ONLY, dual_stack ? 0 : 1);
-  }
-  if (::bind(socket.get(), address.get(), address.size()) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    const int error = errno;
-    throw Failure(system_error("cannot listen on " + address.to_string(), error));
-  }
-  return socket;
-}
-
 class TcpFront final : public relay::Task {
  public:
   TcpFront(relay::Crew& crew, ServerName server)
@@ -59,29 +47,11 @@ class TcpFront final : public relay::Task {
   }
 
   Address listen(const std::vector<Address>& addresses) {
-    Error unavailable;
-    for (const Address& address : addresses) {
-      const bool dual_stack = address.is_wildcard() && addresses.size() > 1;
-      try {
-        sockets_.push_back(
-            listen_on(sockets_.empty() ? address : address.with_port(local_.port()), dual_stack));
-      } catch (const Failure& failure) {
-        // A host's addresses, or the two wildcards, may include a family that is turned off here.
-        unavailable = failure.error();
-        if (raw(unavailable.code) == EAFNOSUPPORT || raw(unavailable.code) == EADDRNOTAVAIL) {
-          continue;
-        }
-        throw;
-      }
-      worker_.watch(*this, sockets_.back().get());
-      local_ = Address::of_socket(sockets_.front().get());
-      if (dual_stack) {
-        break;
-      }
+    sockets_ = TcpListener::on_each(addresses, addresses.front().port());
+    for (const TcpListener& socket : sockets_) {
+      worker_.watch(*this, socket.descriptor());
     }
-    if (sockets_.empty()) {
-      throw Failure(unavailable);
-    }
+    local_ = sockets_.front().address();
     return local_;
   }
 
@@ -89,7 +59,7 @@ class TcpFront final : public relay::Task {
     try {
       server_.collect();
       dial();
-      for (const Descriptor& socket : sockets_) {
+      for (const TcpListener& socket : sockets_) {
         accept(socket);
       }
     } catch (const std::exception&) {
@@ -117,20 +87,12 @@ class TcpFront final : public relay::Task {
 
   void complain(std::string_view text) const { worker_.log(LogLevel::error, local_, text); }
 
-  void accept(const Descriptor& listener) {
-    sockaddr_storage peer{};
-    socklen_t size = sizeof peer;
-    Descriptor socket(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size,
-                                SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket && errno == EAGAIN) {
-      return;
-    }
-    if (!socket && errno != ECONNABORTED) {
-      throw Failure(system_error("cannot accept a connection"));
-    }
-    worker_.touch(*this);
-    if (socket) {
-      admit(std::move(socket), Address(peer).unmapped());
+  void accept(const TcpListener& listener) {
+    Address peer;
+    if (Descriptor socket = listener.accept(SOCK_NONBLOCK, peer)) {
+      worker_.touch(*this);
+      tune_for_calls(socket);
+      admit(std::move(socket), peer);
     }
   }
 
@@ -194,7 +156,7 @@ class TcpFront final : public relay::Task {
   /// Clients that wait for the name server.
   std::list<Arrival> arrivals_;
   std::vector<Member> members_;
-  std::vector<Descriptor> sockets_;
+  std::list<TcpListener> sockets_;
   Address local_;
   relay::DescriptorLimit descriptors_{false};
 };

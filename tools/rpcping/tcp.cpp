@@ -8,6 +8,8 @@
 #include <random>
 #include <thread>
 
+#include "base/listening.hpp"
+#include "base/record_reader.hpp"
 #include "interrupt.hpp"
 #include "program.hpp"
 #include "target.hpp"
@@ -18,18 +20,12 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::uint32_t last_fragment = 0x8000'0000;
-
-Descriptor open_socket(int family, int flags = 0) {
-  return {::socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), "cannot open a TCP socket"};
-}
-
 /// Its functions throw Failure.
-class Records {
+class Records final : RecordReader {
  public:
-  Records(Descriptor socket, Duration patience, std::size_t max_message)
-      : socket_(std::move(socket)), max_message_(max_message) {
-    const timeval timeout{patience / 1s, patience % 1s / 1us};
+  Records(Descriptor socket, Duration limit, std::size_t max_message)
+      : RecordReader(max_message), socket_(std::move(socket)) {
+    const timeval timeout{limit / 1s, limit % 1s / 1us};
     for (const int direction : {SO_SNDTIMEO, SO_RCVTIMEO}) {
       ::setsockopt(socket_.get(), SOL_SOCKET, direction, &timeout, sizeof timeout);
     }
@@ -64,34 +60,34 @@ class Records {
 
   /// Valid until the next.
   Bytes receive() {
-    std::size_t have = 0;
-    const auto fill = [&](std::size_t need) {
-      while (have < need) {
-        // The buffer grows with what has arrived, and not with what a record mark claims.
-        if (have == buffer_.size()) {
-          buffer_.resize(std::min(need, 2 * have));
-        }
-        const std::size_t got =
-            check(::recv(socket_.get(), &buffer_[have], buffer_.size() - have, 0));
-        if (got == 0) {
-          throw Failure(Errc::connection_lost, "the peer closed the connection");
-        }
-        have += got;
+    pop();
+    for (;;) {
+      if (const std::optional<Bytes> record = next()) {
+        return *record;
       }
-    };
-    fill(word_size);
-    const std::size_t size = load<std::uint32_t>(buffer_) ^ last_fragment;
-    if (size > max_message_) {
-      throw Failure(Error(Errc::too_big));
+      if (const Input input = fill(socket_.get()); input == Input::none) {
+        throw Failure(Error(Errc::timed_out));
+      } else if (input == Input::ended) {
+        throw Failure(Errc::connection_lost, "the peer closed the connection");
+      }
     }
-    fill(word_size + size);
-    if (have != word_size + size) {
-      throw Failure(Errc::protocol_violation, "the peer sent more than one record");
-    }
-    return Bytes(buffer_).subspan(word_size, size);
   }
 
  private:
+  using Memory = std::byte[];  // NOLINT(*-avoid-c-arrays)
+
+  /// Pages that no byte has reached stay untouched, whatever a record mark claims.
+  std::optional<MutableBytes> reserve(Bytes gathered, std::size_t needed,
+                                      std::size_t wanted) override {
+    if (needed > capacity_) {
+      auto larger = std::make_unique_for_overwrite<Memory>(wanted);
+      copy(gathered, {larger.get(), wanted});
+      memory_ = std::move(larger);
+      capacity_ = wanted;
+    }
+    return MutableBytes(memory_.get(), capacity_);
+  }
+
   static std::size_t check(ssize_t result) {
     if (result < 0) {
       const bool late = errno == EAGAIN || errno == EINPROGRESS;
@@ -101,12 +97,12 @@ class Records {
   }
 
   Descriptor socket_;
-  std::size_t max_message_;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(64 * kib);
+  std::unique_ptr<Memory> memory_;
+  std::size_t capacity_ = 0;
 };
 
 /// Until the peer sends anything but a call with AUTH_NONE.
-void converse(Records records, Service& service) {
+void answer_calls(Records records, Service& service) {
   for (;;) {
     const Bytes message = records.receive();
     if (message.size() < call_header_size) {
@@ -122,18 +118,19 @@ void converse(Records records, Service& service) {
   }
 }
 
-[[noreturn]] void serve(const std::vector<Descriptor>& listeners, const Options& options) {
+[[noreturn]] void serve(const std::list<TcpListener>& listeners, const Options& options) {
   Service service(options, 0, [](MutableBytes) {});
   std::vector<pollfd> queries(listeners.size());
-  std::ranges::transform(listeners, queries.begin(),
-                         [](const Descriptor& each) { return pollfd{each.get(), POLLIN, 0}; });
+  std::ranges::transform(listeners, queries.begin(), [](const TcpListener& each) {
+    return pollfd{each.descriptor(), POLLIN, 0};
+  });
   for (;;) {
     ::poll(queries.data(), queries.size(), -1);
-    for (const Descriptor& listener : listeners) {
-      Descriptor peer(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    for (const TcpListener& listener : listeners) {
       try {
-        if (peer && admits(options.allow, Address::of_peer(peer.get()))) {
-          converse({std::move(peer), options.stall_timeout, options.max_message}, service);
+        Address peer;
+        if (Descriptor socket = listener.accept(0, peer); socket && admits(options.allow, peer)) {
+          answer_calls({std::move(socket), options.stall_timeout, options.max_message}, service);
         }
       } catch (const std::exception&) {  // NOLINT(*-empty-catch): that is how a peer leaves
       }
@@ -173,31 +170,8 @@ void make_calls(const Settings& settings, Records& records, Report& report) {
 }  // namespace
 
 std::uint16_t serve_on_tcp(const Settings& settings) {
-  std::uint16_t port = settings.tcp_port.value();
-  std::vector<Descriptor> listeners;
-  Error last;
-  for (const Address& each : look_up(settings)) {
-    try {
-      const Address address = each.with_port(port);
-      Descriptor socket = open_socket(address.family(), SOCK_NONBLOCK);
-      socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
-      socket.set_option(IPPROTO_IPV6, IPV6_V6ONLY, 1);
-      if (::bind(socket.get(), address.get(), address.size()) != 0 ||
-          ::listen(socket.get(), SOMAXCONN) != 0) {
-        throw Failure(system_error("cannot listen on TCP at " + address.to_string()));
-      }
-      port = Address::of_socket(socket.get()).port();
-      listeners.push_back(std::move(socket));
-    } catch (const Failure& failure) {
-      last = failure.error();
-      if (raw(last.code) != EAFNOSUPPORT && raw(last.code) != EADDRNOTAVAIL) {
-        throw;
-      }
-    }
-  }
-  if (listeners.empty()) {
-    throw Failure(last);
-  }
+  auto listeners = TcpListener::on_each(look_up(settings), settings.tcp_port.value());
+  const std::uint16_t port = listeners.front().address().port();
   std::thread(serve, std::move(listeners), settings.options).detach();
   return port;
 }
@@ -205,7 +179,9 @@ std::uint16_t serve_on_tcp(const Settings& settings) {
 Report measure_on_tcp(const Settings& settings, const Address& server) {
   Report report;
   try {
-    Records records(open_socket(server.family()), settings.timeout, settings.options.max_message);
+    Records records(
+        {::socket(server.family(), SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket"},
+        settings.timeout, settings.options.max_message);
     records.connect(server, source_for(server, settings.options));
     make_calls(settings, records, report);
   } catch (const Failure& failure) {

@@ -1,5 +1,5 @@
 // The same calls over plain TCP (RFC 5531, section 11), for a sweep to compare with. Both ends use
-// blocking sockets, one call at a time, and records of one fragment.
+// blocking sockets, and work on one call at a time.
 #pragma once
 
 #include "report.hpp"
