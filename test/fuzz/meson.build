@@ -5,7 +5,7 @@ fuzz = executable(
   'parsers.cpp',
   'streams.cpp',
   '../../lib/relay/buffer_budget.cpp',
-  '../../lib/relay/record_reader.cpp',
+  '../../lib/relay/pooled_reader.cpp',
   '../../lib/relay/table.cpp',
   '../../lib/relay/worker.cpp',
   dependencies: harness,

@@ -5,7 +5,7 @@
 #include "fabric/iwarp/crc32c.hpp"
 #include "fabric/iwarp/stream.hpp"
 #include "fuzz/fuzz.hpp"
-#include "relay/record_reader.hpp"
+#include "relay/pooled_reader.hpp"
 #include "support/raw_peer.hpp"
 
 namespace rpcrdma::fuzz {
@@ -160,7 +160,7 @@ void records(Bytes input) {
 
   relay::BufferBudget budget(limit);
   relay::BufferBudget::Account account(budget, {});
-  relay::RecordReader reader(limit, limit / 8, account);
+  relay::PooledReader reader(limit, limit / 8, account);
   bool refused = false;
   try {
     for (Bytes left = input; !left.empty();) {
@@ -170,7 +170,7 @@ void records(Bytes input) {
       insist(::send(sockets[0].get(), left.data(), size, 0) > 0, "the socket is full");
       left = left.subspan(size);
       reader.fill(sockets[1].get());
-      while (reader.next(connection) != nullptr) {
+      while (reader.peek(connection) != nullptr) {
         insist(!expected.empty() && same(reader.take().bytes(), expected.front()),
                "a record differs");
         expected.pop_front();
