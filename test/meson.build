@@ -78,6 +78,7 @@ core_tests = executable(
   'protocol/responder_test.cpp',
   'protocol/shared_memory_test.cpp',
   'protocol/stale_bytes_test.cpp',
+  'runtime/spinner_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
   link_with: nfs4_cases,

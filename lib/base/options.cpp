@@ -89,6 +89,14 @@ std::optional<std::uint64_t> parse_threshold(std::string_view text) {
   return value && *value % kib == 0 ? value : std::nullopt;
 }
 
+std::optional<decltype(Options::spin_us)> parse_spin(std::string_view text) {
+  if (lowered(text) == "auto") {
+    return decltype(Options::spin_us)();
+  }
+  const auto value = within(parse_number, 0U, 1'000'000U)(text);
+  return value ? std::optional(std::optional(std::chrono::microseconds(*value))) : std::nullopt;
+}
+
 /// Items joined by `+`, or "any", which gives an empty list.
 template <typename Item>
 auto list_of(std::optional<Item> (*parse_item)(std::string_view)) {
@@ -177,8 +185,9 @@ std::vector<Entry> make_table() {
        "The largest call or reply that is sent or taken"},
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
        "The largest reply that a client makes room for when no binding bounds it"},
-      {"spin_us", "200", number(&O::spin_us, 0, 1'000'000),
-       "The longest that polling spins before it sleeps, in microseconds"},
+      {"spin_us", "auto", values("0 to 1000000, or auto", &O::spin_us, parse_spin),
+       "The longest that polling spins before it sleeps, in microseconds. auto is 200, and up to "
+       "5000 where a wake-up is slow"},
       {"crc", "on", on_or_off(&O::crc),
        "Ask for CRC32c on the built-in fabric. It is used if either end asks"},
       {"bounce", "auto", policy(&O::bounce),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,7 +38,8 @@ struct Options {
   /// Each such call claims and locks all of it, however short its result is.
   std::size_t unbounded_result{};
   std::size_t reply_size{};
-  std::uint32_t spin_us{};
+  /// Empty for `auto`.
+  std::optional<std::chrono::microseconds> spin_us;
   bool crc{};
   Policy bounce{};
   Policy invalidate{};

@@ -85,7 +85,7 @@ ConnectionHandle::ConnectionHandle(LoopHandle& loop,
     connection->set_driver(sources_.emplace_back(*this, *connection));
   }
   transport_->start(std::chrono::steady_clock::now());
-  loop.events.allow_spinning(std::chrono::microseconds(transport_->options().spin_us));
+  loop.events.allow_spinning(transport_->options().spin_us);
 }
 
 std::size_t ConnectionHandle::counters(std::span<rpcrdma_counter> out) const {

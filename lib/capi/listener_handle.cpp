@@ -39,7 +39,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, std::unique_ptr<platform::Liste
       local_(listeners->address()),
       server_(std::move(listeners), options,
               fmt::format("{} on {}", local_.to_string(), first_fabric_), context_of(loop), *this) {
-  never_spin();
+  set_passive(true);
 }
 
 ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
@@ -50,7 +50,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
       first_fabric_(shared.first_fabric_),
       local_(shared.local_),
       server_(shared.server_, context_of(loop), *this) {
-  never_spin();
+  set_passive(true);
 }
 
 const rpcrdma_info& ListenerHandle::info() {

@@ -6,18 +6,21 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
+
 namespace rpcrdma::loop {
 namespace {
 
 /// This few sources are asked directly, which saves a system call for each message.
 constexpr std::size_t max_spun_on = 2;
-/// Meanwhile the others, such as a listener, are looked at only this often.
-constexpr std::chrono::microseconds look_interval(100);
+/// Meanwhile the passive ones, such as a listener, are looked at only this often.
+constexpr std::chrono::milliseconds look_interval(1);
 
 }  // namespace
 
 Source::Source(EventLoop& loop) : loop_(loop) {
   ++loop.source_count_;
+  loop.review_soon();
 }
 
 Source::~Source() {
@@ -36,6 +39,7 @@ void Source::set_passive(bool is_passive) {
   if (awake_.is_linked()) {
     loop_.awake_count_ = loop_.awake_count_ - before + weight_;
   }
+  loop_.review_soon();
 }
 
 void Source::wake() noexcept {
@@ -101,6 +105,7 @@ void EventLoop::add_to_set(int descriptor, std::uint32_t events, Source::Watch* 
   }
   source.due_ = due;
   timers_.insert(source);
+  review_at_ = std::min(review_at_, due);
 }
 
 void EventLoop::wake() const {
@@ -119,10 +124,13 @@ void EventLoop::end_sleep() {
   }
 }
 
-void EventLoop::rest(Source& source) {
+[[gnu::noinline]] void EventLoop::rest(Source& source) {
   source.awake_.unlink();
   source.empty_polls_ = 0;
-  awake_count_ -= source.weight_;
+  if (source.weight_ != 0) {
+    --awake_count_;
+    review_soon();
+  }
 }
 
 void EventLoop::flush() {
@@ -131,11 +139,11 @@ void EventLoop::flush() {
   }
 }
 
-[[gnu::noinline]] bool EventLoop::take_edges() {
+[[gnu::noinline]] int EventLoop::take_edges() {
   std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
-  const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  const int count = std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
   for (const epoll_event& event :
-       std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
+       std::span(events).first(static_cast<std::size_t>(count))) {
     if (auto* watch = static_cast<Source::Watch*>(event.data.ptr)) {
       watch->source->hung_up_ |= (event.events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
       watch->source->signalled(watch->descriptor, event.events);
@@ -145,12 +153,21 @@ void EventLoop::flush() {
   if (has_woken_) {
     rouse_woken();
   }
-  return count > 0;
+  return count;
+}
+
+Time EventLoop::next_due() const {
+  return timers_.empty() ? never : timers_.begin()->due_;
+}
+
+/// Whether polling the awake sources finds all input that is urgent.
+bool EventLoop::asks_all_sources() const {
+  return source_count_ == awake_count_ && awake_count_ <= max_spun_on;
 }
 
 void EventLoop::run_timers(Time now) {
   timer_set_for_ = timer_set_for_ <= now ? never : timer_set_for_;
-  while (!timers_.empty() && timers_.begin()->due_ <= now) {
+  while (next_due() <= now) {
     Source& source = *timers_.begin();
     source.timer_.unlink();
     source.due_ = never;
@@ -158,21 +175,23 @@ void EventLoop::run_timers(Time now) {
   }
 }
 
-bool EventLoop::poll_awake(Time now) {
-  bool worked = false;
+[[gnu::noinline]] void EventLoop::on_empty_poll(Source& source) {
+  if ((awake_count_ > max_spun_on || !source.spins_ || source.weight_ == 0) &&
+      ++source.empty_polls_ > source.polls_before_sleep() && source.arm()) {
+    rest(source);
+  }
+}
+
+void EventLoop::poll_awake(Time now) {
   for (auto each = awake_.begin(); each != awake_.end();) {
-    Source& source = *each;
-    const bool busy = source.poll(now);
-    ++each;  // only now, since a handler may have woken others
-    worked |= busy;
-    if (busy) {
-      source.empty_polls_ = 0;
-    } else if ((awake_count_ > max_spun_on || !source.spins_ || source.weight_ == 0) &&
-               ++source.empty_polls_ > source.polls_before_sleep() && source.arm()) {
-      rest(source);
+    // Only after the poll is the next one known, since a handler may have woken others.
+    if (each->poll(now)) {
+      each++->empty_polls_ = 0;
+      has_worked_ = true;
+    } else {
+      on_empty_poll(*each++);
     }
   }
-  return worked;
 }
 
 [[gnu::noinline]] bool EventLoop::prepare_to_sleep() {
@@ -181,8 +200,7 @@ bool EventLoop::poll_awake(Time now) {
       rest(source);
     }
   }
-  if (const Time due = timers_.empty() ? never : timers_.begin()->due_;
-      due != never && due != timer_set_for_) {
+  if (const Time due = next_due(); due != never && due != timer_set_for_) {
     const auto seconds = std::chrono::floor<std::chrono::seconds>(due.time_since_epoch());
     const itimerspec setting{{}, {seconds.count(), (due.time_since_epoch() - seconds).count()}};
     static_cast<void>(::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr));
@@ -191,27 +209,57 @@ bool EventLoop::poll_awake(Time now) {
   return awake_.empty();
 }
 
-bool EventLoop::poll() {
-  const Time now = std::chrono::steady_clock::now();
-  const bool look = std::exchange(asleep_, false) || now >= look_at_ ||
-                    source_count_ > awake_count_ + 1 || awake_count_ > max_spun_on ||
-                    (awake_.empty() && spinner_.spins());
-  look_at_ = look ? now + look_interval : look_at_;
-  const bool edges = look && take_edges();
+/// Rouses the sources that have an edge or are due.
+[[gnu::noinline]] void EventLoop::review(Time now) {
+  const bool has_slept = std::exchange(asleep_, false);
+  if (has_slept || now >= looked_at_ + look_interval || !asks_all_sources() || awake_.empty()) {
+    looked_at_ = now;
+    edges_taken_ = take_edges();
+    if (has_slept && edges_taken_ == 1 && spinner_.adapts()) {
+      spinner_.on_wake_up(read_clock() - now);
+    }
+  } else if (has_woken_) {
+    rouse_woken();
+  }
   run_timers(now);
-  spins_on_sources_ = spinner_.spins() && awake_count_ <= max_spun_on;
-  const bool worked = poll_awake(now);
-  if (std::exchange(touched_, false) || worked) {
-    spinner_.on_work(now);
+  spins_on_sources_ = spinner_.spins(now) && awake_count_ <= max_spun_on;
+  review_at_ = asks_all_sources() ? std::min(looked_at_ + look_interval, next_due()) : Time();
+}
+
+/// After a pass that found nothing. Returns as poll() does.
+[[gnu::noinline]] bool EventLoop::spin_or_sleep(Time now) {
+  const bool has_looked = looked_at_ == now;
+  // An edge that has been taken may be that of wake(), which our caller has to see.
+  if (has_looked && std::exchange(edges_taken_, 0) != 0) {
     return true;
   }
-  // An edge that has been taken may be that of wake(), which our caller has to see.
+  if (spinner_.keep_spinning(now)) {
+    if (!spins_on_sources_ || awake_.empty()) {
+      review_soon();
+    }
+    return true;
+  }
+  review_soon();
   // Spinning leaves edges behind, of input that it has already found.
-  if (edges || spinner_.keep_spinning(now) || (spins_on_sources_ && !look && take_edges())) {
+  if (spins_on_sources_ && !has_looked && take_edges() != 0) {
     return true;
   }
   asleep_ = prepare_to_sleep();
   return !asleep_;
+}
+
+bool EventLoop::poll() {
+  const Time now = read_clock();
+  if (now >= review_at_ || has_woken_.load(std::memory_order_relaxed)) [[unlikely]] {
+    review(now);
+  }
+  poll_awake(now);
+  if (!has_worked_) {
+    return spin_or_sleep(now);
+  }
+  has_worked_ = false;
+  spinner_.on_work(now);
+  return true;
 }
 
 }  // namespace rpcrdma::loop

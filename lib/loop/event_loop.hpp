@@ -26,7 +26,8 @@ class EventLoop : Immovable {
   void wake() const;
   [[nodiscard]] int descriptor() const { return epoll_.get(); }
 
-  void allow_spinning(Duration limit) { spinner_.allow(limit); }
+  /// As Spinner::allow().
+  void allow_spinning(std::optional<Duration> limit) { spinner_.allow(limit); }
 
  private:
   friend class Source;
@@ -42,7 +43,10 @@ class EventLoop : Immovable {
   void rouse(Source& source) {
     if (!source.awake_.is_linked()) {
       awake_.push_back(source);
-      awake_count_ += source.weight_;
+      if (source.weight_ != 0) {
+        ++awake_count_;
+        review_soon();
+      }
     }
   }
   void rouse_woken();
@@ -50,9 +54,16 @@ class EventLoop : Immovable {
   void interrupt_sleep(Source& source);
   void reschedule(Source& source, Time due);
   void add_to_set(int descriptor, std::uint32_t events, Source::Watch* watch);
-  bool take_edges();
+  /// Returns how many there were.
+  int take_edges();
+  [[nodiscard]] Time next_due() const;
+  [[nodiscard]] bool asks_all_sources() const;
   void run_timers(Time now);
-  bool poll_awake(Time now);
+  void review_soon() { review_at_ = {}; }
+  void review(Time now);
+  void poll_awake(Time now);
+  void on_empty_poll(Source& source);
+  bool spin_or_sleep(Time now);
   bool prepare_to_sleep();
 
   Descriptor epoll_;
@@ -70,15 +81,20 @@ class EventLoop : Immovable {
   std::atomic<bool> has_woken_{false};
 
   Spinner spinner_;
-  Time look_at_;
+  /// Until then, a pass only polls the sources that are awake.
+  Time review_at_;
+  /// The last pass that took the edges, and how many it found.
+  Time looked_at_;
+  int edges_taken_ = 0;
   /// The last poll() said that it need not be called again.
   bool asleep_ = true;
-  bool touched_ = false;
+  /// Since the last pass ended, a source has worked or has been touched.
+  bool has_worked_ = false;
   bool spins_on_sources_ = false;
 };
 
 inline void Source::touch() {
-  loop_.touched_ = true;
+  loop_.has_worked_ = true;
   loop_.rouse(*this);
   if (loop_.asleep_) {
     loop_.interrupt_sleep(*this);

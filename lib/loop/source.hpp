@@ -51,8 +51,8 @@ class Source : Immovable {
   [[nodiscard]] bool edges_suffice() const;
   /// For a source whose poll() finds only what an edge has announced.
   void never_spin() { spins_ = false; }
-  /// A passive source is roused by another that finds its input. Its own descriptors tell of rare
-  /// events, so however many of these there are, the loop does not look at them in every pass.
+  /// A passive source's descriptors tell of rare events, which a busy loop may leave waiting for a
+  /// millisecond. If it has urgent input, another source finds that and rouses it.
   void set_passive(bool is_passive);
 
  private:

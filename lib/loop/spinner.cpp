@@ -1,7 +1,5 @@
 #include "loop/spinner.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 
 namespace rpcrdma::loop {
@@ -9,37 +7,67 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// From here on, whoever we wait for may be waiting for this processor.
-constexpr Duration yield_after = 15us;
+constexpr int max_balance = 256;
+/// However long a thread was preempted, that counts as this many spins that ran out.
+constexpr int max_losses_at_once = 16;
+constexpr int max_pause_factor = 256;
+constexpr Duration max_pause = 500ms;
 
-bool has_one_processor() {
-  cpu_set_t set{};
-  return ::sched_getaffinity(0, sizeof set, &set) == 0 && CPU_COUNT(&set) == 1;
-}
+constexpr Duration min_adapted_limit = 200us;
+constexpr Duration max_adapted_limit = 5ms;
+/// A spin has to outlast the wake-up of a peer that sleeps, and its answer. Fetching the event is
+/// the one step of a wake-up that a loop can time; the whole takes 15 to 50 times as long.
+constexpr int fetches_per_limit = 200;
 
 }  // namespace
 
-void Spinner::allow(Duration limit) {
-  if (limit > limit_ && !has_one_processor()) {
-    budget_ = limit_ = limit;
+void Spinner::allow(std::optional<Duration> limit) {
+  if (limit) {
+    fixed_limit_ = std::max(fixed_limit_, *limit);
+  } else {
+    adapted_limit_ = std::max(adapted_limit_, min_adapted_limit);
   }
 }
 
-void Spinner::on_work(Time now) {
-  if (gave_up_) {
-    budget_ = now - idle_since_ <= limit_ ? limit_ : budget_ / 2;
+/// Small steps towards each sample find the median, so a preempted fetch does no harm.
+void Spinner::on_wake_up(Duration fetching) {
+  if (adapts()) {
+    const Duration step = adapted_limit_ / 8;
+    adapted_limit_ =
+        std::clamp(adapted_limit_ + (fetching * fetches_per_limit > adapted_limit_ ? step : -step),
+                   min_adapted_limit, max_adapted_limit);
   }
-  idle_since_ = never;
-  gave_up_ = false;
 }
 
 bool Spinner::keep_spinning(Time now) {
-  idle_since_ = std::min(idle_since_, now);
-  gave_up_ = now - idle_since_ >= budget_;
-  if (!gave_up_ && now - idle_since_ >= yield_after) {
-    ::sched_yield();
+  if (waiting_since_ == never) {
+    waiting_since_ = now;
+    is_spinning_ = spins(now);
+  } else if (is_spinning_ && now - waiting_since_ >= limit()) {
+    lose(now);
   }
-  return !gave_up_;
+  return is_spinning_;
+}
+
+[[gnu::noinline]] void Spinner::end_wait(Time now) {
+  if (is_spinning_ && now - waiting_since_ >= limit()) {
+    lose(now);
+  } else if (is_spinning_ && ++balance_ >= max_balance) {
+    balance_ = max_balance;
+    pause_factor_ = 1;
+  }
+  waiting_since_ = never;
+}
+
+void Spinner::lose(Time now) {
+  const Duration lost = std::min(now - waiting_since_, max_losses_at_once * limit());
+  is_spinning_ = false;
+  balance_ -= static_cast<int>(wins_per_loss * lost / limit());
+  if (balance_ < 0) {
+    balance_ = 0;
+    paused_until_ = now + std::min(lost * pause_factor_, max_pause);
+    pause_factor_ = std::min(4 * pause_factor_, max_pause_factor);
+  }
 }
 
 }  // namespace rpcrdma::loop

@@ -34,6 +34,7 @@ TEST_CASE("options have the documented defaults") {
   CHECK(options.max_message == 256 * mib);
   CHECK(options.reply_size == mib + 8 * kib);
   CHECK(options.crc);
+  CHECK_FALSE(options.spin_us);
   CHECK(options.bind.empty());
   CHECK(options.log == LogLevel::off);
 }
@@ -77,6 +78,7 @@ TEST_CASE("a bad option is named, with what would do") {
       {"credits", "credits takes 1 to 4096"},
       {"credits=-1", "'credits=-1'"},
       {"credits=18446744073709551617", "1 to 4096"},
+      {"spin_us=1000001", "0 to 1000000, or auto"},
       {"inline=1500", "steps of 1K"},
       {"max_message=4MB", "1K to 1024M"},
       {"max_message=17179869185G", "1K to 1024M"},
