@@ -83,6 +83,17 @@ class Row:
     measure: str = "rate"
     # How many of the baseline's calls do the work of one of ours.
     weight: float = 1
+    goal: float | None = None
+    # So many processes for each core here keep it busy, wherever the scheduler puts them.
+    busy: int = 0
+    # For a row whose rounds take long.
+    max_rounds: int = sys.maxsize
+
+    def verdict(self, ratio: float) -> str:
+        if self.goal is None:
+            return "-"
+        ratio = round(ratio, 2)
+        return f"{self.goal:g}×" + (", missed" if (ratio > self.goal if self.measure == "time" else ratio < self.goal) else "")
 
 
 @dataclasses.dataclass
@@ -107,9 +118,12 @@ def hold(setup: Setup, row: Row) -> Outcome:
         sides = [row.ours, row.theirs]
         servers = [stack.enter_context(setup.serving(side.server)) if isinstance(side.server, list) else (side.server, 0)
                    for side in sides]
+        for _ in range(row.busy * len(os.sched_getaffinity(0))):
+            busy = subprocess.Popen(["setpriv", "--pdeathsig", "KILL", "sh", "-c", "while :; do :; done"])
+            stack.callback(stack.enter_context(busy).kill)
         rounds: list[list[Round]] = [[], []]
         cpu = [0.0, 0.0]
-        for _ in range(setup.rounds):
+        for _ in range(min(setup.rounds, row.max_rounds)):
             for i, (side, (pid, port)) in enumerate(zip(sides, servers)):
                 before = setup.cpu_us(pid) if pid else 0
                 rounds[i].append(side.client(port))

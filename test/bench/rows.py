@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import pathlib
 import socket
 import subprocess
@@ -43,15 +44,15 @@ def replay(setup: Setup, head: bytes, options: str = "", port: int = 0, server: 
         None if port else listener(setup, server))
 
 
-def rpcgen(setup: Setup, work: str, op: str = "null", size: int = 0, threads: int = 1, options: str = "",
-           under: tuple[str, ...] = ()) -> Row:
+def rpcgen(setup: Setup, work: str, goal: float | None, op: str = "null", size: int = 0, threads: int = 1, options: str = "",
+           under: tuple[str, ...] = (), busy: int = 0) -> Row:
     def contestant(how: str) -> Contestant:
         shared = {"host": setup.host, "options": how}
         return Contestant(
             lambda port: Round.of(*under, *peer("rpcgen", port=port, seconds=setup.seconds, op=op, size=size, threads=threads, **shared)),
             [*under, *peer("serve-rpcgen", **shared)])
 
-    return Row(f"rpcgen: {work}", "libtirpc", contestant(f"fabric={setup.fabric},{options}"), contestant("tcp"))
+    return Row(f"rpcgen: {work}", "libtirpc", contestant(f"fabric={setup.fabric},{options}"), contestant("tcp"), goal=goal, busy=busy)
 
 
 def small_write(setup: Setup, size: int, options: str = "", **shape: object) -> Contestant:
@@ -59,24 +60,25 @@ def small_write(setup: Setup, size: int, options: str = "", **shape: object) -> 
 
 
 def built_in(setup: Setup) -> Iterator[Row]:
-    yield Row("NULL", "raw TCP", ping(setup), raw(setup, CALL, REPLY), "time")
-    yield Row("NULL, 32 in flight", "raw TCP, batches of 32", ping(setup, depth=32), raw(setup, CALL, REPLY, 32))
-    for options, name in CRC_CHOICES:
-        yield Row(f"1 MiB read, {name}", "raw TCP", ping(setup, "read", MIB, options=options), raw(setup, CALL, MIB))
-        yield Row(f"1 MiB write, {name}", "raw TCP", ping(setup, "write", MIB, options=options), raw(setup, MIB, REPLY))
-    yield rpcgen(setup, "NULL")
-    yield rpcgen(setup, "100 bytes", "write", 100)
-    yield rpcgen(setup, "NULL, `spin_us=0`", options="spin_us=0")
-    yield rpcgen(setup, "100 bytes, `spin_us=0`", "write", 100, options="spin_us=0")
-    yield rpcgen(setup, "NULL, on one core", under=("taskset", "--cpu-list", "0"))
-    yield rpcgen(setup, "NULL, 16 threads", threads=16)
-    yield rpcgen(setup, "100 bytes, 16 threads", "write", 100, threads=16)
-    yield rpcgen(setup, "1 MiB read", "read", MIB)
-    yield rpcgen(setup, "1 MiB write", "write", MIB)
+    yield Row("NULL", "raw TCP", ping(setup), raw(setup, CALL, REPLY), "time", goal=1.2)
+    yield Row("NULL, 32 in flight", "raw TCP, batches of 32", ping(setup, depth=32), raw(setup, CALL, REPLY, 32), goal=0.5)
+    for (options, name), goal in zip(CRC_CHOICES, (0.9, 0.7)):
+        yield Row(f"1 MiB read, {name}", "raw TCP", ping(setup, "read", MIB, options=options), raw(setup, CALL, MIB), goal=goal)
+        yield Row(f"1 MiB write, {name}", "raw TCP", ping(setup, "write", MIB, options=options), raw(setup, MIB, REPLY), goal=goal)
+    for name, op, size in ("NULL", "null", 0), ("100 bytes", "write", 100):
+        yield rpcgen(setup, name, 6, op, size)
+        yield rpcgen(setup, f"{name}, `spin_us=0`", 1, op, size, options="spin_us=0")
+        yield rpcgen(setup, f"{name}, on one core", 1, op, size, under=("taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))))
+        yield rpcgen(setup, f"{name}, 16 threads", 5, op, size, threads=16)
+    for busy, name in (1, "1 busy process"), (2, "2 busy processes"), (4, "4 busy processes"):
+        yield rpcgen(setup, f"NULL, {name} a core", 0.9, busy=busy)
+    for (options, name), goal in zip(CRC_CHOICES, (1.5, None)):
+        for op in "read", "write":
+            yield rpcgen(setup, f"1 MiB {op}, {name}", goal, op, MIB, options=options)
     # Each connection first goes once through its receive buffers, whose pages are new.
     many, few = (replay(setup, NULL, connections=count, warm_up=80) for count in (1000, 100))
-    yield Row("NULL on 1,000 connections", "ours on 100", many, few, "time")
-    yield Row("10 MiB read, by the byte", "ours at 1 MiB", ping(setup, "read", 10 * MIB), ping(setup, "read", MIB), "time", 10)
+    yield Row("NULL on 1,000 connections", "ours on 100", many, few, "time", goal=1.3, max_rounds=7)
+    yield Row("10 MiB read, by the byte", "ours at 1 MiB", ping(setup, "read", 10 * MIB), ping(setup, "read", MIB), "time", 10, goal=1.3)
 
 
 def bouncing(setup: Setup) -> Iterator[Row]:
@@ -102,7 +104,7 @@ def links(setup: Setup) -> Iterator[Row]:
             run("tc", "class", "add", "dev", "lo", "classid", f"1:{link}", "htb", "rate", "400mbit", "burst", "128k", "cburst", "128k")
             run("tc", "filter", "add", "dev", "lo", "u32", "match", "ip", "src", f"127.0.0.{link}", "flowid", f"1:{link}")
         yield Row("1 MiB read, 8 in flight, on two links of 400 Mbit/s", "ours on one",
-                  reader("bind=127.0.0.1+127.0.0.2,addresses=127.0.0.2"), reader("nconnect=2"))
+                  reader("bind=127.0.0.1+127.0.0.2,addresses=127.0.0.2"), reader("nconnect=2"), goal=1.8, max_rounds=3)
     finally:
         run("tc", "qdisc", "delete", "dev", "lo", "root")
 
@@ -129,7 +131,7 @@ def ganesha(setup: Setup) -> Iterator[Row]:
                 for options, label in CRC_CHOICES:
                     ours, theirs = replay(setup, head, options, 20049, **shape), replay(setup, head, "tcp", servers.NFS_PORT, **shape)
                     ours.server = theirs.server = server.process.pid
-                    yield Row(f"Ganesha: 1 MiB {name}, {label}", "its own TCP", ours, theirs)
+                    yield Row(f"Ganesha: 1 MiB {name}, {label}", "its own TCP", ours, theirs, goal=1)
         finally:
             server.kill()
 
@@ -157,11 +159,13 @@ def ib_send_lat(setup: Setup) -> Round:
 
 
 def verbs(setup: Setup) -> Iterator[Row]:
-    # ib_send_lat never sleeps, and on an emulated processor the default spin ends before a reply.
+    baseline = Contestant(lambda _: ib_send_lat(setup))
+    yield Row("Verbs: NULL", "twice `ib_send_lat`", ping(setup), baseline, "time", goal=1.5)
+    # ib_send_lat never sleeps.
     spin = "spin_us=5000"
-    yield Row("Verbs: NULL", "twice `ib_send_lat`", ping(setup, options=spin), Contestant(lambda _: ib_send_lat(setup)), "time")
-    yield Row("Verbs: 100 bytes, with a Reply chunk", "our NULL", small_write(setup, 100, spin, server=spin),
-              replay(setup, NULL, spin, server=spin), "time")
+    yield Row(f"Verbs: NULL, `{spin}`", "twice `ib_send_lat`", ping(setup, options=spin), baseline, "time", goal=1.1)
+    yield Row("Verbs: 100 bytes, with a Reply chunk", "our NULL", small_write(setup, 100, f"{spin},extensions=off", server=spin),
+              replay(setup, NULL, spin, server=spin), "time", goal=1.3)
 
 
 def fio(setup: Setup, file: pathlib.Path, op: str, size: int, depth: int) -> Round:
@@ -181,10 +185,10 @@ def linux(setup: Setup, export: pathlib.Path) -> Iterator[Row]:
         try:
             with file.open("xb") as new:
                 new.write(bytes(16 * MIB))
-            for size, depth, label in (4096, 16, "4 KiB {}, 16 in flight"), (MIB, 1, "1 MiB {}"):
+            for size, depth, label, goal in (4096, 16, "4 KiB {}, 16 in flight", 1.2), (MIB, 1, "1 MiB {}", 1):
                 for name, (head, shape) in nfs_calls(setup, mount_port, 2049, export, size).items():
                     yield Row(f"Linux's server: {label.format(name)}", "Linux's client", replay(setup, head, port=20049, depth=depth, **shape),
-                              Contestant(lambda _: fio(setup, file, name.lower(), size, depth)))
+                              Contestant(lambda _: fio(setup, file, name.lower(), size, depth)), goal=goal)
             file.unlink()
         finally:
             run("umount", mount)
