@@ -11,8 +11,9 @@ class Client : public Connection {
  public:
   explicit Client(const Context& context)
       : Connection(std::make_shared<detail::Peer>(context.engine_)),
-        inbox_(std::make_shared<detail::Inbox>()) {
+        inbox_(std::make_shared<detail::Inbox>(context.engine_)) {
     peer_->inbox = inbox_.get();
+    peer_->engine->peek([this] { inbox_->open(); });
   }
   Client(const Client&) = delete;
   Client(Client&& other) noexcept
@@ -48,7 +49,7 @@ class Client : public Connection {
   /// Waits for a callback from the server: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    return Request::async_receive<Token>(detail::require(peer_)->engine, inbox_, token);
+    return Request::async_receive<Token>(detail::require(inbox_), token);
   }
 
   /// The cause and the remedy, when it last could not connect or lost its connection.
@@ -61,7 +62,7 @@ class Client : public Connection {
     if (peer_) {
       peer_->engine->use([this] {
         peer_->close();
-        inbox_->close(*peer_->engine);
+        inbox_->close();
       });
     }
   }
@@ -69,7 +70,7 @@ class Client : public Connection {
  private:
   struct Connecting : detail::Waiting {
     void cancel(detail::Engine& /*engine*/) override {
-      if (!finished) {
+      if (!has_finished()) {
         peer->close();
       }
     }

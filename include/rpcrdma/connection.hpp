@@ -48,10 +48,12 @@ class Reply {
 
   struct Release {
     void operator()(rpcrdma_reply* reply) const {
-      engine->peek([&] { engine->ops.release(reply); });
+      engine->let_go([&] { engine->ops.release(reply); });
     }
-    std::shared_ptr<detail::Engine> engine;
+    detail::Engine* engine;
   };
+
+  Reply(detail::Engine* engine, rpcrdma_reply* reply) : reply_(reply, Release{engine}) {}
 
   [[nodiscard]] Buffers from(std::size_t offset) const {
     Buffers buffers;
@@ -81,7 +83,7 @@ class Connection {
   auto async_call(const ConstBufferSequence& message, const CallOptions& options,
                   Token&& token) const {
     return boost::asio::async_initiate<Token, void(boost::system::error_code, Reply)>(
-        [](auto handler, const std::shared_ptr<detail::Peer>& peer, const detail::Pieces& pieces,
+        [](auto handler, const std::shared_ptr<detail::Peer>& peer, const auto& pieces,
            const CallOptions& how) {
           detail::launch<Calling>(*peer->engine, std::move(handler),
                                   [&](Calling& call) { start(call, *peer, pieces, how); });
@@ -157,30 +159,39 @@ class Connection {
     static constexpr auto cancelled_by =
         boost::asio::cancellation_type::terminal | boost::asio::cancellation_type::partial;
 
+    Calling() = default;
+    /// Releases the reply if the handler is destroyed without having run.
+    ~Calling() override {
+      if (handle != nullptr) {
+        release();
+      }
+    }
+
+    [[gnu::noinline]] void release() { take(); }
+
     void cancel(detail::Engine& on) override {
-      if (!finished) {
+      if (!has_finished()) {
         on.ops.cancel(handle);
       }
     }
     static void on_done(void* context, rpcrdma_reply* done) noexcept {
       auto& call = *static_cast<Calling*>(context);
-      call.reply.reply_.reset(done);
-      call.engine().finish(call, done->error);
+      call.engine->finish(call, done->error);
     }
-    detail::Engine& engine() { return *reply.reply_.get_deleter().engine; }
-    Reply take() { return std::move(reply); }
+    Reply take() { return {engine, std::exchange(handle, nullptr)}; }
 
-    Reply reply;
+    /// Held for as long as there is a handle.
+    detail::Engine* engine = nullptr;
   };
 
   explicit Connection(std::shared_ptr<detail::Peer> peer) : peer_(std::move(peer)) {}
 
   [[nodiscard]] detail::Engine& engine() const { return *detail::require(peer_)->engine; }
 
-  static void start(Calling& call, detail::Peer& peer, const detail::Pieces& pieces,
+  static void start(Calling& call, detail::Peer& peer, const auto& pieces,
                     const CallOptions& options) {
     detail::Engine& engine = *peer.engine;
-    call.reply.reply_.get_deleter().engine = peer.engine;
+    call.engine = &engine;
     const auto timeout = options.timeout.count();
     const rpcrdma_call arguments{
         .message = {pieces.data(), pieces.size(), nullptr},
@@ -196,6 +207,7 @@ class Connection {
     if (refusal != 0) {
       engine.finish(call, refusal);
     } else {
+      engine.hold();
       peer.calls.push_back(call);
     }
   }

@@ -30,12 +30,12 @@ class Request {
   /// Sends a copy of a whole RPC reply, and ends the request even if it fails. A request that is
   /// false gives Errc::invalid_argument.
   template <typename ConstBufferSequence>
-  std::error_code reply(const ConstBufferSequence& message) {
+  [[gnu::flatten]] std::error_code reply(const ConstBufferSequence& message) {
     if (!request_) {
       return Errc::invalid_argument;
     }
     try {
-      const detail::Pieces pieces = detail::to_pieces(message);
+      const auto pieces = detail::to_pieces(message);
       return detail::to_error_code(engine().use([&] { return send(pieces, nullptr); }));
     } catch (const std::bad_alloc&) {
       request_.reset();
@@ -50,9 +50,10 @@ class Request {
   auto async_reply(const ConstBufferSequence& message, Token&& token) {
     Request taken(peer(), request_.release());
     return boost::asio::async_initiate<Token, void(boost::system::error_code)>(
-        [](auto handler, Request request, const detail::Pieces& pieces) {
+        [](auto handler, Request request, const auto& pieces) {
           detail::launch<Sending>(request.engine(), std::move(handler), [&](Sending& sending) {
             sending.engine = &request.engine();
+            sending.engine->in_table.push_back(sending);
             if (const int refusal = request ? request.send(pieces, &sending) : -EINVAL;
                 refusal != 0) {
               sending.engine->finish(sending, refusal);
@@ -67,7 +68,7 @@ class Request {
   friend class Server;
 
   struct Drop {
-    void operator()(rpcrdma_request* request) const {
+    [[gnu::noinline]] void operator()(rpcrdma_request* request) const {
       peer->engine->use([&] { peer->engine->ops.drop(request); });
     }
     std::shared_ptr<detail::Peer> peer;
@@ -85,7 +86,11 @@ class Request {
   struct Receiving : detail::Receiver {
     Receiving() = default;
     /// Drops the request if the handler is destroyed without having run.
-    ~Receiving() override { take(); }
+    ~Receiving() override {
+      if (request != nullptr) {
+        take();
+      }
+    }
 
     void cancel(detail::Engine& on) override {
       cancelled = true;
@@ -93,24 +98,25 @@ class Request {
     }
 
     /// The connection may have ended while the handler waited for its executor.
-    bool confirm() override {
-      if (!arrival.has_ended()) {
-        return true;
-      }
+    bool confirm() override { return !has_ended() || !receives_again(); }
+
+    [[gnu::noinline]] bool receives_again() {
       const Request ended = take();
       detail::Engine& on = ended.engine();
       return on.use([&] {
         if (cancelled || !inbox->is_open()) {
           result = -ECANCELED;
-          return true;
+          return false;
         }
-        on.begin(*this);
-        inbox->receive(on, *this);
-        return false;
+        next = nullptr;
+        on.begin();
+        inbox->receive(*this);
+        return true;
       });
     }
 
-    Request take() { return {std::move(arrival.peer), std::exchange(arrival.request, nullptr)}; }
+    Request take() { return {std::move(peer), std::exchange(request, nullptr)}; }
+    std::shared_ptr<detail::Inbox> take_memory_owner() { return std::move(inbox); }
 
     std::shared_ptr<detail::Inbox> inbox;
     bool cancelled = false;
@@ -120,19 +126,17 @@ class Request {
       : request_(request, Drop{std::move(from)}) {}
 
   template <typename Token>
-  static auto async_receive(std::shared_ptr<detail::Engine> engine,
-                            std::shared_ptr<detail::Inbox> inbox, Token& token) {
+  static auto async_receive(const std::shared_ptr<detail::Inbox>& inbox, Token& token) {
     return boost::asio::async_initiate<Token, void(boost::system::error_code, Request)>(
-        [](auto handler, const std::shared_ptr<detail::Engine>& on,
-           const std::shared_ptr<detail::Inbox>& from) {
+        [](auto handler, const std::shared_ptr<detail::Inbox>& from) {
           const auto start = [&](Receiving& receiver) {
             receiver.inbox = from;
-            from->receive(*on, receiver);
+            from->receive(receiver);
           };
-          detail::launch<Receiving>(*on, std::move(handler), start,
-                                    detail::ReserveAllocator<std::byte>({from, &from->reserve}));
+          detail::launch<Receiving>(*from->engine, std::move(handler), start,
+                                    detail::ReserveAllocator<std::byte>(&from->reserve));
         },
-        token, std::move(engine), std::move(inbox));
+        token, inbox);
   }
 
   [[nodiscard]] const rpcrdma_request& fields() const {
@@ -145,7 +149,7 @@ class Request {
   [[nodiscard]] detail::Engine& engine() const { return *request_.get_deleter().peer->engine; }
 
   /// Without `sending`, the bytes are copied.
-  int send(const detail::Pieces& pieces, Sending* sending) {
+  int send(const auto& pieces, Sending* sending) {
     const rpcrdma_message message{pieces.data(), pieces.size(), nullptr};
     return engine().ops.reply(request_.release(), &message,
                               sending != nullptr ? Sending::on_sent : nullptr, sending);

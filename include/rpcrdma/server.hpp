@@ -47,8 +47,7 @@ class Server {
   /// Waits for the next request: void(error_code, Request).
   template <typename Token>
   auto async_receive(Token&& token) {
-    detail::Inbox& inbox = detail::require(state_)->inbox;
-    return Request::async_receive<Token>(state_->engine, {state_, &inbox}, token);
+    return Request::async_receive<Token>(state().inbox, token);
   }
 
   /// "verbs", "iwarp" or "all".
@@ -102,16 +101,16 @@ class Server {
       }
       engine->ops.listener_close(std::exchange(listener, nullptr));
       in_owner.unlink();
-      inbox.close(*engine);
+      inbox->close();
       end_draining(-ECANCELED);
     }
 
     std::shared_ptr<detail::Engine> engine;
-    detail::Operations<&detail::Operation::in_line> draining;
+    detail::Operations draining;
     rpcrdma_listener* listener = nullptr;
     rpcrdma_info info{};
     detail::Closables peers;
-    detail::Inbox inbox;
+    std::shared_ptr<detail::Inbox> inbox = std::make_shared<detail::Inbox>(engine);
   };
 
   [[nodiscard]] const State& state() const { return *detail::require(state_); }
@@ -130,6 +129,7 @@ class Server {
         throw detail::Exception(error);
       }
       engine.open_servers.push_back(*state_);
+      state_->inbox->open();
       state_->info = *engine.ops.listener_info(state_->listener);
     });
   }
@@ -145,7 +145,7 @@ class Server {
     }
     detail::Peer::adopt(peer, connection, state.peers);
     peer->up = true;
-    peer->inbox = &state.inbox;
+    peer->inbox = state.inbox.get();
     peer->remember_info();
     state.engine->ops.set_context(connection, peer.get());
   }

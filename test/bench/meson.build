@@ -1,5 +1,6 @@
 executable(
   'peer',
+  'bare.cpp',
   'main.cpp',
   'raw.cpp',
   'replay.cpp',

@@ -68,6 +68,10 @@ void call_rpcgen(const Arguments& arguments);
 /// Makes one call over and over: `head`, in hexadecimal, and then `out` bytes.
 void replay(const Arguments& arguments);
 
+/// `calls` NULL calls on the C table, `depth` at a time, and nothing else.
+void serve_bare(const Arguments& arguments);
+void call_bare(const Arguments& arguments);
+
 /// NULL calls between two loops of one thread, for a profiler to count.
 void call_in_step(const Arguments& arguments);
 

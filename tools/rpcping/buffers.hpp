@@ -6,6 +6,10 @@
 
 namespace rpcrdma::rpcping {
 
+inline boost::asio::const_buffer head_of(const Message& message) {
+  return {message.head.data(), message.head_size};
+}
+
 inline std::array<boost::asio::const_buffer, 3> buffers_of(const Message& message) {
   const auto [head, data, padding] = message.pieces();
   return {

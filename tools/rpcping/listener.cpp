@@ -34,27 +34,32 @@ class Listener {
   ~Listener() { server_.close(); }  // NOLINT(*-exception-escape): only if a mutex fails
 
  private:
-  void receive() {  // NOLINT(misc-no-recursion): from the executor
-    server_.async_receive(
-        [this](std::error_code error, Request request) {  // NOLINT(misc-no-recursion)
-          if (!error) {
-            receive();
-            try {
-              answer(std::move(request));
-            } catch (const std::exception&) {  // NOLINT(*-empty-catch)
-              // There was no memory for this request, which has been dropped.
-            }
-          }
-        });
+  // NOLINTBEGIN(misc-no-recursion): from the executor
+  void receive() {
+    server_.async_receive([this](const boost::system::error_code& error, Request&& request) {
+      if (!error) {
+        answer(request);
+      }
+    });
   }
 
-  void answer(Request request) {
-    const Message reply = service_.answer({request.xid(), request.program(), request.version(),
-                                           request.procedure(), request.arguments()});
-    if (reply.data.empty()) {
-      request.reply(buffers_of(reply).front());
-      return;
+  [[gnu::flatten]] void answer(Request& request) {
+    receive();
+    try {
+      const Message reply = service_.answer({request.xid(), request.program(), request.version(),
+                                             request.procedure(), request.arguments()});
+      if (reply.data.empty()) {
+        request.reply(head_of(reply));
+      } else {
+        reply_in_place(request, reply);
+      }
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch)
+      // There was no memory for this request, which will be dropped.
     }
+  }
+  // NOLINTEND(misc-no-recursion)
+
+  [[gnu::noinline]] static void reply_in_place(Request& request, Message reply) {
     auto kept = std::make_unique<Message>(reply);
     const auto buffers = buffers_of(*kept);
     request.async_reply(buffers, [kept = std::move(kept)](std::error_code /*peer's loss*/) {});

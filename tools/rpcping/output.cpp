@@ -141,7 +141,8 @@ void print_terms(const Settings& settings, const Report& report) {
   }
 }
 
-void print_reply(std::uint32_t number, Duration latency, const std::optional<Fault>& fault) {
+[[gnu::noinline]] void print_reply(std::uint32_t number, Duration latency,
+                                   const std::optional<Fault>& fault) {
   fmt::print("call {}: {}\n", number,
              fault ? fault->text : fmt::format("{:.1f} us", microseconds(latency)));
 }

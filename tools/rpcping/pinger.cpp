@@ -50,9 +50,10 @@ class Pinger {
     context_.register_memory(pattern_.memory());
     for (std::size_t i = 0; i < settings.depth; ++i) {
       Slot& slot = slots_.emplace_back(io);
+      slot.options = {.timeout = settings.timeout, .max_reply = max_reply()};
       if (!results_.empty()) {
-        slot.result = std::span(results_).subspan(i * settings.size, settings.size);
-        context_.register_memory(slot.result);
+        slot.options.result = std::span(results_).subspan(i * settings.size, settings.size);
+        context_.register_memory(slot.options.result);
       }
     }
     interrupt_.async_wait(asio::posix::descriptor_base::wait_read,
@@ -70,13 +71,18 @@ class Pinger {
 
     asio::steady_timer pause;
     Message message;
-    MutableBytes result;
+    CallOptions options;
     std::uint32_t number = 0;
     Time started;
   };
 
   [[nodiscard]] bool is_described() const { return settings_.version != long_version; }
   [[nodiscard]] bool has_bulk_results() const { return settings_.reads() && is_described(); }
+  [[nodiscard]] std::size_t max_reply() const {
+    return is_described() || settings_.op == Op::null
+               ? 0
+               : reply_header_size + word_size + (settings_.reads() ? padded(settings_.size) : 0);
+  }
   [[nodiscard]] std::uint32_t seed_for(const Slot& slot) const {
     return settings_.verify ? slot.number : 0;
   }
@@ -99,7 +105,7 @@ class Pinger {
   }
 
   /// Only a reply tells the credits, so this waits for the first.
-  void note_terms() {
+  [[gnu::noinline]] void note_terms() {
     const rpcrdma_info info = client_.info();
     if (report_.terms || info.generation == 0) {
       return;
@@ -153,7 +159,9 @@ class Pinger {
     began_ = Clock::now();
     cpu_before_ = cpu_time();
     active_ = slots_.size();
+    end_ = settings_.duration ? began_ + *settings_.duration : never;
     for (Slot& slot : slots_) {
+      build_call(slot);
       call(slot, began_);
     }
     if (!lists_replies_ && !settings_.quiet && ::isatty(STDERR_FILENO) != 0) {
@@ -173,11 +181,12 @@ class Pinger {
     });
   }
 
-  [[nodiscard]] bool has_more(Time at) const {
-    // At full speed, a fault would otherwise be reported thousands of times.
-    const bool broken = report_.errors != 0 && settings_.interval == Duration{};
-    return !finished_ && !broken && issued_ < settings_.count.value_or(UINT64_MAX) &&
-           at - began_ < settings_.duration.value_or(Duration::max());
+  [[nodiscard]] bool has_more(Time at) const { return issued_ < max_calls_ && at < end_; }
+
+  /// All but its XID.
+  [[gnu::noinline]] void build_call(Slot& slot) {
+    slot.message = make_call(settings_, 0, *report_.version, seed_for(slot),
+                             pattern_.of(seed_for(slot), settings_.size));
   }
 
   void call(Slot& slot, Time now) {
@@ -189,31 +198,45 @@ class Pinger {
     }
     slot.number = static_cast<std::uint32_t>(++issued_);
     slot.started = now;
-    slot.message = make_call(settings_, ++xid_, *report_.version, seed_for(slot),
-                             pattern_.of(seed_for(slot), settings_.size));
-    const std::size_t max_reply =
-        is_described() || settings_.op == Op::null
-            ? 0
-            : reply_header_size + word_size + (settings_.reads() ? padded(settings_.size) : 0);
-    client_.async_call(
-        buffers_of(slot.message),
-        {.timeout = settings_.timeout, .result = slot.result, .max_reply = max_reply},
-        [this, &slot](std::error_code error, const Reply& reply) { on_reply(slot, error, reply); });
+    if (settings_.verify) {
+      build_call(slot);
+    }
+    store(slot.message.head, 0, ++xid_);
+    const auto handler = [this, &slot](const boost::system::error_code& error, const Reply& reply) {
+      on_reply(slot, error, reply);
+    };
+    if (slot.message.data.empty()) {
+      client_.async_call(head_of(slot.message), slot.options, handler);
+    } else {
+      client_.async_call(buffers_of(slot.message), slot.options, handler);
+    }
   }
 
-  void on_reply(Slot& slot, std::error_code error, const Reply& reply) {
+  [[gnu::flatten]] void on_reply(Slot& slot, const boost::system::error_code& error,
+                                 const Reply& reply) {
     if (finished_) {
       return;
     }
     const Time now = Clock::now();
-    record(slot, now - slot.started, fault_in(slot, error, reply));
+    if (report_.calls++ == 0) {
+      note_terms();
+    }
+    if (!error && reply.succeeded() && (settings_.op == Op::null || take_results(slot, reply))) {
+      record_success(slot, now - slot.started);
+    } else {
+      record_fault(slot, now - slot.started, error, reply);
+    }
     const Time next = slot.started + settings_.interval;
     if (next <= now || !has_more(next)) {
       const bool took_time = settings_.verify || lists_replies_ || report_.calls == 1;
       call(slot, std::max(next, took_time ? Clock::now() : now));
-      return;
+    } else {
+      call_at(slot, next);
     }
-    slot.pause.expires_at(next);
+  }
+
+  [[gnu::noinline]] void call_at(Slot& slot, Time time) {
+    slot.pause.expires_at(time);
     slot.pause.async_wait([this, &slot](std::error_code stopped) {
       if (!stopped) {
         call(slot, Clock::now());
@@ -222,20 +245,16 @@ class Pinger {
   }
   // NOLINTEND(misc-no-recursion)
 
-  [[nodiscard]] std::optional<Fault> fault_in(const Slot& slot, std::error_code error,
-                                              const Reply& reply) {
+  [[nodiscard]] Fault fault_in(std::error_code error, const Reply& reply) const {
     if (error) {
       return call_fault(error_of(error, reply.error_text()));
     }
-    if (!reply.succeeded()) {
-      return refusal_fault(refusal_in(reply), *report_.version, settings_);
-    }
-    return settings_.op == Op::null || take_results(slot, reply) ? std::nullopt
-                                                                 : std::optional(data_fault());
+    return reply.succeeded() ? data_fault()
+                             : refusal_fault(refusal_in(reply), *report_.version, settings_);
   }
 
   /// Returns whether they are sound.
-  bool take_results(const Slot& slot, const Reply& reply) {
+  [[gnu::noinline]] bool take_results(const Slot& slot, const Reply& reply) {
     const Bytes data = pattern_.of(seed_for(slot), settings_.size);
     if (has_bulk_results()) {
       return reply.bulk().size() == data.size() && (!settings_.verify || same(reply.bulk(), data));
@@ -253,18 +272,24 @@ class Pinger {
     return are_sound(settings_, results, data);
   }
 
-  void record(const Slot& slot, Duration latency, const std::optional<Fault>& fault) {
-    if (report_.calls++ == 0) {
-      note_terms();
+  void record_success(const Slot& slot, Duration latency) {
+    report_.latencies.add(latency);
+    report_.bytes += bytes_per_call_;
+    if (lists_replies_) {
+      print_reply(slot.number, latency, std::nullopt);
     }
-    if (fault) {
-      report_.add(*fault);
-    } else {
-      report_.latencies.add(latency);
-      report_.bytes += settings_.bytes_per_call();
-    }
+  }
+
+  [[gnu::noinline]] void record_fault(const Slot& slot, Duration latency, std::error_code error,
+                                      const Reply& reply) {
+    const Fault fault = fault_in(error, reply);
+    report_.add(fault);
     if (lists_replies_) {
       print_reply(slot.number, latency, fault);
+    }
+    // At full speed, a fault would otherwise be reported thousands of times.
+    if (settings_.interval == Duration{}) {
+      max_calls_ = 0;
     }
   }
 
@@ -273,10 +298,11 @@ class Pinger {
     finish();
   }
 
-  void finish() {
+  [[gnu::noinline]] void finish() {
     if (std::exchange(finished_, true)) {
       return;
     }
+    max_calls_ = 0;
     if (issued_ != 0) {
       report_.elapsed = Clock::now() - began_;
       report_.cpu = cpu_time() - cpu_before_;
@@ -301,6 +327,8 @@ class Pinger {
   Address server_;
   bool lists_replies_ = settings_.talks() && (settings_.interval != Duration{} ||
                                               settings_.count.value_or(UINT64_MAX) <= few_calls);
+  std::size_t bytes_per_call_ = settings_.bytes_per_call();
+  std::uint64_t max_calls_ = settings_.count.value_or(UINT64_MAX);
   Pattern pattern_;
   std::vector<std::byte> results_;
   std::deque<Slot> slots_;
@@ -314,6 +342,7 @@ class Pinger {
   std::uint64_t issued_ = 0;
   std::size_t active_ = 0;
   Time began_;
+  Time end_;
   Duration cpu_before_{};
   bool shows_progress_ = false;
   bool finished_ = false;

@@ -70,11 +70,12 @@ bool are_sound(const Settings& settings, Bytes results, Bytes data) {
 }
 
 Message Service::answer(const Call& call) {
+  return Op{call.procedure} == Op::null ? bare_reply(call.xid, AcceptStat::success) : run(call);
+}
+
+[[gnu::noinline]] Message Service::run(const Call& call) {
   const Op op{call.procedure};
   const Bytes arguments = call.arguments;
-  if (op == Op::null) {
-    return bare_reply(call.xid, AcceptStat::success);
-  }
   if (call.program != own_program || op > Op::tcp_port ||
       (call.version != own_version && call.version != long_version)) {
     return bare_reply(call.xid, AcceptStat::proc_unavail);

@@ -79,6 +79,7 @@ class Service {
   Message answer(const Call& call);
 
  private:
+  Message run(const Call& call);
   const Pattern& pattern(std::size_t size);
 
   Options options_;

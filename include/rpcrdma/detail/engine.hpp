@@ -11,6 +11,7 @@
 #include <chrono>
 #include <mutex>
 #include <optional>
+#include <rpcrdma/detail/mutex.hpp>
 #include <rpcrdma/detail/operation.hpp>
 #include <rpcrdma/detail/reserve.hpp>
 #include <string>
@@ -38,21 +39,25 @@ inline const rpcrdma_ops& table() {
   return *ops;
 }
 
+[[noreturn, gnu::cold]] inline void throw_empty() {
+  throw Exception({-EINVAL, "the object is empty, or has been moved from"});
+}
+
 /// Returns the state of a public object, and throws if that object is empty.
 template <typename State>
 const std::shared_ptr<State>& require(const std::shared_ptr<State>& state) {
   if (!state) {
-    throw Exception({-EINVAL, "the object is empty, or has been moved from"});
+    throw_empty();
   }
   return state;  // NOLINT(*-return-const-ref-from-parameter): callers pass members
 }
 
-/// A connection or listener of the C table, which the engine closes when it shuts down.
+/// A connection, listener or inbox, which the engine closes when it shuts down.
 class Closable {
  public:
   /// Unlinks `in_owner`. For use inside Engine::use().
   virtual void close() = 0;
-  /// Null for a listener.
+  /// Null unless it is a connection.
   [[nodiscard]] virtual rpcrdma_connection* handle() const { return nullptr; }
 
   Hook in_owner;
@@ -64,7 +69,8 @@ class Closable {
 using Closables = List<Closable, &Closable::in_owner>;
 
 /// Runs one loop of the C table on an executor. Its mutex guards the loop and is never held while
-/// a user's code runs, so that replies and requests can be let go of on any thread.
+/// a user's code runs, so that replies and requests can be let go of on any thread. Nor is it held
+/// while Asio is given a Turn, which Asio may destroy at once.
 ///
 /// The engine may outlive the execution context. It then keeps the loop only for the bytes of the
 /// replies and requests that users hold.
@@ -96,10 +102,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// can throw.
   template <typename Action>
   auto use(Action action) {
-    const std::lock_guard lock(mutex_);
-    if (state_ == State::idle) {
-      post_turn();
-    }
+    const Use locked(*this);
     return action();
   }
 
@@ -110,29 +113,42 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return action();
   }
 
+  /// Runs `action`, and undoes a hold(). That may destroy the engine.
+  template <typename Action>
+  void let_go(Action action) {
+    std::shared_ptr<Engine> last;
+    const std::lock_guard lock(mutex_);
+    action();
+    if (--holds_ == 0) {
+      last = std::move(while_held_);
+    }
+  }
+
   /// Empty once the execution context has shut down.
   [[nodiscard]] const asio::any_io_executor& executor() const { return executor_; }
   [[nodiscard]] bool is_shut_down() const { return !executor_; }
 
   // These are for use inside use(), and inside the loop's handlers.
   [[nodiscard]] rpcrdma_loop* loop() const { return loop_.get(); }
-  void begin(Operation& operation) {
-    operation.finished = false;
-    times_handshakes_ = false;
-    pending_.push_back(operation);
+  /// An operation begins. It is then finished, or put in a Closable's line or in `in_table`.
+  void begin() { ++pending_; }
+  /// Keeps the engine alive, for less than a std::shared_ptr costs each call.
+  void hold() {
+    if (holds_++ == 0) {
+      while_held_ = shared_from_this();
+    }
   }
   void finish(Operation& operation, int result) {
     operation.result = result;
-    operation.finished = true;
     operation.in_line.unlink();
-    operation.in_engine.unlink();
-    finished_.push_back(operation);
+    --pending_;
+    *std::exchange(finished_end_, &operation.next) = &operation;
     if (state_ == State::waiting) {
       ops.wake(loop());
     }
   }
 
-  void finish_all(Operations<&Operation::in_line>& line, int result) {
+  void finish_all(Operations& line, int result) {
     while (!line.empty()) {
       finish(line.front(), result);
     }
@@ -142,11 +158,34 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Closables open_clients;
   /// Like a pending operation, each keeps the executor busy.
   Closables open_servers;
+  Closables open_inboxes;
+  /// Operations that only a `done` function can finish.
+  Operations in_table;
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  enum class State : std::uint8_t { idle, polling, recovering, waiting, shut_down };
+  enum class State : std::uint8_t { idle, polling, waiting, shut_down };
+
+  /// Holds the mutex, and then gives an idle engine a turn.
+  class Use {
+   public:
+    explicit Use(Engine& engine) : engine_(engine) { engine_.mutex_.lock(); }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() {
+      if (engine_.state_ != State::idle) [[likely]] {
+        engine_.mutex_.unlock();
+        return;
+      }
+      engine_.state_ = State::polling;
+      engine_.mutex_.unlock();
+      engine_.post_turn();
+    }
+
+   private:
+    Engine& engine_;
+  };
 
   /// Shuts down the engines of an execution context. Asio shuts down the newest service first, and
   /// the first engine's descriptor has made the reactor before this one, so the reactor still
@@ -188,7 +227,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// The one handler that the executor holds for the engine.
   class Turn {
    public:
-    using allocator_type = ReserveAllocator<std::byte>;
+    using allocator_type = ReserveAllocator<std::byte, std::shared_ptr<Reserve>>;
 
     explicit Turn(Engine& engine) : engine_(engine.shared_from_this()), reserve_(engine.reserve_) {}
     Turn(const Turn&) = delete;
@@ -219,79 +258,79 @@ class Engine : public std::enable_shared_from_this<Engine> {
     void operator()(rpcrdma_loop* loop) const { table().loop_destroy(loop); }
   };
 
-  void post_turn() noexcept {
-    const std::lock_guard lock(mutex_);
-    state_ = State::polling;
+  [[gnu::noinline]] void post_turn() noexcept {
     try {
       asio::post(executor_, Turn(*this));
     } catch (const std::exception&) {  // NOLINT(*-empty-catch): ~Turn has scheduled another
     }
   }
 
-  void wait_for_descriptor() {
-    descriptor_->async_wait(asio::posix::descriptor_base::wait_read, Turn(*this));
+  [[gnu::noinline]] void wait_for_descriptor() noexcept {
+    try {
+      descriptor_->async_wait(asio::posix::descriptor_base::wait_read, Turn(*this));
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): ~Turn has dealt with it
+    }
   }
 
   /// Asio destroys a handler that it has no memory to queue. A wait for the descriptor needs only
   /// `reserve_`, so the next turn comes that way. If even that fails, the next use() tries again.
   void replace_lost_turn() noexcept {
-    const std::lock_guard lock(mutex_);
-    if (state_ == State::shut_down || state_ == State::recovering) {
+    std::unique_lock lock(mutex_);
+    if (state_ == State::shut_down) {
       return;
     }
-    state_ = State::recovering;
-    try {
+    has_lost_turn_ = !has_lost_turn_;
+    state_ = has_lost_turn_ ? State::waiting : State::idle;
+    if (has_lost_turn_) {
       ops.wake(loop());
+      lock.unlock();
       wait_for_descriptor();
-      state_ = State::waiting;
-    } catch (const std::exception&) {
-      state_ = State::idle;
     }
   }
 
-  void take_turn() {
+  [[gnu::flatten]] void take_turn() {
+    has_lost_turn_ = false;
     // A turn is short, so that the executor's other work is not held up by our spinning.
     constexpr int turn = 64;
-    for (int spent = 0; spent < turn; ++spent) {
-      for (; !running_.empty(); ++spent) {
-        Operation& operation = running_.front();
-        running_.pop_front();
+    for (int spent = 0; spent < turn; spent += running_ == nullptr ? 1 : 0) {
+      for (; running_ != nullptr; ++spent) {
         try {
-          operation.complete(executor_);
+          std::exchange(running_, running_->next)->complete(executor_);
         } catch (...) {
           post_turn();
           throw;
         }
       }
-      if (!poll()) {
+      if (const State next = poll(); next != State::polling) {
+        if (next == State::waiting) {
+          wait_for_descriptor();
+        }
         return;
       }
     }
     post_turn();
   }
+  // NOLINTEND(misc-no-recursion)
 
-  /// False if the turn is over, and the next one arranged.
-  bool poll() {
+  /// Returns the state that it leaves the engine in.
+  State poll() {
     const std::lock_guard lock(mutex_);
     state_ = State::polling;
     const bool again = postpones_poll() || ops.poll(loop()) != 0;
-    running_.splice(running_.end(), finished_);
-    if (again || !running_.empty()) {
-      return true;
+    if (finished_ != nullptr) {
+      running_ = std::exchange(finished_, nullptr);
+      finished_end_ = &finished_;
+      times_handshakes_ = false;
+    } else if (!again) {
+      const bool waits = pending_ != 0 || !open_servers.empty() || waits_for_handshakes();
+      state_ = waits ? State::waiting : State::idle;
     }
-    if (pending_.empty() && open_servers.empty() && !waits_for_handshakes()) {
-      state_ = State::idle;
-    } else {
-      state_ = State::waiting;
-      wait_for_descriptor();
-    }
-    return false;
+    return state_;
   }
-  // NOLINTEND(misc-no-recursion)
 
   /// With nothing pending, only handshakes keep the executor busy, and not for long: a silent
   /// address would do so for all of `connect_timeout`.
-  bool waits_for_handshakes() {
+  [[gnu::noinline]] bool waits_for_handshakes() {
     if (std::ranges::none_of(open_clients, [this](const Closable& client) {
           return ops.info(client.handle())->connecting != 0;
         })) {
@@ -330,7 +369,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     constexpr unsigned max_postponed = 64;
     constexpr std::chrono::milliseconds max_delay(1);
     const Clock::time_point now = Clock::now();
-    if (!finished_.empty() && ++postponed_ < max_postponed && now - polled_at_ < max_delay) {
+    if (finished_ != nullptr && ++postponed_ < max_postponed && now - polled_at_ < max_delay) {
       return true;
     }
     postponed_ = 0;
@@ -343,7 +382,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     {
       const std::lock_guard lock(mutex_);
       state_ = State::shut_down;
-      for (Closables* open : {&open_clients, &open_servers}) {
+      for (Closables* open : {&open_clients, &open_servers, &open_inboxes}) {
         while (!open->empty()) {
           open->front().close();
         }
@@ -352,15 +391,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
       constexpr int max_polls = 16;
       for (int polls = 0; polls < max_polls && ops.poll(loop()) != 0; ++polls) {
       }
-      release_descriptor();
-      handshake_timer_.reset();
-      executor_ = nullptr;
+      finish_all(in_table, -ECANCELED);
     }
-    for (auto* operations : {&running_, &finished_, &pending_}) {
-      while (!operations->empty()) {
-        Operation& operation = operations->front();
-        operations->pop_front();
-        operation.discard();
+    release_descriptor();
+    handshake_timer_.reset();
+    executor_ = nullptr;
+    finished_end_ = &finished_;
+    for (Operation* each : {std::exchange(running_, nullptr), std::exchange(finished_, nullptr)}) {
+      while (each != nullptr) {
+        std::exchange(each, each->next)->discard();
       }
     }
   }
@@ -373,8 +412,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     }
   }
 
-  /// Recursive because Asio may destroy a Turn inside the function that it was given to.
-  std::recursive_mutex mutex_;
+  Mutex mutex_;
   asio::any_io_executor executor_;
   std::unique_ptr<rpcrdma_loop, DestroyLoop> loop_;
   std::optional<asio::posix::stream_descriptor> descriptor_;
@@ -385,10 +423,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   State state_ = State::idle;
   unsigned postponed_ = 0;
   Clock::time_point polled_at_;
-  Operations<&Operation::in_engine> pending_;
-  Operations<&Operation::in_engine> finished_;
-  /// Touched only by whoever has the turn.
-  Operations<&Operation::in_engine> running_;
+  std::size_t holds_ = 0;
+  std::shared_ptr<Engine> while_held_;
+  std::size_t pending_ = 0;
+  /// This and `running_` are chained by Operation::next.
+  Operation* finished_ = nullptr;
+  Operation** finished_end_ = &finished_;
+  // These are touched only by whoever has the turn.
+  Operation* running_ = nullptr;
+  bool has_lost_turn_ = false;
 };
 
 }  // namespace rpcrdma::detail

@@ -18,18 +18,24 @@ struct Plain : Operation {
 
   /// Runs inside Engine::use() when the handler's slot gets one of `cancelled_by`.
   virtual void cancel(Engine& engine) {
-    if (!finished) {
+    if (!has_finished()) {
       engine.finish(*this, -ECANCELED);
     }
   }
   /// Runs just before the handler would. False means that the operation is pending again.
   virtual bool confirm() { return true; }
+  /// A state hides this to give up what must last until the operation's memory has been freed.
+  static std::nullptr_t take_memory_owner() { return nullptr; }
 };
 
 /// For an operation that only waits, so that cancelling it leaves no trace.
 struct Waiting : Plain {
   static constexpr auto cancelled_by = asio::cancellation_type::all;
 };
+
+[[gnu::noinline]] inline boost::system::error_code to_boost_error(int result) {
+  return to_error_code(result);
+}
 
 struct Discard {
   void operator()(Operation* operation) const { operation->discard(); }
@@ -119,7 +125,9 @@ class HandlerOperation final : public State {
     if (canceller_ != nullptr) {
       asio::get_associated_cancellation_slot(handler_).clear();
     }
-    const boost::system::error_code error(to_error_code(this->result));
+    // Boost converts a std::error_code with a dynamic_cast.
+    const boost::system::error_code error =
+        this->result == 0 ? boost::system::error_code() : to_boost_error(this->result);
     if constexpr (requires { this->take(); }) {
       auto value = this->take();
       free()(boost::system::error_code(error), std::move(value));
@@ -141,6 +149,7 @@ class HandlerOperation final : public State {
       canceller_->operation = nullptr;
       canceller_->engine.reset();
     }
+    [[maybe_unused]] const auto memory_owner = this->take_memory_owner();
     Allocator allocator = std::move(allocator_);
     Handler handler = std::move(handler_);
     std::destroy_at(this);
@@ -159,7 +168,8 @@ class HandlerOperation final : public State {
 /// `otherwise`.
 template <typename State, typename Handler, typename Start,
           typename Allocator = asio::recycling_allocator<void>>
-void launch(Engine& engine, Handler handler, Start start, const Allocator& otherwise = {}) {
+[[gnu::flatten]] void launch(Engine& engine, Handler handler, Start start,
+                             const Allocator& otherwise = {}) {
   if (engine.is_shut_down()) {
     return;  // as with the handlers that were pending then, this one is destroyed and not run
   }
@@ -169,7 +179,7 @@ void launch(Engine& engine, Handler handler, Start start, const Allocator& other
       *HandlerOperation<State, Handler, Chosen>::create(engine, std::move(handler), allocator)
            .release();
   engine.use([&] {
-    engine.begin(state);
+    engine.begin();
     start(state);
   });
 }

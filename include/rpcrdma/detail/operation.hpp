@@ -36,14 +36,15 @@ class Operation {
   /// Frees the operation and its handler.
   virtual void discard() = 0;
 
+  [[nodiscard]] bool has_finished() const { return !in_line.is_linked(); }
+
   int result = 0;
-  bool finished = false;
-  /// In the engine's lists, and in that of whatever it waits for.
-  Hook in_engine;
+  /// Until it has finished, in the list of whatever it waits for.
   Hook in_line;
+  /// The one that finished after it.
+  Operation* next = nullptr;
 };
 
-template <Hook Operation::* hook>
-using Operations = List<Operation, hook>;
+using Operations = List<Operation, &Operation::in_line>;
 
 }  // namespace rpcrdma::detail

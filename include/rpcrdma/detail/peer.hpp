@@ -51,6 +51,7 @@ struct Peer final : Closable {
     const std::shared_ptr<Peer> last = std::move(while_open);
     connection = nullptr;
     in_owner.unlink();
+    engine->in_table.splice(engine->in_table.end(), calls);
     engine->finish_all(connecting, why);
     on_end(why);
   }
@@ -60,8 +61,8 @@ struct Peer final : Closable {
       return;
     }
     // Closing sends the calls that wait, whose bytes may have gone with their owner.
-    for (; !calls.empty(); calls.pop_back()) {
-      engine->ops.cancel(static_cast<PendingCall&>(calls.back()).handle);
+    for (auto each = calls.rbegin(); each != calls.rend(); ++each) {
+      engine->ops.cancel(static_cast<PendingCall&>(*each).handle);
     }
     remember_info();
     engine->ops.close(connection);
@@ -85,47 +86,44 @@ struct Peer final : Closable {
   Inbox* inbox = nullptr;
   /// How many of its requests the inbox has.
   std::size_t queued = 0;
-  Operations<&Operation::in_line> calls;
-  Operations<&Operation::in_line> connecting;
-  Operations<&Operation::in_line> watching;
+  Operations calls;
+  Operations connecting;
+  Operations watching;
 };
 
-/// A request that nobody owns yet.
-struct Arrival {
+/// Waits for a request, and then holds it until its handler runs.
+struct Receiver : Waiting {
   [[nodiscard]] bool has_ended() const { return request != nullptr && peer->ends != ends; }
 
   std::shared_ptr<Peer> peer;
   rpcrdma_request* request = nullptr;
-  /// Peer::ends when the request came.
+  /// Peer::ends when it got the request.
   std::uint32_t ends = 0;
 };
 
-struct Receiver : Waiting {
-  Arrival arrival;
-};
-
 /// Brings requests and those who wait for them together. Credits bound what it holds.
-class Inbox {
+class Inbox final : public Closable {
  public:
+  explicit Inbox(std::shared_ptr<Engine> owner) : engine(std::move(owner)) {}
+
   static void on_request(void* context, rpcrdma_request* request) noexcept {
     Peer& peer = *static_cast<Peer*>(context);
     try {
-      peer.inbox->add({peer.while_open, request, peer.ends});
+      peer.inbox->add({&peer, request});
     } catch (const std::exception&) {
       peer.engine->ops.drop(request);
     }
   }
 
-  void receive(Engine& engine, Receiver& receiver) {
-    if (!open_) {
-      engine.finish(receiver, -ENOTCONN);
+  void receive(Receiver& receiver) {
+    if (!is_open()) {
+      engine->finish(receiver, -ENOTCONN);
     } else if (arrivals_.empty()) {
       receivers_.push_back(receiver);
     } else {
-      receiver.arrival = std::move(arrivals_.front());
+      --arrivals_.front().peer->queued;
+      hand_out(arrivals_.front(), receiver);
       arrivals_.pop_front();
-      --receiver.arrival.peer->queued;
-      engine.finish(receiver, 0);
     }
   }
 
@@ -134,7 +132,7 @@ class Inbox {
       return;
     }
     const auto drop = [&peer](const Arrival& arrival) {
-      if (arrival.peer.get() != &peer) {
+      if (arrival.peer != &peer) {
         return false;
       }
       peer.engine->ops.drop(arrival.request);
@@ -143,36 +141,50 @@ class Inbox {
     arrivals_.erase(std::ranges::remove_if(arrivals_, drop).begin(), arrivals_.end());
   }
 
-  [[nodiscard]] bool is_open() const { return open_; }
-  void open() { open_ = true; }
-
-  /// After its connections have been closed.
-  void close(Engine& engine) {
-    open_ = false;
-    engine.finish_all(receivers_, -ECANCELED);
+  [[nodiscard]] bool is_open() const { return in_owner.is_linked(); }
+  void open() {
+    in_owner.unlink();
+    engine->open_inboxes.push_back(*this);
   }
 
+  /// After its connections have been closed.
+  void close() override {
+    in_owner.unlink();
+    engine->finish_all(receivers_, -ECANCELED);
+  }
+
+  const std::shared_ptr<Engine> engine;
   /// So that a server can always wait for its next request.
   Reserve reserve;
 
  private:
+  /// A request that nobody owns yet. It is dropped when its connection ends, so its peer is open.
+  struct Arrival {
+    Peer* peer;
+    rpcrdma_request* request;
+  };
+
+  void hand_out(Arrival arrival, Receiver& receiver) const {
+    receiver.peer = arrival.peer->while_open;
+    receiver.request = arrival.request;
+    receiver.ends = arrival.peer->ends;
+    engine->finish(receiver, 0);
+  }
+
   void add(Arrival arrival) {
     if (!receivers_.empty()) {
-      auto& receiver = static_cast<Receiver&>(receivers_.front());
-      receiver.arrival = std::move(arrival);
-      receiver.arrival.peer->engine->finish(receiver, 0);
+      hand_out(arrival, static_cast<Receiver&>(receivers_.front()));
       return;
     }
     if (arrivals_.full()) {
       arrivals_.set_capacity(2 * arrivals_.size() + 16);
     }
     ++arrival.peer->queued;
-    arrivals_.push_back(std::move(arrival));
+    arrivals_.push_back(arrival);
   }
 
   boost::circular_buffer<Arrival> arrivals_;
-  Operations<&Operation::in_line> receivers_;
-  bool open_ = true;
+  Operations receivers_;
 };
 
 inline void Peer::on_end(int why) {
@@ -182,16 +194,20 @@ inline void Peer::on_end(int why) {
   inbox->drop_requests_of(*this);
 }
 
-using Pieces = boost::container::small_vector<iovec, 4>;
+inline iovec to_piece(asio::const_buffer buffer) {
+  return {const_cast<void*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
+}
+
+inline std::array<iovec, 1> to_pieces(asio::const_buffer buffer) {
+  return {to_piece(buffer)};
+}
 
 template <typename ConstBufferSequence>
-Pieces to_pieces(const ConstBufferSequence& buffers) {
-  Pieces pieces;
-  for (auto each = asio::buffer_sequence_begin(buffers); each != asio::buffer_sequence_end(buffers);
-       each = std::next(each)) {
-    const asio::const_buffer buffer(*each);
-    pieces.push_back({const_cast<void*>(buffer.data()), buffer.size()});  // NOLINT(*-const-cast)
-  }
+  requires(!std::is_convertible_v<ConstBufferSequence, asio::const_buffer>)
+boost::container::small_vector<iovec, 4> to_pieces(const ConstBufferSequence& buffers) {
+  boost::container::small_vector<iovec, 4> pieces;
+  std::transform(asio::buffer_sequence_begin(buffers), asio::buffer_sequence_end(buffers),
+                 std::back_inserter(pieces), to_piece);
   return pieces;
 }
 

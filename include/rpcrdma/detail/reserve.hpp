@@ -15,13 +15,13 @@ struct Reserve {
 };
 
 /// Takes from a Reserve when that is free and big enough, and otherwise from the heap.
-template <typename T>
+template <typename T, typename Pointer = Reserve*>
 struct ReserveAllocator {
   using value_type = T;
 
-  explicit ReserveAllocator(std::shared_ptr<Reserve> source) : reserve(std::move(source)) {}
+  explicit ReserveAllocator(Pointer source) : reserve(std::move(source)) {}
   template <typename Other>
-  ReserveAllocator(const ReserveAllocator<Other>& other) : reserve(other.reserve) {}
+  ReserveAllocator(const ReserveAllocator<Other, Pointer>& other) : reserve(other.reserve) {}
 
   T* allocate(std::size_t count) {
     if (alignof(T) <= alignof(std::max_align_t) && count * sizeof(T) <= reserve->bytes.size() &&
@@ -41,7 +41,7 @@ struct ReserveAllocator {
 
   friend bool operator==(const ReserveAllocator&, const ReserveAllocator&) = default;
 
-  std::shared_ptr<Reserve> reserve;
+  Pointer reserve;
 };
 
 }  // namespace rpcrdma::detail
