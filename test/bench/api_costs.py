@@ -27,7 +27,7 @@ def instructions(server: Command, client: Callable[[int, int], Command]) -> floa
                                           for profile in pathlib.Path(directory).iterdir())
             return client_count + server_count
 
-    few, many = 50 * DEPTH, 850 * DEPTH
+    few, many = 20 * DEPTH, 620 * DEPTH
     return (total(many) - total(few)) / (many - few)
 
 

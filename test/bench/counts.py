@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
+import api_costs
+
 
 @dataclasses.dataclass
 class Count:
@@ -16,7 +18,12 @@ class Count:
         return f"| {self.what} | {self.measured:,.{0 if self.measured >= 100 else 1}f} | {self.goal:,g}{missed} |"
 
 
+def api() -> Iterator[Count]:
+    yield Count("Instructions that the C++ API and `rdma_rpcping` add to a call, 32 in flight", api_costs.instructions_added()[0], 800)
+
+
 COUNTERS: list[Callable[[], Iterable[Count]]] = [
+    api,
 ]
 
 

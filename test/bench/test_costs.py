@@ -8,12 +8,14 @@ import tempfile
 import time
 import unittest
 
+import api_costs
 from contest import RPCPING, Setup, listener, peer, run
 from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 # A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
 MAX_INSTRUCTIONS = 3500
+MAX_ADDED_BY_API = 1020
 
 
 def timers_set(pid):
@@ -57,6 +59,12 @@ class Costs(unittest.TestCase):
         self.assertGreater(instructions, 0)
         print(f"\n{instructions:.0f} instructions a call, at both ends, without the fabric")
         self.assertLessEqual(instructions, MAX_INSTRUCTIONS)
+
+    def test_instructions_added_by_the_cpp_api(self):
+        added, bare = api_costs.instructions_added()
+        print(f"\nthe C++ API and rdma_rpcping add {added:.0f} instructions to the C table's {bare:.0f}, with 32 calls in flight")
+        self.assertGreater(added, 0)
+        self.assertLessEqual(added, MAX_ADDED_BY_API)
 
     def test_no_allocation_in_steady_state(self):
         for flags in (), ("--op", "write", "--size", "20K"):
