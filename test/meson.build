@@ -67,6 +67,7 @@ core_tests = executable(
   'binding/nfs3_test.cpp',
   'binding/nfs4_test.cpp',
   'fabric/iwarp_test.cpp',
+  'protocol/any_size_test.cpp',
   'protocol/backchannel_test.cpp',
   'protocol/echo_test.cpp',
   'protocol/hostile_test.cpp',

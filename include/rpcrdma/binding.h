@@ -2,7 +2,8 @@
  * Describes the bulk items of an RPC program: its upper-layer binding (RFC 8166, section 6).
  *
  * NFS needs no description. Any other program works without one, but then nothing is placed
- * directly and every call offers a Reply chunk of `reply_size`. Give both ends the same one.
+ * directly, and a call to a server that is not of this library offers a Reply chunk of
+ * `reply_size`. Give both ends the same one.
  */
 #ifndef RPCRDMA_BINDING_H
 #define RPCRDMA_BINDING_H

@@ -18,6 +18,7 @@ struct Counters {
   std::uint64_t write_chunk_bytes = 0;
   std::uint64_t long_call_bytes = 0;
   std::uint64_t long_reply_bytes = 0;
+  std::uint64_t kept_replies = 0;
 
   std::uint64_t bounced_unannounced_bytes = 0;
   std::uint64_t bounced_small_bytes = 0;
@@ -87,6 +88,7 @@ inline constexpr auto counter_names = std::to_array<std::pair<const char*, Count
     {"probes", &Counters::probes},
     {"reconnects", &Counters::reconnects},
     {"retransmits", &Counters::retransmits},
+    {"kept_replies", &Counters::kept_replies},
 });
 static_assert(counter_names.size() * sizeof(std::uint64_t) == sizeof(Counters));
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/intrusive/list.hpp>
+#include <boost/intrusive/slist.hpp>
 
 namespace rpcrdma {
 
@@ -16,6 +17,15 @@ struct List : boost::intrusive::list<T, boost::intrusive::member_hook<T, ListHoo
   // NOLINTNEXTLINE(*-derived-method-shadowing-base-method, *-container-size-empty)
   [[nodiscard]] bool empty() const noexcept { return this->begin() == this->end(); }
 };
+
+/// For an object that only ever leaves at the front. It costs fewer instructions than a ListHook.
+using FifoHook =
+    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+
+template <typename T, FifoHook T::* hook>
+using Fifo = boost::intrusive::slist<
+    T, boost::intrusive::member_hook<T, FifoHook, hook>, boost::intrusive::linear<true>,
+    boost::intrusive::constant_time_size<false>, boost::intrusive::cache_last<true>>;
 
 /// Takes the first object off the list; null if there is none.
 template <typename AnyList>

@@ -184,7 +184,8 @@ std::vector<Entry> make_table() {
       {"max_message", "256M", size(&O::max_message, kib, kib * mib),
        "The largest call or reply that is sent or taken"},
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
-       "The largest reply that a client makes room for when no binding bounds it"},
+       "The room that a client makes for a reply that no binding bounds. A server of this library "
+       "can send more"},
       {"spin_us", "auto", values("0 to 1000000, or auto", &O::spin_us, parse_spin),
        "The longest that polling spins before it sleeps, in microseconds. auto is 200, and up to "
        "5000 where a wake-up is slow"},

@@ -92,12 +92,12 @@ void Catalog::describe(const rpcrdma_program& description) {
     refuse(twin->number, "is given twice");
   }
   described_.push_back(std::move(program));
-  last_key_.reset();
+  last_key_ = no_key;
 }
 
 const Procedure* Catalog::find(const wire::RpcCall& call) const {
-  const Key key{call.program, call.version, call.procedure, call.protection};
-  if (key != last_key_) {
+  const Key key{call.program, call.version, call.procedure, raw(call.protection)};
+  if (key != last_key_) [[unlikely]] {
     last_found_ = look_up(call);
     last_key_ = key;
   }

@@ -2,8 +2,8 @@
 
 #include <rpcrdma/transport.h>
 
+#include <array>
 #include <list>
-#include <tuple>
 
 #include "binding/layout.hpp"
 #include "wire/rpc.hpp"
@@ -23,13 +23,15 @@ class Catalog {
   [[nodiscard]] rpcrdma_resend resend_kind(Bytes message) const;
 
  private:
-  using Key = std::tuple<std::uint32_t, std::uint32_t, std::uint32_t, wire::Protection>;
+  /// The program, version, procedure and protection.
+  using Key = std::array<std::uint32_t, 4>;
+  static constexpr Key no_key{0, 0, 0, UINT32_MAX};
 
   [[nodiscard]] const Procedure* look_up(const wire::RpcCall& call) const;
 
   std::list<Program> described_;
   // Calls come in runs. A catalog belongs to one loop, so this needs no lock.
-  mutable std::optional<Key> last_key_;
+  mutable Key last_key_ = no_key;
   mutable const Procedure* last_found_ = nullptr;
 };
 

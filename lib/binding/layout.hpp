@@ -138,6 +138,11 @@ struct Procedure {  // NOLINT(misc-no-recursion)
   Resend resend;
   /// If there are any, this is NFSv4's COMPOUND, and they stand for the three fields above.
   std::vector<Procedure> operations{};
+
+  /// False if all of its calls have the same Shape.
+  [[nodiscard]] bool depends_on_arguments() const {
+    return !arguments.empty() || !operations.empty();
+  }
 };
 
 /// `procedures` are in order of their numbers. Null if it is not among them.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "wire/rpc.hpp"
+
 namespace rpcrdma::binding {
 namespace {
 
@@ -191,6 +193,9 @@ bool read_arguments(const Procedure& procedure, wire::Reader& in, Shape& shape) 
     bound.excess = Excess::unknown;
     bound.takes_write_chunk = false;
   }
+  shape.reply_size = wire::max_reply_header_size + bound.size;
+  shape.is_open = bound.excess != Excess::none;
+  shape.has_bulk_result = bound.items != 0;
   if (!in.ok()) {
     shape.clear();
   }

@@ -28,6 +28,11 @@ struct Shape {
   std::size_t unknown_from = SIZE_MAX;
   /// Nothing if there is no binding to say.
   std::optional<Bound> results;
+  /// The most that the reply takes up with its header, apart from what has no bound.
+  std::size_t reply_size = 0;
+  /// Some of the reply has no bound.
+  bool is_open = true;
+  bool has_bulk_result = false;
   bool may_resend = false;
   /// The original of a resend does no harm, however late it runs.
   bool may_be_overtaken = false;
@@ -36,7 +41,9 @@ struct Shape {
     items.clear();
     unknown_from = SIZE_MAX;
     results.reset();
-    may_resend = may_be_overtaken = false;
+    reply_size = 0;
+    is_open = true;
+    has_bulk_result = may_resend = may_be_overtaken = false;
   }
 };
 

@@ -15,7 +15,13 @@ memory::Block take_buffer(rpcrdma_buffer* buffer) {
 }
 
 void gather(const rpcrdma_message& message, Gather& out) {
-  for (const iovec& piece : std::span(message.pieces, message.count)) {
+  const std::span pieces(message.pieces, message.count);
+  if (pieces.size() == 1) [[likely]] {
+    out.assign(to_bytes(pieces.front()));
+    return;
+  }
+  out.clear();
+  for (const iovec& piece : pieces) {
     out.append(to_bytes(piece));
   }
 }
@@ -23,7 +29,10 @@ void gather(const rpcrdma_message& message, Gather& out) {
 void publish(protocol::Call& call) {
   rpcrdma_reply& view = call;
   const auto pieces = call.reply.pieces();
-  std::ranges::transform(pieces, call.piece_list.begin(), to_iovec);
+  call.piece_list.front() = to_iovec(call.reply.front());
+  if (pieces.size() > 1) [[unlikely]] {
+    std::ranges::transform(pieces, call.piece_list.begin(), to_iovec);
+  }
   view = {.error = -raw(call.failure.code),
           .error_text = call.failure ? call.failure.text.c_str() : "",
           .pieces = call.piece_list.data(),
@@ -44,7 +53,7 @@ void publish(protocol::Request& request, rpcrdma_connection& connection) {
           .program = request.rpc.program,
           .version = request.rpc.version,
           .procedure = request.rpc.procedure,
-          .flags = request.no_reply ? RPCRDMA_NO_REPLY : 0};
+          .flags = request.wants_no_reply() ? RPCRDMA_NO_REPLY : 0};
 }
 
 using PathCounterNames = std::array<std::string, 5>;
@@ -126,12 +135,13 @@ void ConnectionHandle::buffer_put(rpcrdma_buffer* buffer) {
   transport_->poll_all_soon();
 }
 
-Error ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
+void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
   constexpr unsigned known_flags = RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY | RPCRDMA_COUNT_REPLY;
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
   memory::Block staged = take_buffer(arguments.message.buffer);
   if (arguments.done == nullptr || (arguments.flags & ~known_flags) != 0) {
-    return {Errc::invalid_argument, "a call needs a `done` function, and only flags that exist"};
+    throw Failure(Errc::invalid_argument,
+                  "a call needs a `done` function, and only flags that exist");
   }
   protocol::Call& call = transport_->calls().draft();
   try {
@@ -140,40 +150,32 @@ Error ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** hand
     transport_->calls().release(call);
     throw;
   }
-  call.staged = std::move(staged);
+  if (staged) {
+    call.staged = std::move(staged);
+  }
   call.result_buffer = to_bytes(arguments.result);
   call.max_reply = arguments.max_reply;
-  call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
-  call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
-  call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
+  if (arguments.flags != 0) {
+    call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
+    call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
+    call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
+  }
   if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
     call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
   }
   call.owner = this;
   call.done = arguments.done;
   call.context = arguments.context;
-  Error refusal = transport_->submit(call);
-  if (!refusal && handle != nullptr) {
+  transport_->submit(call);
+  if (handle != nullptr) {
     *handle = &call;
   }
-  return refusal;
 }
 
 void ConnectionHandle::cancel(protocol::Call& call) {
   transport_->calls().cancel(call);
   loop_.events.end_sleep();  // the caller may be about to cancel the calls that wait, too
   transport_->poll_all_soon();
-}
-
-void ConnectionHandle::release(protocol::Call& call) {
-  transport_->calls().release(call);
-  // Only a poll frees this handle, starts the timer for idle memory, or sends what waited for it.
-  for (transport::ManagedConnection* each : transport_->connections()) {
-    if (each->connection().needs_timer() || each->connection().waits_for_memory() ||
-        transport_->has_ended()) {
-      each->poll_soon();
-    }
-  }
 }
 
 [[gnu::cold, gnu::noinline]] void ConnectionHandle::deliver_news() {
@@ -223,7 +225,7 @@ void ConnectionHandle::Source::catch_up_if_idle(Time now) {
   }
 }
 
-void ConnectionHandle::Source::flush() {
+[[gnu::flatten]] void ConnectionHandle::Source::flush() {
   if (managed_.may_have_missed_loss()) {
     catch_up_if_idle(std::chrono::steady_clock::now());
   }
@@ -297,7 +299,6 @@ Errc ConnectionHandle::Source::reply(protocol::Request& request, const rpcrdma_m
   Errc result{};
   try {
     memory::Block staged = take_buffer(message.buffer);
-    handle_.gather_.clear();
     gather(message, handle_.gather_);
     result =
         connection.responder().reply(request, handle_.gather_, std::move(staged),

@@ -57,9 +57,10 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
   void set_context(void* context) { handlers_.context = context; }
   rpcrdma_buffer* buffer_get(std::size_t size);
   void buffer_put(rpcrdma_buffer* buffer);
-  Error call(const rpcrdma_call& arguments, rpcrdma_reply** handle);
+  /// Throws Failure.
+  void call(const rpcrdma_call& arguments, rpcrdma_reply** handle);
   void cancel(protocol::Call& call);
-  void release(protocol::Call& call);
+  void release(protocol::Call& call) { transport_->release(call); }
 
   bool forget_announced(std::uintptr_t address) override;
 

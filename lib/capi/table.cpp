@@ -149,7 +149,10 @@ rpcrdma_buffer* buffer_get(rpcrdma_connection* connection, std::size_t size) noe
 
 [[gnu::flatten]] int call(rpcrdma_connection* connection, const rpcrdma_call* arguments,
                           rpcrdma_reply** reply, rpcrdma_error* error) noexcept {
-  return attempt(error, [&] { return report(error, self(connection).call(*arguments, reply)); });
+  return attempt(error, [&] {
+    self(connection).call(*arguments, reply);
+    return 0;
+  });
 }
 
 [[gnu::flatten]] int reply(rpcrdma_request* request, const rpcrdma_message* message,

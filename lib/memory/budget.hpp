@@ -132,6 +132,8 @@ class Budget : Immovable {
   /// For calls in progress, by Quota::Side.
   std::array<std::atomic<std::size_t>, 2> claimed{};
   std::array<WaitQueue, 2> claim_queues;
+  /// How many of those claims went beyond a limit.
+  std::array<std::atomic<std::size_t>, 2> overdrafts{};
   /// Kept in pools for later calls.
   std::atomic<std::size_t> idle{0};
   /// By how much the blocks in use are bigger than was asked for.

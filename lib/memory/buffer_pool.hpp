@@ -1,6 +1,5 @@
 #pragma once
 
-#include <boost/intrusive/slist.hpp>
 #include <list>
 #include <vector>
 
@@ -19,8 +18,9 @@ class BufferPool : Immovable {
     MutableBytes bytes;
     Slab* slab;
     BufferPool* pool;
-    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>
-        hook{};
+    FifoHook hook{};
+    /// For the queue that has it.
+    std::uint64_t position = 0;
 
     [[nodiscard]] const fabric::Region* region() const { return slab->registration.region.get(); }
   };
@@ -30,6 +30,8 @@ class BufferPool : Immovable {
   };
   /// Goes back to its pool by itself, and may outlive the fabric's connection.
   using Buffer = std::unique_ptr<Slot, Return>;
+  /// Buffers that the fabric has, oldest first. Each has to be put() back.
+  using Queue = Fifo<Slot, &Slot::hook>;
 
   BufferPool(Registrar& registrar, std::size_t buffer_size)
       : registrar_(registrar), buffer_size_(buffer_size) {}
@@ -39,9 +41,18 @@ class BufferPool : Immovable {
 
   /// Sees to it that get() has a buffer.
   Errc reserve(Need need) { return idle_.empty() ? grow(need) : Errc{}; }
-  Buffer get() {
+  Slot& get() {
     ++gets_;
-    return Buffer(take_front(idle_));
+    Slot& slot = idle_.front();
+    idle_.pop_front();
+    return slot;
+  }
+  void put(Slot& slot) noexcept {
+    idle_.push_front(slot);
+    ++puts_;
+  }
+  void put(Queue& queue) noexcept {
+    queue.clear_and_dispose([this](Slot* slot) { put(*slot); });
   }
   [[nodiscard]] bool exhausted() const { return idle_.empty(); }
   static std::size_t slab_size_for(std::size_t buffer_size);
@@ -52,7 +63,8 @@ class BufferPool : Immovable {
   /// If no buffer has been asked for since the last call, frees the slabs that have none out,
   /// down to one.
   void trim();
-  [[nodiscard]] bool may_shrink() const { return slabs_.size() > 1 && gets_ != gets_when_shrunk_; }
+  [[nodiscard]] bool has_grown() const { return slabs_.size() > 1; }
+  [[nodiscard]] bool may_shrink() const { return has_grown() && gets_ != gets_when_shrunk_; }
 
   /// The fabric's connection has begun, or ended.
   Errc attach();
@@ -68,17 +80,13 @@ class BufferPool : Immovable {
   };
 
   Errc grow(Need need);
-  void put(Slot& slot) noexcept {
-    idle_.push_front(slot);
-    ++puts_;
-  }
 
   Registrar& registrar_;
   std::size_t buffer_size_;
   std::list<Slab> slabs_;
-  boost::intrusive::slist<
-      Slot, boost::intrusive::member_hook<Slot, decltype(Slot::hook), &Slot::hook>,
-      boost::intrusive::constant_time_size<false>, boost::intrusive::linear<true>>
+  boost::intrusive::slist<Slot, boost::intrusive::member_hook<Slot, FifoHook, &Slot::hook>,
+                          boost::intrusive::constant_time_size<false>,
+                          boost::intrusive::linear<true>>
       idle_;
   std::uint64_t gets_ = 0;
   std::uint64_t puts_ = 0;

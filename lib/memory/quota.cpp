@@ -2,7 +2,7 @@
 
 namespace rpcrdma::memory {
 
-bool Quota::take(std::size_t size, std::size_t reusable, Claim& claim) {
+[[gnu::noinline]] bool Quota::take(std::size_t size, std::size_t reusable, Claim& claim) {
   if (claimed_ != 0 && claimed_ + size > options_.connection_memory) {
     return false;
   }
@@ -22,15 +22,46 @@ bool Quota::take(std::size_t size, std::size_t reusable, Claim& claim) {
   } while (!sum.compare_exchange_weak(before, before + size));
 
   waiter.leave();
-  claimed_ += size;
-  claim.quota_ = this;
-  claim.size_ += size;
+  add(size, claim);
   return true;
 }
 
-void Quota::give_back(std::size_t size) {
+void Quota::add(std::size_t size, Claim& claim) {
+  claimed_ += size;
+  claim.quota_ = this;
+  claim.size_ += size;
+}
+
+void Quota::overdraw(std::size_t size, Claim& claim) {
+  const std::size_t more = size - std::min(size, claim.size_);
+  budget_.claimed[raw(side_)] += more;
+  add(more, claim);
+  if ((claimed_ > options_.connection_memory || of_process() > options_.process_memory) &&
+      !std::exchange(claim.is_overdraft_, true)) {
+    ++overdrafts_;
+    ++budget_.overdrafts[raw(side_)];
+  }
+}
+
+bool Quota::overdraw_alone(std::size_t size, Claim& claim) {
+  if (std::size_t none = 0; !budget_.overdrafts[raw(side_)].compare_exchange_strong(none, 1)) {
+    return false;
+  }
+  claim.is_overdraft_ = true;
+  ++overdrafts_;
+  overdraw(size, claim);
+  waiter.leave();
+  return true;
+}
+
+[[gnu::noinline]] void Quota::give_back(Claim& claim, std::size_t left) {
+  const std::size_t size = std::exchange(claim.size_, left) - left;
   claimed_ -= size;
   budget_.claimed[raw(side_)] -= size;
+  if (left == 0 && std::exchange(claim.is_overdraft_, false)) {
+    --overdrafts_;
+    --budget_.overdrafts[raw(side_)];
+  }
   budget_.wake_waiters();
 }
 

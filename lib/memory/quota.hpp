@@ -4,6 +4,9 @@
 // The upper half of the process's memory goes only to connections that have no claim yet: peers
 // that hoard it, or have stalled, cannot keep the others from making one call at a time. What
 // the next waiter needs is kept free for it, or smaller calls would overtake it for ever.
+//
+// Only a reply whose size nobody knew is claimed late, and may go beyond the limits: waiting for
+// memory then could wait for calls that themselves wait for this reply.
 #pragma once
 
 #include <array>
@@ -26,15 +29,17 @@ class Quota : Immovable {
     ~Claim() { shrink(0); }
 
     void shrink(std::size_t size) {
-      if (size < size_) {
-        quota_->give_back(std::exchange(size_, size) - size);
+      if (size < size_) [[unlikely]] {
+        quota_->give_back(*this, size);
       }
     }
+    [[nodiscard]] std::size_t size() const { return size_; }
 
    private:
     friend class Quota;
     Quota* quota_ = nullptr;
     std::size_t size_ = 0;
+    bool is_overdraft_ = false;
   };
 
   Quota(Side side, Budget& budget, const Options& options)
@@ -45,18 +50,36 @@ class Quota : Immovable {
   bool claim(std::size_t size, Claim& claim, std::size_t reusable = 0) {
     return size <= claim.size_ || take(size - claim.size_, reusable, claim);
   }
+  /// Raises `claim` to `size`, whatever the limits say.
+  void overdraw(std::size_t size, Claim& claim);
+  /// The same, unless this side of the process has an overdraft already.
+  bool overdraw_alone(std::size_t size, Claim& claim);
+
   [[nodiscard]] std::size_t claimed() const { return claimed_; }
+  /// A claim that went beyond a limit has not been given back yet.
+  [[nodiscard]] bool is_overdrawn() const { return overdrafts_ != 0; }
+  /// This side of the connection claims nothing, and the process under half of its limit.
+  [[nodiscard]] bool has_plenty() const {
+    return claimed_ == 0 && of_process() < options_.process_memory / 2;
+  }
+  /// Whether `size` more would take a process that has an overdraft past twice its limit.
+  [[nodiscard]] bool is_far_beyond(std::size_t size) const {
+    return budget_.overdrafts[raw(side_)] != 0 && of_process() + size > 2 * options_.process_memory;
+  }
 
   WaitQueue::Waiter waiter;
 
  private:
   bool take(std::size_t size, std::size_t reusable, Claim& claim);
-  void give_back(std::size_t size);
+  void add(std::size_t size, Claim& claim);
+  void give_back(Claim& claim, std::size_t left);
+  [[nodiscard]] std::size_t of_process() const { return budget_.claimed[0] + budget_.claimed[1]; }
 
   Side side_;
   Budget& budget_;
   const Options& options_;
   std::size_t claimed_ = 0;
+  std::size_t overdrafts_ = 0;
 };
 
 }  // namespace rpcrdma::memory

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/ring.hpp"
 #include "memory/buffer_pool.hpp"
 
 namespace rpcrdma::memory {
@@ -21,7 +20,7 @@ class ReceiveQueue {
   Errc fill(std::size_t needed, std::size_t wanted) {
     return posted() < wanted ? post_more(needed, wanted) : Errc{};
   }
-  [[nodiscard]] std::size_t posted() const { return posted_.size(); }
+  [[nodiscard]] std::size_t posted() const { return count_; }
 
   /// The buffer of the Receive that has just completed.
   BufferPool::Buffer take();
@@ -33,7 +32,8 @@ class ReceiveQueue {
 
   BufferPool pool_;
   fabric::Endpoint* endpoint_ = nullptr;
-  Ring<BufferPool::Buffer> posted_;
+  BufferPool::Queue posted_;
+  std::size_t count_ = 0;
   std::vector<fabric::Receive> chain_;
 };
 

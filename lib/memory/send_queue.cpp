@@ -6,24 +6,43 @@ using fabric::Opcode;
 
 Errc SendQueue::attach(fabric::Endpoint& endpoint) {
   endpoint_ = &endpoint;
-  depth_ = endpoint.properties().send_depth;
+  limit_ = depth_ = endpoint.properties().send_depth;
   return pool_.attach();
 }
 
 void SendQueue::detach() {
-  waiting_.clear();
   reads_.clear();
-  sending_.clear();
+  pool_.put(sending_);
   stride_ends_.clear();
   pool_.detach();
   endpoint_ = nullptr;
-  next_ = posted_ = done_ = 0;
+  first_ = end_ = 0;
+  pushed_ = posted_ = done_ = 0;
+  limit_ = depth_;
+}
+
+[[gnu::noinline]] void SendQueue::grow() {
+  if (first_ != 0 && 2 * first_ >= end_) {
+    std::ranges::copy(std::span(entries_).subspan(first_), entries_.begin());
+    end_ -= std::exchange(first_, 0);
+  } else {
+    entries_.resize(std::max<std::size_t>(4, 2 * capacity_));
+    capacity_ = entries_.size();
+  }
+}
+
+fabric::Work& SendQueue::append() {
+  if (end_ == capacity_) [[unlikely]] {
+    grow();
+  }
+  ++pushed_;
+  return entries_[end_++];
 }
 
 SendQueue::Ticket SendQueue::push(const fabric::Work& work) {
-  waiting_.push_back(work);
-  has_reads_ |= work.opcode == Opcode::read;
+  append() = work;
   if (work.opcode == Opcode::read || work.opcode == Opcode::write) {
+    has_transfers_ = true;
     into_stride_ += work.local.size();
     if (into_stride_ >= stride) {
       into_stride_ = 0;
@@ -34,68 +53,77 @@ SendQueue::Ticket SendQueue::push(const fabric::Work& work) {
 }
 
 SendQueue::Ticket SendQueue::awaited() {
-  waiting_.back().notify = true;
+  entries_[end_ - 1].notify = true;
   return last();
 }
 
 MutableBytes SendQueue::send(std::size_t size, std::optional<Handle> invalidate, bool notify) {
-  BufferPool::Buffer buffer = pool_.get();
-  const MutableBytes bytes = buffer->bytes.first(size);
-  fabric::Work& work = waiting_.emplace_back();
+  fabric::Work& work = append();
+  BufferPool::Slot& slot = pool_.get();
+  slot.position = pushed_;
+  sending_.push_back(slot);
+  const MutableBytes bytes = slot.bytes.first(size);
   work.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send;
   work.notify = notify || pool_.exhausted();  // buffers come back only with a completion
   work.handle = invalidate.value_or(Handle{});
   work.local = bytes;
-  work.region = buffer->region();
-  sending_.push_back({last(), std::move(buffer)});
+  work.region = slot.region();
   return bytes;
 }
 
 void SendQueue::flush() {
-  if (waiting_.empty()) {
+  if (is_flushed()) {
     return;
   }
-  if (next_ != 0 || has_reads_ || !has_room(0)) {
+  if (first_ != 0 || has_transfers_ || !has_room(0)) [[unlikely]] {
     flush_within_limits();
     return;
   }
-  endpoint_->post(waiting_);
-  posted_ += waiting_.size();
-  waiting_.clear();
+  endpoint_->post(std::span(entries_).first(end_));
+  posted_ = pushed_;
+  end_ = 0;
 }
 
 [[gnu::noinline]] void SendQueue::flush_within_limits() {
-  const std::size_t first = next_;
+  const std::size_t first = first_;
   const std::size_t max_reads = endpoint_->properties().max_reads;
-  for (; next_ < waiting_.size() && posted_ - done_ < depth_; ++next_, ++posted_) {
-    if (waiting_[next_].opcode == Opcode::read) {
+  for (; first_ < end_ && posted_ < limit_; ++first_, ++posted_) {
+    if (entries_[first_].opcode == Opcode::read) {
       if (reads_.size() == max_reads) {
         break;
       }
       reads_.push_back(Ticket{posted_ + 1});
-      waiting_[next_].notify |= reads_.size() == max_reads;
+      entries_[first_].notify |= reads_.size() == max_reads;
     }
   }
-  if (next_ != first) {
-    endpoint_->post(std::span(waiting_).subspan(first, next_ - first));
+  if (first_ != first) {
+    endpoint_->post(std::span(entries_).subspan(first, first_ - first));
   }
-  if (2 * next_ >= waiting_.size()) {
-    waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(next_));
-    next_ = 0;
-    has_reads_ &= !waiting_.empty();
+  if (first_ == end_) {
+    first_ = end_ = 0;
   }
 }
 
-void SendQueue::complete(std::uint64_t count) {
-  done_ = count;
+[[gnu::noinline]] void SendQueue::complete_transfers() {
   while (!reads_.empty() && done(reads_.front())) {
     reads_.pop_front();
   }
   for (; !stride_ends_.empty() && done(stride_ends_.front()); ++strides_done_) {
     stride_ends_.pop_front();
   }
-  while (!sending_.empty() && done(sending_.front().ticket)) {
+  has_transfers_ = !is_flushed() || !reads_.empty() || !stride_ends_.empty();
+}
+
+void SendQueue::complete(std::uint64_t count) {
+  done_ = count;
+  limit_ = count + depth_;
+  if (has_transfers_) [[unlikely]] {
+    complete_transfers();
+  }
+  while (!sending_.empty() && sending_.front().position <= count) {
+    BufferPool::Slot& slot = sending_.front();
     sending_.pop_front();
+    pool_.put(slot);
   }
 }
 

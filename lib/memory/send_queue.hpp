@@ -33,7 +33,7 @@ class SendQueue {
 
   /// last(), for a caller who has just pushed and will wait for it.
   Ticket awaited();
-  [[nodiscard]] Ticket last() const { return Ticket{pushed()}; }
+  [[nodiscard]] Ticket last() const { return Ticket{pushed_}; }
   /// The first that is not done.
   [[nodiscard]] Ticket oldest() const { return Ticket{done_ + 1}; }
   [[nodiscard]] bool is_posted(Ticket ticket) const { return raw(ticket) <= posted_; }
@@ -43,34 +43,36 @@ class SendQueue {
     return std::min(endpoint_->properties().max_transfer, stride);
   }
   /// Whether the fabric could take `count` more entries now.
-  [[nodiscard]] bool has_room(std::size_t count) const {
-    return pushed() - done_ + count <= depth_;
-  }
+  [[nodiscard]] bool has_room(std::size_t count) const { return pushed_ + count <= limit_; }
   void trim() { pool_.trim(); }
-  [[nodiscard]] bool is_flushed() const { return waiting_.empty(); }
+  [[nodiscard]] bool is_flushed() const { return pushed_ == posted_; }
   [[nodiscard]] const BufferPool& pool() const { return pool_; }
 
  private:
-  struct Sending {
-    Ticket ticket{};
-    BufferPool::Buffer buffer;
-  };
-
-  [[nodiscard]] std::uint64_t pushed() const { return posted_ + waiting_.size() - next_; }
+  /// The next entry, which holds whatever an earlier one has left.
+  fabric::Work& append();
+  void grow();
   void flush_within_limits();
+  void complete_transfers();
 
   BufferPool pool_;
   fabric::Endpoint* endpoint_ = nullptr;
   std::size_t depth_ = 0;
-  /// Entries before `next_` have been posted.
-  std::vector<fabric::Work> waiting_;
-  std::size_t next_ = 0;
-  /// Some of `waiting_` may be Reads.
-  bool has_reads_ = false;
+  /// The entries from `first_` to `end_` wait to be posted.
+  std::vector<fabric::Work> entries_;
+  std::size_t first_ = 0;
+  std::size_t end_ = 0;
+  std::size_t capacity_ = 0;
+  /// Reads or Writes wait, or are being counted in `reads_` or `stride_ends_`.
+  bool has_transfers_ = false;
+  std::uint64_t pushed_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t done_ = 0;
+  /// The last entry that the fabric has room for.
+  std::uint64_t limit_ = 0;
+  /// The position of each is its ticket.
+  BufferPool::Queue sending_;
   Ring<Ticket> reads_;
-  Ring<Sending> sending_;
   Ring<Ticket> stride_ends_;
   std::size_t into_stride_ = 0;
   std::uint64_t strides_done_ = 0;

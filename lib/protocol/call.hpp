@@ -34,102 +34,104 @@ struct Call : CallHandle, Immovable {
     settled,
   };
 
+  /// What has become of a reply that the server keeps until the call offers room for it.
+  enum class Kept : std::uint8_t { no, needs_room, has_room };
+
   Call() : CallHandle{} {}
 
-  [[nodiscard]] bool has_chunks() const { return plan && plan->has_chunks(); }
   /// Its exposures have been released.
   void drop_plan() {
-    if (has_chunks()) {
+    if (has_chunks) [[unlikely]] {
       source.clear();
       sink.clear();
       claim.shrink(0);
       placed = written = 0;
+      plan = {};
+      has_chunks = false;
     }
-    plan.reset();
   }
 
   // From the caller.
   Gather message;
   memory::Block staged;
+  Time deadline = never;
   MutableBytes result_buffer;
   std::size_t max_reply = 0;
-  Time deadline = never;
+
+  // For the caller, once it is finished.
+  Bytes first_item;
+  std::size_t results_offset = 0;
+  Error failure;
+  Gather reply;
+
+  // These lie together because a call that is released clears them all.
+
   /// As RPCRDMA_IN_ORDER, RPCRDMA_NO_REPLY and RPCRDMA_COUNT_REPLY.
   bool in_order = false;
   bool no_reply = false;
   bool counts_reply = false;
-
-  // For the caller, once it is finished.
-  Error failure;
-  Gather reply;
-  Bytes first_item;
-  std::size_t results_offset = 0;
   /// The peer says that it has run, and has no reply.
   bool has_run = false;
+  /// It takes the primary path. Set only if there are several.
+  bool is_pinned = false;
+  /// The caller has given up a call with this XID, which the server may still be running.
+  bool follows_original = false;
+  /// The caller has its outcome. If it is still in flight, it is abandoned.
+  bool finished = false;
+  bool released = false;
+  bool overdue = false;
+  Kept kept = Kept::no;
+  std::uint16_t transmissions = 0;
+  /// With a longer Reply chunk, and under an XID that the caller never sees.
+  std::uint32_t retries = 0;
 
-  // What the binding makes of it.
+  // What its header and its binding make of it.
   wire::RpcCall rpc;
   const binding::Procedure* procedure = nullptr;
   binding::Shape shape;
+  /// The longest reply that the caller takes.
+  std::size_t reply_limit = 0;
+  /// The marks for its credit field, if the peer knows them.
+  std::uint32_t marks = 0;
 
-  // A retry with a longer Reply chunk goes under an XID that the caller never sees.
-  Xid callers_xid{};
-  std::array<std::byte, word_size> retry_xid{};
-  unsigned retries = 0;
+  Stage stage = Stage::settled;
+  /// `plan` has a chunk. Without one, all that belongs to chunks below is empty.
+  bool has_chunks = false;
+  /// Calls were submitted in this order.
+  std::uint64_t sequence = 0;
+  /// The one that it is lent to, until it is settled or given back.
+  Requester* requester = nullptr;
+  Call* next_in_flight = nullptr;
+  memory::BufferPool::Buffer received;
+  Bytes inline_reply;
 
-  // How it travels on the present connection. Exposures go before the memory that they expose.
-  std::optional<CallPlan> plan;
+  ListHook by_stage;
+  FifoHook by_finish;
+  ListHook by_order;
+  boost::intrusive::set_member_hook<Unlinks> by_deadline;
+  boost::intrusive::unordered_set_member_hook<Unlinks> by_xid_on_any_path;
+
+  // How its chunks travel on the present connection. Exposures go before the memory they expose.
+  CallPlan plan;
   memory::Quota::Claim claim;
   memory::Payload source;
   memory::Payload sink;
   Counter sink_bounce = nullptr;
   memory::Exposures exposures;
   memory::SendQueue::Ticket ticket{};
-
-  // What came back.
-  memory::BufferPool::Buffer received;
-  Bytes inline_reply;
   /// What the server says that it has put into the chunk, and what the fabric has seen of that.
   std::size_t placed = 0;
   std::size_t written = 0;
-
-  /// Calls were submitted in this order.
-  std::uint64_t sequence = 0;
-  /// The one that it is lent to, until it is settled or given back.
-  Requester* requester = nullptr;
-  /// It takes the primary path. Set only if there are several.
-  bool is_pinned = false;
-  /// The caller has given up a call with this XID, which the server may still be running.
-  bool follows_original = false;
-  Stage stage = Stage::settled;
-  /// The caller has its outcome. If it is still in flight, it is abandoned.
-  bool finished = false;
-  bool released = false;
-  bool overdue = false;
-  std::uint8_t transmissions = 0;
-
-  ListHook by_stage;
-  ListHook by_finish;
-  ListHook by_order;
-  boost::intrusive::set_member_hook<Unlinks> by_deadline;
-  boost::intrusive::unordered_set_member_hook<Unlinks> by_xid;
-  boost::intrusive::unordered_set_member_hook<Unlinks> by_xid_on_any_path;
+  std::size_t kept_size = 0;
+  ListHook by_room;
+  Xid callers_xid{};
+  std::array<std::byte, word_size> retry_xid{};
 };
 
 using Calls = List<Call, &Call::by_stage>;
 
-struct XidOfCall {
-  using type = Xid;
-  Xid operator()(const Call& call) const { return call.rpc.xid; }
-};
 struct XidHash {
   std::size_t operator()(Xid xid) const { return raw(xid) * 0x9e3779b97f4a7c15ULL >> 40; }
 };
-/// Its buckets are a power of two.
-template <auto hook>
-using CallsByXid = boost::intrusive::unordered_multiset<
-    Call, boost::intrusive::member_hook<Call, decltype(Call::by_xid), hook>,
-    boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<XidOfCall>,
-    boost::intrusive::hash<XidHash>, boost::intrusive::power_2_buckets<true>>;
 
 }  // namespace rpcrdma::protocol

@@ -19,8 +19,15 @@ bool may_retry_longer(const Call& call) {
          !call.no_reply && call.max_reply == 0 && call.rpc.protection == wire::Protection::none;
 }
 
-std::size_t reply_limit(const Options& options, const Call& call) {
-  return call.max_reply != 0 ? std::min(call.max_reply, options.max_message) : options.max_message;
+bool fits(std::size_t size, std::size_t threshold) {
+  return wire::min_header_size + size <= threshold;
+}
+
+/// Whether the call makes room only once it knows that its reply is long. A caller that counts its
+/// replies may be slow to take them, so it has its memory before its call runs.
+bool waits_for_size(const Resources& resources, const Call& call) {
+  return takes_any_size(resources, call) && !call.counts_reply &&
+         fits(call.shape.reply_size, resources.negotiated.receive_threshold);
 }
 
 /// What to add for results that have no bound.
@@ -32,16 +39,20 @@ std::size_t allowance(const Options& options, const Call& call, binding::Excess 
                                 : options.reply_size;
 }
 
-ReplyBound bound_reply(const Options& options, const Call& call) {
-  const std::size_t limit = reply_limit(options, call);
+ReplyBound bound_reply(const Resources& resources, const Call& call) {
+  const Options& options = resources.options;
+  const std::size_t limit = call.reply_limit;
+  if (waits_for_size(resources, call)) {
+    return {std::min(resources.long_replies.room_for(call.rpc), limit), 0};
+  }
   if (!call.shape.results) {
     return {call.max_reply != 0 ? limit : std::min(options.reply_size, limit), 0};
   }
   const binding::Bound& results = *call.shape.results;
-  const bool is_open = results.excess != binding::Excess::none;
   const std::size_t total =
-      wire::max_reply_header_size + results.size +
-      (is_open && call.max_reply != 0 ? limit : allowance(options, call, results.excess));
+      call.shape.reply_size + (call.shape.is_open && call.max_reply != 0
+                                   ? limit
+                                   : allowance(options, call, results.excess));
   if (!results.takes_write_chunk) {
     return {std::min(total, limit), 0};
   }
@@ -56,9 +67,9 @@ ReplyBound bound_reply(const Options& options, const Call& call) {
 }
 
 void stage(Resources& resources, Call& call, Registrable registrable) {
-  const CallPlan& plan = *call.plan;
+  const CallPlan& plan = call.plan;
   const fabric::Properties& fabric = resources.endpoint->properties();
-  if (plan.form != CallForm::whole) {
+  if (plan.form == CallForm::reduced || plan.form == CallForm::long_call) {
     Gather bytes;
     bytes.append(call.message, plan.read.position, plan.read.size);
     // The caller may write to its memory as soon as the call has failed or timed out.
@@ -157,14 +168,8 @@ bool is_written(Call& call, std::size_t size) {
   call.first_item = call.result_buffer.first(call.first_item.size());
 }
 
-[[gnu::noinline]] Errc claim_and_expose(Resources& resources, Call& call) {
-  const std::size_t size = call.plan->read.size + call.plan->offer_size;
-  if (!resources.call_quota.claim(size, call.claim, resources.bulk.idle_bytes())) {
-    return try_later;
-  }
-  if (call.staged && !resources.bulk.owns(call.staged.get())) {
-    move_into_own_pool(resources, call);
-  }
+/// The call has claimed `size` bytes.
+Errc stage_and_expose(Resources& resources, Call& call, std::size_t size) {
   if (call.source.runs.empty() && call.sink.runs.empty()) {
     stage(resources, call, Registrable::presumably);
   }
@@ -179,16 +184,16 @@ bool is_written(Call& call, std::size_t size) {
   return why;
 }
 
-}  // namespace
-
-Errc prepare_chunks(Resources& resources, Call& call) {
-  if (!call.plan) {
+[[gnu::noinline]] Errc plan_and_expose(Resources& resources, Call& call) {
+  if (!call.has_chunks) {
     // Callbacks use no chunks (RFC 8167, section 5.3).
     const bool reverse = resources.role == Role::server;
-    const ReplyBound bound =
-        reverse || call.no_reply ? ReplyBound{} : bound_reply(resources.options, call);
-    call.plan = plan_call(call.message, call.shape.items, bound, resources.negotiated);
-    if (reverse && call.plan->form != CallForm::whole) {
+    const ReplyBound bound = reverse || call.no_reply ? ReplyBound{} : bound_reply(resources, call);
+    const CallPlan plan = plan_call(call.message, call.shape.items, bound, resources.negotiated);
+    if (!plan.has_chunks()) {
+      return {};
+    }
+    if (reverse) {
       call.failure = {Errc::too_big,
                       fmt::format("a callback of {} bytes does not fit the {} that can go inline; "
                                   "raise `inline` at both ends",
@@ -196,29 +201,114 @@ Errc prepare_chunks(Resources& resources, Call& call) {
                                   resources.negotiated.send_threshold - wire::min_header_size)};
       return Errc::too_big;
     }
+    call.plan = plan;
+    call.has_chunks = true;
   }
-  return call.has_chunks() ? claim_and_expose(resources, call) : Errc{};
+  resources.needs_review = true;
+  const std::size_t size = call.plan.read.size + call.plan.offer_size;
+  if (!resources.call_quota.claim(size, call.claim, resources.bulk.idle_bytes())) {
+    return try_later;
+  }
+  if (call.staged && !resources.bulk.owns(call.staged.get())) {
+    move_into_own_pool(resources, call);
+  }
+  return stage_and_expose(resources, call, size);
+}
+
+/// Whether it is plain, without a plan, that neither the call nor its reply needs a chunk.
+bool goes_inline(const Resources& resources, const Call& call) {
+  const Negotiated& negotiated = resources.negotiated;
+  if (!fits(call.message.size(), negotiated.send_threshold) || call.has_chunks) {
+    return false;
+  }
+  if (!call.shape.is_open) {
+    return fits(call.shape.reply_size, negotiated.receive_threshold);
+  }
+  return (waits_for_size(resources, call) && resources.long_replies.empty()) ||
+         fits(call.reply_limit, negotiated.receive_threshold);
+}
+
+[[gnu::noinline]] void rebuild_from_parts(Resources& resources, Call& call) {
+  const bool reduced = call.plan.offer == Offer::write_chunk;
+  const Bytes stream = call.placed != 0 && !reduced
+                           ? call.sink.runs.front().bytes.first(call.placed)
+                           : call.inline_reply;
+  if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
+    mismatch(call, "the Reply chunk holds no reply to this call");
+    return;
+  }
+  if (call.retries != 0) {
+    store(writable(stream), 0, raw(call.callers_xid));
+  }
+  binding::Items items;
+  call.results_offset = wire::find_results(stream);
+  if (call.results_offset != 0 && call.shape.has_bulk_result) {
+    wire::Reader in(stream);
+    in.skip(call.results_offset);
+    const auto first = reduced ? binding::FirstItem::reduced : binding::FirstItem::present;
+    binding::read_results(*call.procedure, in, first, items);
+  }
+
+  if (reduced) {
+    splice_item(call, stream, items);
+  } else {
+    call.reply.assign(stream);
+    if (!items.empty()) {
+      call.first_item = stream.subspan(items.front().position, items.front().size);
+    }
+  }
+
+  if (!call.result_buffer.empty() && call.first_item.data() != call.result_buffer.data()) {
+    copy_to_result_buffer(call);
+  }
+  if (call.reply.size() > call.reply_limit && !call.failure) {
+    call.failure = Error(Errc::too_big);
+  }
+  if (call.plan.offer == Offer::reply_chunk && waits_for_size(resources, call)) {
+    resources.long_replies.note(call.rpc, call.placed);
+  }
+}
+
+}  // namespace
+
+Errc prepare_chunks(Resources& resources, Call& call) {
+  return goes_inline(resources, call) ? Errc{} : plan_and_expose(resources, call);
+}
+
+Errc prepare_room(Resources& resources, Call& call) {
+  call.plan = {.form = CallForm::none,
+               .read = {},
+               .offer = Offer::reply_chunk,
+               .offer_size = call.kept_size};
+  call.has_chunks = true;
+  // The calls that hold the memory may be waiting at the server until this reply has left it.
+  memory::Quota& quota = resources.call_quota;
+  if (!quota.claim(call.kept_size, call.claim, resources.bulk.idle_bytes()) &&
+      !quota.overdraw_alone(call.kept_size, call.claim)) {
+    return try_later;
+  }
+  return stage_and_expose(resources, call, call.kept_size);
 }
 
 void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,
                        Gather& payload) {
-  const CallPlan& plan = *call.plan;
+  const CallPlan& plan = call.plan;
   header.clear_chunks();
-  header.procedure =
-      plan.form == CallForm::long_call ? wire::Procedure::nomsg : wire::Procedure::msg;
+  const bool has_payload = plan.form == CallForm::whole || plan.form == CallForm::reduced;
+  header.procedure = has_payload ? wire::Procedure::msg : wire::Procedure::nomsg;
+  header.has_reply_chunk = plan.offer == Offer::reply_chunk;
   for (const memory::Exposure& each : call.exposures) {
     if (each.access == Access::read) {
       header.read_list.push_back({static_cast<std::uint32_t>(plan.read.position), each.segment});
     } else if (plan.offer == Offer::write_chunk) {
       header.write_list.emplace_back().push_back(each.segment);
     } else {
-      header.has_reply_chunk = true;
       header.reply_chunk.push_back(each.segment);
     }
   }
 
   payload.clear();
-  if (plan.form == CallForm::long_call) {
+  if (!has_payload) {
     resources.counters.long_call_bytes += plan.read.size;
     return;
   }
@@ -230,7 +320,7 @@ void build_chunk_lists(Resources& resources, const Call& call, wire::Header& hea
 
 [[gnu::noinline]] void accept_chunk_lists(Resources& resources, Call& call,
                                           const wire::Header& header) {
-  const Offer offer = call.plan->offer;
+  const Offer offer = call.plan.offer;
   if (header.write_list.size() > (offer == Offer::write_chunk ? 1U : 0U) ||
       (header.has_reply_chunk && offer != Offer::reply_chunk)) {
     mismatch(call, "a chunk came back that was not offered");
@@ -261,10 +351,12 @@ void build_chunk_lists(Resources& resources, const Call& call, wire::Header& hea
 
 [[gnu::noinline]] bool retry_longer(const Options& options, Call& call) {
   if (!may_retry_longer(call) || call.retries == max_retries ||
-      call.plan->offer_size >= options.max_message) {
+      call.plan.offer_size >= options.max_message) {
     return false;
   }
-  ++call.retries;
+  if (call.retries++ == 0) {
+    call.callers_xid = call.rpc.xid;
+  }
   // Far from the XIDs that the caller is counting through.
   constexpr std::uint32_t quarter = 1U << 30;
   call.rpc.xid = Xid{raw(call.rpc.xid) + quarter};
@@ -284,41 +376,12 @@ void retire_source(const Resources& resources, Call& call) {
 }
 
 void rebuild_reply(Resources& resources, Call& call) {
-  const bool reduced = call.plan->offer == Offer::write_chunk;
-  const Bytes stream = call.placed != 0 && !reduced
-                           ? call.sink.runs.front().bytes.first(call.placed)
-                           : call.inline_reply;
-  if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
-    mismatch(call, "the Reply chunk holds no reply to this call");
-    return;
-  }
-  if (call.retries != 0) {
-    store(writable(stream), 0, raw(call.callers_xid));
-  }
-  binding::Items items;
-  wire::Reader in(stream);
-  if (wire::read_success(in)) {
-    call.results_offset = in.position();
-    if (call.procedure != nullptr && call.shape.results && call.shape.results->items != 0) {
-      const auto first = reduced ? binding::FirstItem::reduced : binding::FirstItem::present;
-      binding::read_results(*call.procedure, in, first, items);
-    }
-  }
-
-  if (reduced) {
-    splice_item(call, stream, items);
+  if (call.has_chunks || call.shape.has_bulk_result || call.retries != 0 ||
+      !call.result_buffer.empty()) {
+    rebuild_from_parts(resources, call);
   } else {
-    call.reply.append(stream);
-    if (!items.empty()) {
-      call.first_item = stream.subspan(items.front().position, items.front().size);
-    }
-  }
-
-  if (!call.result_buffer.empty() && call.first_item.data() != call.result_buffer.data()) {
-    copy_to_result_buffer(call);
-  }
-  if (call.reply.size() > reply_limit(resources.options, call) && !call.failure) {
-    call.failure = Error(Errc::too_big);
+    call.reply.assign(call.inline_reply);
+    call.results_offset = wire::find_results(call.inline_reply);
   }
 }
 

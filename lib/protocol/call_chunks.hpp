@@ -5,9 +5,16 @@
 
 namespace rpcrdma::protocol {
 
+/// Whether the server will keep a reply that does not fit.
+inline bool takes_any_size(const Resources& resources, const Call& call) {
+  return (call.marks & resources.negotiated.own_marks & wire::any_size_mark) != 0;
+}
+
 /// Plans the call and prepares its exposures, but queues nothing. Gives Registrar::try_later
 /// while memory is short; after any other error the call has its `failure`.
 Errc prepare_chunks(Resources& resources, Call& call);
+/// The same for the Reply chunk that fetches a kept reply.
+Errc prepare_room(Resources& resources, Call& call);
 
 /// Fills in the chunk lists, and gathers what stays inline.
 void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,

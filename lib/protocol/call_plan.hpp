@@ -16,6 +16,8 @@ enum class CallForm : std::uint8_t {
   reduced,
   /// All of it is in a Read chunk at position zero.
   long_call,
+  /// It has run already, and the Send only offers room for its kept reply.
+  none,
 };
 
 enum class Offer : std::uint8_t { none, write_chunk, reply_chunk };

@@ -11,34 +11,59 @@ namespace {
 /// For a call whose reply came just in time.
 constexpr std::chrono::seconds time_to_revoke(2);
 
-}  // namespace
-
-Error CallQueue::inspect(Call& call) const try {
-  if (call.message.size() > max_message_) {
-    return {Errc::too_big, fmt::format("a call of {} bytes is over `max_message`, which is {}",
-                                       call.message.size(), max_message_)};
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Call& call, std::size_t max_message) {
+  if (call.message.size() > max_message) {
+    throw Failure(Errc::too_big,
+                  fmt::format("a call of {} bytes is over `max_message`, which is {}",
+                              call.message.size(), max_message));
   }
-  wire::Reader in(call.message);
-  if (!wire::read_call(in, call.rpc) || call.message.size() % word_size != 0) {
-    return {Errc::invalid_argument,
-            "a call must start with an RPC version 2 call header, and be whole words of XDR"};
-  }
-  call.callers_xid = call.rpc.xid;
-  call.procedure = catalog_.find(call.rpc);
-  if (call.procedure == nullptr || !binding::read_arguments(*call.procedure, in, call.shape)) {
-    call.shape.clear();
-  }
-  return {};
-} catch (const std::bad_alloc&) {
-  return current_error();
+  throw Failure(Errc::invalid_argument,
+                "a call must start with an RPC version 2 call header, and be whole words of XDR");
 }
 
-Error CallQueue::submit(Call& call) {
-  Error refusal = inspect(call);
-  if (refusal) {
-    recycle(call);
-    return refusal;
+[[gnu::noinline]] void find_shape(Call& call, const binding::Procedure* procedure,
+                                  std::size_t arguments) {
+  call.procedure = nullptr;
+  call.shape.clear();
+  if (procedure != nullptr) {
+    wire::Reader in(call.message);
+    in.skip(arguments);
+    try {
+      binding::read_arguments(*procedure, in, call.shape);
+    } catch (const std::bad_alloc&) {
+      call.shape.clear();
+      throw;
+    }
+    call.procedure = procedure;
   }
+}
+
+}  // namespace
+
+void CallQueue::inspect(Call& call) const {
+  const std::size_t arguments = wire::find_arguments(call.message, call.rpc);
+  if (arguments == 0 || call.message.size() % word_size != 0 ||
+      call.message.size() > max_message_) {
+    refuse(call, max_message_);
+  }
+  // The object still has the shape of the last call that it was.
+  const binding::Procedure* procedure = catalog_.find(call.rpc);
+  if (procedure != call.procedure || (procedure != nullptr && procedure->depends_on_arguments())) {
+    find_shape(call, procedure, arguments);
+  }
+  call.reply_limit = max_message_;
+  if (call.no_reply) [[unlikely]] {
+    call.marks = wire::no_reply_mark;
+  } else if (call.max_reply != 0) {
+    call.marks = 0;
+    call.reply_limit = std::min(call.max_reply, max_message_);
+  } else {
+    call.marks = call.shape.is_open ? wire::any_size_mark : 0;
+  }
+}
+
+void CallQueue::submit(Call& call) {
+  inspect(call);
   call.stage = Call::Stage::waiting;
   call.sequence = ++last_sequence_;
   if (call.in_order) {
@@ -47,7 +72,6 @@ Error CallQueue::submit(Call& call) {
   if (call.deadline != never) {
     deadlines_.insert(deadlines_.end(), call);
   }
-  return refusal;
 }
 
 void CallQueue::take_back(Calls& calls) {
@@ -148,7 +172,7 @@ void CallQueue::fail(Calls& calls, const Error& why) {
 }
 
 void CallQueue::complete(Call& call) {
-  if (call.failure) {
+  if (call.failure) [[unlikely]] {
     call.reply.clear();
     call.first_item = {};
     call.results_offset = 0;
@@ -157,7 +181,9 @@ void CallQueue::complete(Call& call) {
   if (call.by_deadline.is_linked()) {
     call.by_deadline.unlink();
   }
-  call.by_order.unlink();
+  if (call.in_order) {
+    call.by_order.unlink();
+  }
   finished_.push_back(call);
   RPCRDMA_TRACE(call_done, call.requester != nullptr ? call.requester->trace_id() : nullptr,
                 raw(call.rpc.xid), raw(call.failure.code), call.reply.size());
@@ -170,7 +196,7 @@ void CallQueue::settle(Call& call) {
   call.stage = Call::Stage::settled;
   call.by_stage.unlink();
   call.staged.reset();
-  if (call.released) {
+  if (call.released) [[unlikely]] {
     recycle(call);
   }
 }
@@ -184,18 +210,19 @@ void CallQueue::release(Call& call) {
 
 void CallQueue::recycle(Call& call) {
   call.drop_plan();
-  call.message.clear();
   call.staged.reset();
+  call.received.reset();
+  call.message.clear();
+  call.deadline = never;
   call.result_buffer = {};
   call.max_reply = 0;
-  call.deadline = never;
-  call.in_order = call.no_reply = call.counts_reply = call.is_pinned = call.has_run = false;
-  call.failure.code = {};
-  call.reply.clear();
   call.first_item = {};
   call.results_offset = 0;
-  call.received.reset();
-  call.finished = call.released = call.overdue = call.follows_original = false;
+  call.failure.code = {};
+  call.reply.clear();
+  call.in_order = call.no_reply = call.counts_reply = call.has_run = call.is_pinned = false;
+  call.follows_original = call.finished = call.released = call.overdue = false;
+  call.kept = Call::Kept::no;
   call.transmissions = 0;
   call.retries = 0;
   calls_.put(call);

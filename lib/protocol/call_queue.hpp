@@ -20,9 +20,9 @@ class CallQueue : Immovable {
 
   /// A call to fill in, and then to submit() or release().
   Call& draft() { return calls_.get(); }
-  /// Unless the call is refused, it comes out of take_finished() exactly once. The next step is to
-  /// lend it to a Requester, or to put it in waiting().
-  Error submit(Call& call);
+  /// The call will come out of take_finished() exactly once. The next step is to lend it to a
+  /// Requester, or to put it in waiting(). If this throws Failure, it is still a draft.
+  void submit(Call& call);
   void cancel(Call& call);
   void cancel_all();
   /// Gives up the calls whose deadline has come. True if there were any.
@@ -43,8 +43,8 @@ class CallQueue : Immovable {
 
   // For a Requester.
 
-  /// Reads the call's header and arguments.
-  Error inspect(Call& call) const;
+  /// Reads the call's header and arguments. Throws Failure.
+  void inspect(Call& call) const;
   /// Calls that a requester has given back join the waiting ones.
   void take_back(Calls& calls);
   /// The caller gets the call's outcome.
@@ -54,8 +54,6 @@ class CallQueue : Immovable {
   /// Both at once, for calls that are not in flight.
   void fail(Call& call, const Error& why);
   void fail(Calls& calls, const Error& why);
-  /// `missing` will not reach the server, so the in-order calls that wait behind it must not.
-  void fail_in_order_after(std::uint64_t missing, const Error& why);
   /// Ends a call that cannot be sent, with the `failure` that it has.
   void fail_unsent(Call& call);
   /// Before a connection's pools go.
@@ -71,6 +69,8 @@ class CallQueue : Immovable {
       boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<DeadlineOf>>;
 
   void give_up(Call& call, Errc why);
+  /// `missing` will not reach the server, so the in-order calls that wait behind it must not.
+  void fail_in_order_after(std::uint64_t missing, const Error& why);
   void recycle(Call& call);
 
   std::size_t max_message_;
@@ -79,7 +79,7 @@ class CallQueue : Immovable {
   Calls waiting_;
   /// Those with `in_order` that are not finished, oldest first.
   List<Call, &Call::by_order> in_order_;
-  List<Call, &Call::by_finish> finished_;
+  Fifo<Call, &Call::by_finish> finished_;
   ByDeadline deadlines_;
   std::uint64_t last_sequence_ = 0;
   std::uint64_t timeouts_ = 0;

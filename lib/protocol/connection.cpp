@@ -13,7 +13,8 @@ Connection::Connection(Role role, Options options, const Environment& environmen
       resources_(role, std::move(options), environment),
       requester_(resources_, calls),
       responder_(resources_),
-      watchdog_(resources_, requester_, responder_) {}
+      watchdog_(resources_, requester_, responder_),
+      min_batch_(role == Role::client ? 12 : completions_.size()) {}
 
 Connection::~Connection() {
   if (resources_.endpoint) {
@@ -26,7 +27,7 @@ void Connection::attach(std::unique_ptr<fabric::Endpoint> endpoint,
                         const std::optional<wire::Identity>& identity) {
   identity_ = identity;
   resources_.endpoint = std::move(endpoint);
-  state_ = State::connecting;
+  resources_.state = State::connecting;
 }
 
 Error Connection::detach() {
@@ -43,7 +44,8 @@ Error Connection::detach() {
   watchdog_.reset();
   resources_.failure = {};
   resources_.peer_has_left = false;
-  state_ = State::detached;
+  resources_.state = State::detached;
+  was_established_ = false;
   starved_ = false;
   retry_at_ = never;
   return why;
@@ -104,66 +106,100 @@ wire::PrivateData Connection::own_private_data() const {
 [[gnu::cold, gnu::noinline]] void Connection::on_established() {
   const wire::PrivateData own = own_private_data();
   const auto peer = wire::PrivateData::decode(resources_.endpoint->properties().peer_private_data);
+  const wire::Features both = own.features & peer.features;
+  const std::uint32_t no_reply = has(both, wire::Features::no_reply) ? wire::no_reply_mark : 0;
+  // Callbacks have no chunks to offer.
+  const std::uint32_t forward =
+      no_reply | (has(both, wire::Features::any_size) ? wire::any_size_mark : 0);
+  const bool is_client = resources_.role == Role::client;
   resources_.negotiated = {
       .send_threshold = std::min(own.send_size, peer.receive_size),
       .receive_threshold = std::min(own.receive_size, peer.send_size),
       // Linux's server invalidates for a client that allows it, whatever it said itself.
-      .remote_invalidation =
-          own.remote_invalidation && (peer.remote_invalidation || resources_.role == Role::client),
-      .no_reply = has(own.features & peer.features, wire::Features::no_reply),
+      .remote_invalidation = own.remote_invalidation && (peer.remote_invalidation || is_client),
+      .no_reply = no_reply != 0,
       .identity = own.identity && has(peer.features, wire::Features::identity),
+      .own_marks = is_client ? forward : no_reply,
+      .peer_marks = is_client ? no_reply : forward,
   };
-  state_ = State::established;
+  resources_.state = State::established;
+  was_established_ = true;
 }
 
 bool Connection::poll() {
-  if (state() == State::detached || state() == State::failed) {
+  if (state() >= State::failed) {
     return false;
   }
   // A caller that answers each reply with a call would otherwise move all of them as one batch,
   // and each end would idle while the other works. Two batches keep both busy.
-  constexpr std::size_t min_batch = 12;
   const std::size_t batch =
-      resources_.role == Role::client
-          ? std::clamp(resources_.credits.in_flight() / 2 + 2, min_batch, completions_.size())
-          : completions_.size();
+      std::clamp(resources_.credits.in_flight() / 2 + 2, min_batch_, completions_.size());
   const std::size_t count = resources_.endpoint->poll(std::span(completions_).first(batch));
   for (const fabric::Completion& completion : std::span(completions_).first(count)) {
+    if (completion.event == Event::done) {
+      resources_.sends.complete(completion.count);
+      if (!needs_review()) [[likely]] {
+        continue;
+      }
+      on_send_progress();
+    } else if (completion.event == Event::received) [[likely]] {
+      on_received(completion);
+    } else {
+      on_event(completion.event);
+    }
     if (resources_.failure) {
       break;
-    }
-    switch (completion.event) {
-      case Event::prepared:
-        on_prepared();
-        break;
-      case Event::established:
-        on_established();
-        break;
-      case Event::received:
-        watchdog_.hear();
-        on_received(completion);
-        break;
-      case Event::done:
-        resources_.sends.complete(completion.count);
-        requester_.on_send_progress();
-        if (responder_.has_transfers()) {
-          responder_.on_send_progress();
-        }
-        break;
-      case Event::progress:
-        watchdog_.hear();
-        resources_.peer_has_left |= static_cast<bool>(resources_.endpoint->error());
-        break;
-      case Event::closed:
-        fail(resources_.endpoint->error());
-        break;
     }
   }
   return count != 0;
 }
 
+[[gnu::noinline]] void Connection::on_event(Event event) {
+  ask_for_review();
+  if (event == Event::prepared) {
+    on_prepared();
+  } else if (event == Event::established) {
+    on_established();
+  } else if (event == Event::progress) {
+    watchdog_.hear();
+    resources_.peer_has_left |= static_cast<bool>(resources_.endpoint->error());
+  } else {
+    fail(resources_.endpoint->error());
+  }
+}
+
+[[gnu::noinline]] void Connection::on_send_progress() {
+  requester_.on_send_progress();
+  if (responder_.has_transfers()) {
+    responder_.on_send_progress();
+  }
+}
+
 void Connection::on_received(const fabric::Completion& completion) {
+  watchdog_.hear();
   memory::BufferPool::Buffer buffer = resources_.receives.take();
+  const Bytes message = buffer->bytes.first(completion.count);
+  // A message without chunks goes by its RPC type at either end, and needs no lists.
+  if (message.size() >= wire::min_header_size + min_reply_size && !completion.invalidated) {
+    if (const auto bare = wire::decode_bare(message)) [[likely]] {
+      const Bytes payload = message.subspan(wire::min_header_size);
+      const auto type = wire::peek_type(payload, bare->xid);
+      if (type == wire::MessageType::call) {
+        responder_.on_call({bare->xid, bare->credit, nullptr, payload, std::move(buffer)});
+        return;
+      }
+      if (type == wire::MessageType::reply) {
+        requester_.on_reply({bare->xid, bare->credit, nullptr, payload, std::move(buffer)});
+        return;
+      }
+    }
+  }
+  on_any_message(completion, std::move(buffer));
+}
+
+[[gnu::noinline, gnu::flatten]] void Connection::on_any_message(
+    const fabric::Completion& completion, memory::BufferPool::Buffer buffer) {
+  ask_for_review();
   const auto [verdict, payload] =
       wire::decode(buffer->bytes.first(completion.count), header_,
                    {resources_.options.max_chunks, resources_.options.max_segments});
@@ -178,10 +214,10 @@ void Connection::on_received(const fabric::Completion& completion) {
   }
   switch (route(resources_.role, verdict, header_, payload, requester_)) {
     case Route::call:
-      responder_.on_call({header_, payload, std::move(buffer)});
+      responder_.on_call({header_.xid, header_.credit, &header_, payload, std::move(buffer)});
       break;
     case Route::reply:
-      requester_.on_reply({header_, payload, std::move(buffer)});
+      requester_.on_reply({header_.xid, header_.credit, &header_, payload, std::move(buffer)});
       break;
     case Route::err_vers:
       responder_.refuse(header_, wire::ErrorCode::vers);
@@ -196,38 +232,46 @@ void Connection::on_received(const fabric::Completion& completion) {
 }
 
 void Connection::flush() {
-  if (state() != State::established) {
+  if ((needs_review() || requester_.has_waiting()) && !transmit()) {
     return;
   }
+  resources_.sends.flush();
+}
+
+[[gnu::noinline, gnu::flatten]] bool Connection::transmit() {
+  if (state() != State::established) {
+    return false;
+  }
   // What went to a fabric that has failed would count as sent.
-  if (has_queued() && !resources_.endpoint->error()) {
-    transmit();
+  if (!resources_.endpoint->error()) [[likely]] {
+    const bool responder_starved =
+        needs_review() && responder_.has_queued() && responder_.transmit();
+    const bool is_starved = (!resources_.failure && requester_.transmit()) || responder_starved;
+    if (is_starved || starved_) [[unlikely]] {
+      queue_for_memory(is_starved);
+    }
+  }
+  if (!needs_review()) [[likely]] {
+    return true;
   }
   if (!resources_.failure) {
     resources_.top_up();  // replaces the Receives of messages that were discarded
-    resources_.sends.flush();
   }
+  return !resources_.failure;
 }
 
-void Connection::transmit() {
-  const bool responder_starved = responder_.has_queued() && responder_.transmit();
-  const bool requester_starved = !resources_.failure && requester_.transmit();
-  const bool was_starved = std::exchange(starved_, responder_starved || requester_starved);
-  if (starved_ || was_starved) [[unlikely]] {
-    resources_.counters.memory_waits += was_starved ? 0 : 1;
-    queue_for_memory();
-  }
-}
-
-[[gnu::noinline]] void Connection::queue_for_memory() {
+[[gnu::noinline]] void Connection::queue_for_memory(bool is_starved) {
+  resources_.counters.memory_waits += std::exchange(starved_, is_starved) ? 0 : 1;
   const std::array waiters{&resources_.call_quota.waiter, &resources_.request_quota.waiter,
                            &resources_.registrar.waiter};
   const bool is_short = std::ranges::any_of(waiters, &memory::WaitQueue::Waiter::has_shortage);
   const bool may_join = responder_.check_on_peer(is_short && resources_.role == Role::server);
   // The queues for claims see all that can end a wait. The kernel's limit and our own calls do not
   // go through them, so those shortages are also tried again by the clock.
-  needs_retry_ = starved_ && may_join && !resources_.call_quota.waiter.has_shortage() &&
-                 !resources_.request_quota.waiter.has_shortage();
+  // So is an offer of room, which may go ahead of those queues.
+  needs_retry_ = requester_.owes_room() ||
+                 (starved_ && may_join && !resources_.call_quota.waiter.has_shortage() &&
+                  !resources_.request_quota.waiter.has_shortage());
   for (memory::WaitQueue::Waiter* waiter : waiters) {
     waiter->update(may_join, waker_);
   }
@@ -257,6 +301,15 @@ Time Connection::next_due(Time now) {
   retry_at_ = starved_ && needs_retry_ ? std::min(retry_at_, now + retry_interval) : never;
   const Time tick = state() == State::established ? watchdog_.next_due(now) : never;
   return std::min({tick, trim_at_, retry_at_});
+}
+
+bool Connection::is_steady() const {
+  const memory::BulkPool& bulk = resources_.bulk;
+  const bool has_nothing_to_trim =
+      bulk.in_use() == 0 && !bulk.keeps_any() && !resources_.sends.pool().has_grown();
+  return state() == State::established && !has_output() && !requester_.is_revoking() &&
+         !responder_.oldest_transfer() && !responder_.has_kept() && watchdog_.is_ready() &&
+         (trim_at_ != never || has_nothing_to_trim) && resources_.refusals.empty();
 }
 
 bool Connection::in_use() const {

@@ -12,7 +12,7 @@ namespace rpcrdma::protocol {
 
 class Connection : Immovable {
  public:
-  enum class State : std::uint8_t { detached, connecting, established, failed };
+  using State = ConnectionState;
 
   /// `calls` and `waker` outlive it. `waker` hears when memory that it waits for may have come
   /// back.
@@ -43,9 +43,18 @@ class Connection : Immovable {
   /// When to poll, flush and keep time again at the latest.
   Time next_due(Time now);
 
-  [[nodiscard]] State state() const { return resources_.failure ? State::failed : state_; }
+  /// While this is false, nothing has happened but messages without chunks that went straight
+  /// through. So nothing is queued or has failed, and next_due() still holds.
+  [[nodiscard]] bool needs_review() const { return resources_.needs_review; }
+  void ask_for_review() { resources_.needs_review = true; }
+  /// For an owner that has flushed, asked next_due(), and has nothing to do itself.
+  void end_review() { resources_.needs_review = !is_steady(); }
+  /// Whether there is nothing for a review to do.
+  [[nodiscard]] bool is_steady() const;
+
+  [[nodiscard]] State state() const { return resources_.state; }
   /// Also if it has failed since.
-  [[nodiscard]] bool was_established() const { return state_ == State::established; }
+  [[nodiscard]] bool was_established() const { return was_established_; }
   /// Nothing will complete when that changes, so flush() is due whenever it is woken.
   [[nodiscard]] bool waits_for_memory() const { return starved_; }
   /// It has memory to free, but next_due() has not been asked since.
@@ -81,24 +90,30 @@ class Connection : Immovable {
   [[nodiscard]] wire::PrivateData own_private_data() const;
   void on_prepared();
   void on_established();
+  void on_event(fabric::Event event);
   void on_received(const fabric::Completion& completion);
+  void on_any_message(const fabric::Completion& completion, memory::BufferPool::Buffer buffer);
+  void on_send_progress();
   [[nodiscard]] bool has_queued() const {
-    return starved_ || requester_.has_waiting() || responder_.has_queued();
+    return starved_ || requester_.has_waiting() || requester_.owes_room() ||
+           responder_.has_queued();
   }
-  void transmit();
-  void queue_for_memory();
+  /// Queues all that can go. False if the connection has failed, or is not established.
+  bool transmit();
+  void queue_for_memory(bool is_starved);
 
   memory::Waker* waker_;
   Resources resources_;
   Requester requester_;
   Responder responder_;
   Watchdog watchdog_;
-  State state_ = State::detached;
+  bool was_established_ = false;
   std::optional<wire::Identity> identity_;
   bool starved_ = false;
   bool needs_retry_ = false;
   Time retry_at_ = never;
   Time trim_at_ = never;
+  std::size_t min_batch_;
   wire::Header header_;
   std::array<fabric::Completion, 34> completions_;
 };

@@ -31,9 +31,9 @@ class Credits {
         std::min<std::size_t>(options_.credits + (probes() ? 1 : 0), depth - reverse));
     wish_ = role_ == Role::client ? forward : reverse;
     max_grant_ = role_ == Role::client ? reverse : forward;
-    on_grant(1);
+    take_grant(1);
     granted_ = 1;
-    unanswered_ = 0;
+    unanswered_ = kept_ = 0;
   }
 
   [[nodiscard]] std::size_t receives_owed() const { return in_flight_ + unused(unanswered_); }
@@ -54,8 +54,9 @@ class Credits {
   void on_call_sent() { ++in_flight_; }
   void on_call_ended() { --in_flight_; }
   void on_grant(std::uint32_t grant) {
-    received_ = std::clamp<std::uint32_t>(grant, 1, wish_);
-    window_ = received_ - (received_ > 1 && probes() ? 1 : 0);
+    if (grant != received_) [[unlikely]] {
+      take_grant(grant);
+    }
   }
 
   // The peer's calls.
@@ -63,8 +64,15 @@ class Credits {
   [[nodiscard]] std::uint32_t max_grant() const { return max_grant_; }
   /// The highest grant so far. The peer may be using it still, whatever came after.
   [[nodiscard]] std::uint32_t granted() const { return granted_; }
-  /// False if the peer has more calls in progress than it could ever have been granted.
-  [[nodiscard]] bool on_call_received() { return ++unanswered_ <= max_grant_; }
+  [[nodiscard]] std::size_t unanswered() const { return unanswered_; }
+  /// False if the peer has gone beyond its grant.
+  [[nodiscard]] bool on_call_received() { return ++unanswered_ + kept_ <= granted_; }
+  /// Whether the peer has more calls in progress than it could ever have been granted.
+  [[nodiscard]] bool is_overrun() const { return unanswered_ + kept_ > max_grant_; }
+  /// A call whose reply is kept has had an answer, but still has its credit. The peer uses that to
+  /// offer room, which counts as a call again.
+  void on_reply_kept() { ++kept_; }
+  void on_kept_reply_gone() { --kept_; }
   void on_reply_sent(std::uint32_t grant) {
     granted_ = std::max(granted_, grant);
     --unanswered_;
@@ -84,8 +92,15 @@ class Credits {
   [[nodiscard]] std::size_t grant_behind(std::size_t posted, std::size_t holding) const {
     return posted < receives_for_reply() ? 0 : posted - in_flight_ + returning(holding);
   }
+  [[nodiscard]] bool stands_behind_last_grant(std::size_t posted, std::size_t holding) const {
+    return posted > in_flight_ && posted + returning(holding) >= in_flight_ + granted_;
+  }
 
  private:
+  void take_grant(std::uint32_t grant) {
+    received_ = std::clamp<std::uint32_t>(grant, 1, wish_);
+    window_ = received_ - (received_ > 1 && probes() ? 1 : 0);
+  }
   [[nodiscard]] std::size_t unused(std::size_t calls) const {
     return granted_ - std::min<std::size_t>(granted_, calls);
   }
@@ -106,6 +121,7 @@ class Credits {
   std::uint32_t granted_ = 0;
   /// Calls whose reply has not been queued, so that the peer cannot have their credits back.
   std::size_t unanswered_ = 0;
+  std::size_t kept_ = 0;
 };
 
 }  // namespace rpcrdma::protocol

@@ -131,14 +131,20 @@ Errc pull_call(Resources& resources, Request& request, std::size_t size) {
   return {};
 }
 
-[[gnu::noinline]] bool chunks_are_eligible(const Request& request, wire::Reader& in) {
+[[gnu::noinline]] bool chunks_are_eligible(const Resources& resources, Request& request) {
+  request.binding = resources.catalog.find(request.rpc);
+  if (request.read_chunks.empty()) {
+    return true;
+  }
   if (request.rpc.protection == wire::Protection::wrapped) {
     return false;
   }
   // Without a binding there is nothing to judge by, and the call reads the same either way.
   if (request.binding == nullptr) {
-    return request.read_chunks.front().position >= in.position();
+    return request.read_chunks.front().position >= request.arguments_offset;
   }
+  wire::Reader in(request.message);
+  in.skip(request.arguments_offset);
   binding::Shape shape;
   binding::read_arguments(*request.binding, in, shape);
   auto item = shape.items.begin();

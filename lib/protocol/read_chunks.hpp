@@ -15,8 +15,8 @@ std::optional<std::size_t> measure_call(Request& request);
 /// Queues the Reads for a measured call of `size` bytes, unless registering their sink fails.
 Errc pull_call(Resources& resources, Request& request, std::size_t size);
 
-/// Whether each chunk of the whole call is an item that its binding lets go in one
-/// (RFC 8166, sections 4.5.2 and 6.1). `in` stands at the arguments.
-bool chunks_are_eligible(const Request& request, wire::Reader& in);
+/// Finds the binding of the whole call. False unless each Read chunk is an item that the binding
+/// lets go in one (RFC 8166, sections 4.5.2 and 6.1).
+bool chunks_are_eligible(const Resources& resources, Request& request);
 
 }  // namespace rpcrdma::protocol

@@ -18,16 +18,20 @@ struct RequestHandle : rpcrdma_request {
 struct Request : RequestHandle, Immovable {
   Request() : RequestHandle{} {}
 
+  [[nodiscard]] bool wants_no_reply() const { return (marks & wire::no_reply_mark) != 0; }
+  [[nodiscard]] bool takes_any_size() const { return (marks & wire::any_size_mark) != 0; }
+
   // For the handler.
   Bytes message;
   wire::RpcCall rpc;
   std::size_t arguments_offset = 0;
 
-  /// As it arrived, and later as it goes back: the reply echoes its chunks.
+  /// As it arrived, without its marks, and later as it goes back: the reply echoes its chunks.
   wire::Header header;
+  /// From its credit field.
+  std::uint32_t marks = 0;
+  /// Whether anything that belongs to chunks has to be cleared when it is released.
   bool had_chunks = false;
-  /// The caller has said that it wants no reply.
-  bool no_reply = false;
   memory::BufferPool::Buffer received;
   /// For `assembly`, and for as long a reply as the call has made room for.
   memory::Quota::Claim claim;
@@ -40,6 +44,9 @@ struct Request : RequestHandle, Immovable {
 
   /// The reply without the items that go in Write chunks.
   Gather stream;
+  /// The whole reply, while it waits for the caller to offer room, and how long it has waited.
+  Gather kept;
+  Duration kept_for{};
   memory::Block staged;
   /// One for each Write chunk that is used, then one for the Reply chunk if that is.
   std::vector<Gather> contents;

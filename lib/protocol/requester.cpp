@@ -14,7 +14,10 @@ using Stage = Call::Stage;
 constexpr std::size_t max_work_per_call = memory::max_segments + 2;
 
 /// A call that itself breaks the connection must not do so for ever.
-constexpr std::uint8_t max_transmissions = 4;
+constexpr std::uint16_t max_transmissions = 4;
+
+/// A call waits, but not for memory.
+constexpr Errc blocked{EBUSY};
 
 /// A call whose Read chunk the peer has not read cannot have run.
 bool is_unread(const Call& call) {
@@ -24,7 +27,8 @@ bool is_unread(const Call& call) {
 }
 
 /// ERR_CHUNK carries no reason, so the text adds only what this end knows.
-[[gnu::noinline]] Error error_from(const wire::Header& header, const Call& call) {
+[[gnu::noinline]] Error error_from(const Resources& resources, const wire::Header& header,
+                                   const Call& call) {
   if (header.error == wire::ErrorCode::vers) {
     return {Errc::err_vers, fmt::format("{}; it speaks versions {} to {}", explain(Errc::err_vers),
                                         header.lowest_version, header.highest_version)};
@@ -32,19 +36,30 @@ bool is_unread(const Call& call) {
   if (call.has_run) {
     return {Errc::err_chunk, "the peer ran the call, and its procedure sent no reply"};
   }
+  if (call.kept == Call::Kept::has_room) {
+    return {Errc::err_chunk,
+            "the call has run, but the server no longer had its long reply; it keeps one only for "
+            "`stall_timeout`"};
+  }
   if (is_unread(call)) {
     return {Errc::err_chunk,
             "the peer answered ERR_CHUNK without reading the call, so that has not run; see the "
             "peer's log"};
   }
   Error error(Errc::err_chunk);
-  const auto& results = call.shape.results;
-  if (call.plan->offer == Offer::reply_chunk && call.max_reply == 0 &&
-      (!results || results->excess != binding::Excess::none)) {
+  if (call.plan.offer == Offer::reply_chunk && call.max_reply == 0 && call.shape.is_open &&
+      !takes_any_size(resources, call)) {
     error.text += fmt::format(". The call had room for a reply of {} bytes (`reply_size`)",
-                              call.plan->offer_size);
+                              call.plan.offer_size);
   }
   return error;
+}
+
+[[gnu::cold, gnu::noinline]] Error over_limit(const Call& call, std::size_t size) noexcept {
+  return Error::with_text(Errc::too_big, [&] {
+    return fmt::format("a reply of {} bytes is over the {} that {} allowed", size, call.reply_limit,
+                       call.reply_limit == call.max_reply ? "its call" : "`max_message`");
+  });
 }
 
 }  // namespace
@@ -52,41 +67,60 @@ bool is_unread(const Call& call) {
 Requester::Requester(Resources& resources, CallQueue& queue)
     : resources_(resources),
       queue_(queue),
-      buckets_(std::bit_ceil(resources.role == Role::client ? resources.options.credits
-                                                            : resources.options.callback_credits)),
-      in_flight_({buckets_.data(), buckets_.size()}) {}
+      in_flight_(resources.role == Role::client ? resources.options.credits
+                                                : resources.options.callback_credits) {}
 
 bool Requester::transmit() {
-  is_blocked_ = true;
-  while (!waiting_.empty() && resources_.sends.has_room(max_work_per_call)) {
-    Call& call = waiting_.front();
-    // A retransmission waits for the reply to its first try, or for a new connection.
-    const auto twin = in_flight_.find(call.rpc.xid);
-    const bool has_twin = twin != in_flight_.end();
-    if (!resources_.credits.allows_call() ||
-        (has_twin && twin->finished && resources_.role == Role::client)) {
-      wait_for_credit();
-      return false;
-    }
-    short_of_credit_ = false;
-    if (has_twin) {
-      call.failure = Error(Errc::duplicate_xid);
-    }
-    const Errc why = has_twin ? Errc::duplicate_xid : prepare(call);
-    if (why == try_later) {
-      break_deadlock();
-      return true;
-    }
-    if (why == Errc{}) {
-      send(call);
-      Counters& counters = resources_.counters;
-      ++(call.transmissions++ == 0 ? counters.calls_sent : counters.retransmits);
-    } else {
-      note_refusal(call);
-      queue_.fail_unsent(call);
-    }
+  Errc why = resources_.needs_review && offer_room() ? try_later : Errc{};
+  while (why == Errc{} && !waiting_.empty()) {
+    why = transmit(waiting_.front());
   }
-  return false;
+  if (why != Errc{}) [[unlikely]] {
+    resources_.needs_review = is_blocked_ = true;
+  }
+  return why == try_later;
+}
+
+Errc Requester::transmit(Call& call) {
+  if (!resources_.sends.has_room(max_work_per_call)) {
+    return blocked;
+  }
+  Call*& link = in_flight_.link_to(call.rpc.xid);
+  const Errc why =
+      link == nullptr && resources_.credits.allows_call() ? prepare(call) : refuse_twin(call, link);
+  if (why == Errc{}) [[likely]] {
+    short_of_credit_ = false;
+    send(call, link);
+    if (call.transmissions++ == 0) [[likely]] {
+      ++resources_.counters.calls_sent;
+    } else {
+      ++resources_.counters.retransmits;
+      resources_.needs_review = true;
+    }
+    return why;
+  }
+  if (why == blocked && !call.failure) {
+    wait_for_credit();
+    return why;
+  }
+  short_of_credit_ = false;
+  if (why == try_later) {
+    break_deadlock();
+    return why;
+  }
+  resources_.needs_review = true;
+  note_refusal(call);
+  queue_.fail_unsent(call);
+  return {};
+}
+
+[[gnu::noinline]] Errc Requester::refuse_twin(Call& call, const Call* twin) {
+  // A retransmission waits for the reply to its first try, or for a new connection.
+  if (!resources_.credits.allows_call() || (twin->finished && resources_.role == Role::client)) {
+    return blocked;
+  }
+  call.failure = Error(Errc::duplicate_xid);
+  return call.failure.code;
 }
 
 void Requester::wait_for_credit() {
@@ -106,17 +140,11 @@ void Requester::wait_for_credit() {
 }
 
 Errc Requester::prepare(Call& call) {
-  // Both kinds of buffer come back as other calls end, so a shortage passes if there are any.
-  const std::size_t owed = resources_.credits.receives_owed();
-  const bool is_alone = resources_.credits.in_flight() == 0;
-  const Errc why = resources_.receives.fill(is_alone ? owed + 1 : owed, owed + 1);
-  const bool has_receive = resources_.receives.posted() > owed;
-  if (!has_receive && is_alone && why == Errc::locked_memory) {
-    call.failure = resources_.registrar.failure(why, resources_.receives.pool().slab_size());
-    return why;
-  }
-  if (!has_receive || resources_.sends.reserve() != Errc{}) {
-    return try_later;
+  if (resources_.receives.posted() <= resources_.credits.receives_owed() ||
+      resources_.sends.pool().exhausted()) [[unlikely]] {
+    if (const Errc why = find_buffers(call); why != Errc{}) {
+      return why;
+    }
   }
   try {
     return prepare_chunks(resources_, call);
@@ -127,9 +155,21 @@ Errc Requester::prepare(Call& call) {
   }
 }
 
+[[gnu::noinline]] Errc Requester::find_buffers(Call& call) {
+  // Both kinds of buffer come back as other calls end, so a shortage passes if there are any.
+  const std::size_t owed = resources_.credits.receives_owed();
+  const bool is_alone = resources_.credits.in_flight() == 0;
+  const Errc why = resources_.receives.fill(is_alone ? owed + 1 : owed, owed + 1);
+  const bool has_receive = resources_.receives.posted() > owed;
+  if (!has_receive && is_alone && why == Errc::locked_memory) {
+    call.failure = resources_.registrar.failure(why, resources_.receives.pool().slab_size());
+    return why;
+  }
+  return has_receive && resources_.reserve_send() ? Errc{} : try_later;
+}
+
 std::uint32_t Requester::credit_field(const Call& call) const {
-  const bool is_marked = call.no_reply && resources_.negotiated.no_reply;
-  return resources_.credits.wish() | (is_marked ? wire::no_reply_flag : 0);
+  return resources_.credits.wish() | (call.marks & resources_.negotiated.own_marks);
 }
 
 [[gnu::noinline]] void Requester::send_with_chunks(Call& call) {
@@ -140,17 +180,16 @@ std::uint32_t Requester::credit_field(const Call& call) const {
   resources_.send(header_, payload_, std::nullopt, false);
 }
 
-void Requester::send(Call& call) {
-  if (call.has_chunks()) {
+void Requester::send(Call& call, Call*& link) {
+  if (call.has_chunks) {
     send_with_chunks(call);
   } else {
     resources_.send_bare(call.rpc.xid, credit_field(call), call.message);
   }
 
   call.stage = Stage::sent;
-  call.by_stage.unlink();
-  sent_.push_back(call);
-  in_flight_.insert(call);
+  sent_.splice(sent_.end(), waiting_, Calls::s_iterator_to(call));
+  CallsInFlight::insert(link, call);
   resources_.credits.on_call_sent();
   RPCRDMA_TRACE(call_sent, &resources_, raw(call.rpc.xid), call.rpc.program, call.rpc.procedure,
                 call.message.size());
@@ -173,11 +212,12 @@ void Requester::probe() {
   call.finished = call.released = true;
   lend(call);
   try {
-    if (queue_.inspect(call) || prepare(call) != Errc{}) {
+    queue_.inspect(call);
+    if (prepare(call) != Errc{}) {
       queue_.settle(call);
       return;
     }
-    send(call);
+    send(call, in_flight_.link_to(xid));
   } catch (const std::exception&) {
     queue_.settle(call);
     throw;
@@ -201,45 +241,57 @@ std::uint64_t Requester::oldest_resend() const {
 }
 
 [[gnu::noinline]] bool Requester::on_invalidation(Xid xid, Handle handle) {
-  const auto call = in_flight_.find(xid);
-  return call != in_flight_.end() && resources_.exposer.invalidated(call->exposures, handle);
+  Call* call = in_flight_.link_to(xid);
+  return call != nullptr && resources_.exposer.invalidated(call->exposures, handle);
 }
 
 void Requester::on_reply(Arrival arrival) {
-  const wire::Header& header = arrival.header;
-  if (header.procedure == wire::Procedure::error && header.error == wire::ErrorCode::no_reply &&
-      !resources_.negotiated.no_reply) {
+  const wire::Header* header = arrival.header;
+  const bool is_error = header != nullptr && header->procedure == wire::Procedure::error;
+  if (is_error && header->error == wire::ErrorCode::no_reply && !resources_.negotiated.no_reply) {
     ++resources_.counters.dropped_malformed;
     return;
   }
-  const auto found = in_flight_.find(header.xid);
-  if (found == in_flight_.end()) {
+  Call*& link = in_flight_.link_to(arrival.xid);
+  if (link == nullptr || link->kept == Call::Kept::needs_room) [[unlikely]] {
     ++resources_.counters.dropped_unknown_xid;
+    resources_.needs_review = true;
     return;
   }
-  Call& call = *found;
-  resources_.credits.on_grant(header.credit);
-  const bool was_probe = &call == probe_;
-  return_credit(call);
-
-  if (call.finished) {
-    resources_.counters.dropped_late += was_probe ? 0 : 1;
-  } else {
+  Call& call = *link;
+  if (is_error && header->error == wire::ErrorCode::kept) {
+    on_kept(call, *header);
+    return;
+  }
+  resources_.credits.on_grant(arrival.credit);
+  if (call.finished) [[unlikely]] {
+    resources_.counters.dropped_late += &call == probe_ ? 0 : 1;
+    resources_.needs_review = true;
+  }
+  return_credit(link);
+  if (!call.finished) {
     try {
-      take_reply(call, arrival);
+      is_error ? take_error(call, *header) : take_reply(call, arrival);
     } catch (const std::bad_alloc&) {
       call.failure = current_error();
     }
   }
-  if (!call.exposures.empty()) {
-    call.stage = Stage::revoking;
-    revoking_.push_back(call);
-    if (resources_.exposer.revoke(call.exposures)) {
-      call.ticket = resources_.sends.last();
-      return;
-    }
+  if (!call.has_chunks || !revoke(call)) {
+    process_reply(call);
   }
-  process_reply(call);
+}
+
+/// True if the end of the peer's access has to be waited for.
+[[gnu::noinline]] bool Requester::revoke(Call& call) {
+  resources_.needs_review = true;
+  call.stage = Stage::revoking;
+  revoking_.push_back(call);
+  if (resources_.exposer.revoke(call.exposures)) {
+    call.ticket = resources_.sends.last();
+    return true;
+  }
+  resources_.exposer.release(call.exposures);
+  return false;
 }
 
 /// Whether RDMA_ERROR says of a call without a reply that it has run.
@@ -251,75 +303,78 @@ void Requester::on_reply(Arrival arrival) {
   return code == wire::ErrorCode::chunk && !is_unread(call);
 }
 
-void Requester::take_reply(Call& call, Arrival& arrival) {
-  const wire::Header& header = arrival.header;
-  const bool is_error = header.procedure == wire::Procedure::error;
-  call.has_run = is_error && header.error == wire::ErrorCode::no_reply;
-  if (is_error && !(call.no_reply && has_run(call, header.error))) {
-    ++resources_.counters.errors_received;
-    call.failure = error_from(header, call);
-  } else if (call.no_reply) {
+[[gnu::noinline]] void Requester::take_error(Call& call, const wire::Header& header) {
+  call.has_run = header.error == wire::ErrorCode::no_reply;
+  if (call.no_reply && has_run(call, header.error)) {
     ++resources_.counters.replies_received;
-  } else if (call.max_reply != 0 && arrival.payload.size() > call.max_reply) {
-    ++resources_.counters.dropped_oversize;
-    call.failure = {Errc::too_big,
-                    fmt::format("a reply of {} bytes is over the {} that its call allowed",
-                                arrival.payload.size(), call.max_reply)};
   } else {
-    ++resources_.counters.replies_received;
-    resources_.counters.inline_bytes += arrival.payload.size();
-    call.inline_reply = arrival.payload;
-    if (header.has_chunks()) {
-      accept_chunk_lists(resources_, call, header);
-    }
-    call.received = std::move(arrival.buffer);
+    ++resources_.counters.errors_received;
+    call.failure = error_from(resources_, header, call);
   }
+}
+
+void Requester::take_reply(Call& call, Arrival& arrival) {
+  if (arrival.payload.size() > call.reply_limit && !call.no_reply) [[unlikely]] {
+    ++resources_.counters.dropped_oversize;
+    call.failure = over_limit(call, arrival.payload.size());
+    return;
+  }
+  ++resources_.counters.replies_received;
+  if (call.no_reply) [[unlikely]] {
+    return;
+  }
+  resources_.counters.inline_bytes += arrival.payload.size();
+  call.inline_reply = arrival.payload;
+  if (arrival.header != nullptr && arrival.header->has_chunks()) {
+    accept_chunk_lists(resources_, call, *arrival.header);
+  }
+  call.received = std::move(arrival.buffer);
 }
 
 void Requester::on_send_progress() {
   while (!revoking_.empty() && resources_.sends.done(revoking_.front().ticket)) {
-    process_reply(revoking_.front());
+    resources_.exposer.release(revoking_.front().exposures);
+    on_revoked(revoking_.front());
+  }
+}
+
+[[gnu::noinline]] void Requester::on_revoked(Call& call) {
+  if (call.kept == Call::Kept::needs_room) {
+    queue_for_room(call);
+  } else {
+    process_reply(call);
   }
 }
 
 /// The call is no longer in flight, and its credit is free.
-void Requester::return_credit(Call& call) {
-  call.by_xid.unlink();
+void Requester::return_credit(Call*& link) {
+  Call& call = *link;
+  CallsInFlight::erase(link);
   call.by_stage.unlink();
   resources_.credits.on_call_ended();
+  if (!call.finished) [[likely]] {
+    return;
+  }
   if (&call == probe_) {
     probe_ = nullptr;
-  } else if (call.finished) {
+  } else {
     --abandoned_;
   }
 }
 
 void Requester::process_reply(Call& call) {
-  if (!call.exposures.empty()) {
-    resources_.exposer.release(call.exposures);
-  }
-  if (!call.finished && call.failure.code == Errc::err_chunk && !call.has_run &&
-      !resources_.failure && retry_longer(resources_.options, call)) {
-    unplan(call);
-    if (call.by_xid_on_any_path.is_linked()) {
-      call.by_xid_on_any_path.unlink();  // it has a new XID
-    }
-    call.failure.code = {};
-    call.transmissions = 0;
-    call.stage = Stage::waiting;
-    call.by_stage.unlink();
-    waiting_.push_front(call);
-    return;
-  }
   if (!call.finished) {
-    try {
-      if (!call.failure && !call.no_reply) {
+    if (!call.failure && !call.no_reply) {
+      try {
         rebuild_reply(resources_, call);
+      } catch (const std::bad_alloc&) {
+        call.failure = current_error();
       }
-    } catch (const std::bad_alloc&) {
-      call.failure = current_error();
     }
     if (call.failure) [[unlikely]] {
+      if (retry(call)) {
+        return;
+      }
       note_refusal(call);
     }
     queue_.complete(call);
@@ -327,9 +382,102 @@ void Requester::process_reply(Call& call) {
   queue_.settle(call);
 }
 
+/// True if the call waits again, with more room for its reply.
+[[gnu::noinline]] bool Requester::retry(Call& call) {
+  if (call.failure.code != Errc::err_chunk || call.has_run || resources_.failure ||
+      takes_any_size(resources_, call) || !retry_longer(resources_.options, call)) {
+    return false;
+  }
+  unplan(call);
+  if (call.by_xid_on_any_path.is_linked()) {
+    call.by_xid_on_any_path.unlink();  // it has a new XID
+  }
+  call.failure.code = {};
+  call.transmissions = 0;
+  call.stage = Stage::waiting;
+  call.by_stage.unlink();
+  waiting_.push_front(call);
+  return true;
+}
+
+[[gnu::noinline]] void Requester::on_kept(Call& call, const wire::Header& header) {
+  if (!takes_any_size(resources_, call) || call.kept != Call::Kept::no ||
+      header.kept_size == Length{}) {
+    ++resources_.counters.dropped_malformed;
+    return;
+  }
+  ++resources_.counters.kept_replies;
+  resources_.credits.on_grant(header.credit);
+  call.kept = Call::Kept::needs_room;
+  call.kept_size = to_size(header.kept_size);
+  call.by_stage.unlink();
+  if (!revoke(call)) {
+    queue_for_room(call);
+  }
+}
+
+void Requester::queue_for_room(Call& call) {
+  unplan(call);
+  resources_.registrar.on_unlocked();
+  call.stage = Stage::sent;
+  call.by_stage.unlink();
+  const auto is_newer = [&call](const Call& other) { return other.sequence > call.sequence; };
+  sent_.insert(std::ranges::find_if(sent_, is_newer), call);
+  needing_room_.push_back(call);
+  if (call.finished) {
+    return;
+  }
+  if (!call.failure && call.kept_size > call.reply_limit) {
+    ++resources_.counters.dropped_oversize;
+    call.failure = over_limit(call, call.kept_size);
+  }
+  if (call.failure) {
+    give_up(call);
+  }
+}
+
+void Requester::give_up(Call& call) {
+  note_refusal(call);
+  queue_.complete(call);
+  ++abandoned_;
+}
+
+[[gnu::noinline]] bool Requester::offer_room() {
+  while (!needing_room_.empty() && resources_.sends.has_room(max_work_per_call)) {
+    Call& call = needing_room_.front();
+    resources_.top_up();
+    if (resources_.receives.posted() < resources_.credits.receives_owed() ||
+        !resources_.reserve_send()) {
+      return true;
+    }
+    if (!call.finished) {
+      try {
+        if (prepare_room(resources_, call) == try_later) {
+          return true;
+        }
+      } catch (const std::bad_alloc&) {
+        call.failure = current_error();
+      }
+      if (call.failure) {
+        give_up(call);
+      }
+    }
+    if (call.finished) {
+      // A Reply chunk without a segment declines the reply.
+      unplan(call);
+      call.plan = {.form = CallForm::none, .read = {}, .offer = Offer::reply_chunk};
+      call.has_chunks = true;
+    }
+    send_with_chunks(call);
+    call.by_room.unlink();
+    call.kept = Call::Kept::has_room;
+  }
+  return false;
+}
+
 [[gnu::cold, gnu::noinline]] void Requester::note_refusal(const Call& call) {
   if (call.failure.code == Errc::too_big || call.failure.code == Errc::locked_memory) {
-    resources_.note_refusal(call.callers_xid, call.failure.text);
+    resources_.note_refusal(call.retries != 0 ? call.callers_xid : call.rpc.xid, call.failure.text);
   }
 }
 
@@ -361,7 +509,7 @@ bool Requester::may_resend(const Call& call) const {
 void Requester::on_disconnect(const Error& why) {
   while (!revoking_.empty()) {
     revoking_.front().exposures.clear();  // its windows may be bound still, and cannot be reused
-    process_reply(revoking_.front());
+    on_revoked(revoking_.front());
   }
   for (Call& call : waiting_) {
     unplan(call);
@@ -370,7 +518,9 @@ void Requester::on_disconnect(const Error& why) {
   Calls lost;
   while (!sent_.empty()) {
     Call& call = sent_.back();
-    return_credit(call);
+    return_credit(in_flight_.link_to(call.rpc.xid));
+    call.by_room.unlink();
+    call.kept = Call::Kept::no;
     retire_source(resources_, call);
     unplan(call);
     if (!call.finished && why.code != Errc::cancelled && may_resend(call)) {
@@ -390,7 +540,7 @@ void Requester::on_disconnect(const Error& why) {
 
 /// The next connection may have other thresholds, and will have other handles.
 void Requester::unplan(Call& call) {
-  if (call.has_chunks()) {
+  if (call.has_chunks) {
     resources_.exposer.release(call.exposures);
   }
   call.drop_plan();
@@ -402,16 +552,20 @@ void Requester::free_resources(Call& call) {
   if (call.by_xid_on_any_path.is_linked()) {
     call.by_xid_on_any_path.unlink();
   }
-  if (call.has_chunks()) {
-    resources_.exposer.release(call.exposures);
-    call.source.clear();
-    if (call.reply.size() == 0 || call.placed == 0) {
-      call.sink.clear();
-    }
-    // What is left is the caller's to keep, for as long as it likes.
-    call.claim.shrink(call.counts_reply && call.sink.bounce ? call.plan->offer_size : 0);
-    resources_.registrar.on_unlocked();
+  if (call.has_chunks) {
+    free_chunks(call);
   }
+}
+
+[[gnu::noinline]] void Requester::free_chunks(Call& call) {
+  resources_.exposer.release(call.exposures);
+  call.source.clear();
+  if (call.reply.size() == 0 || call.placed == 0) {
+    call.sink.clear();
+  }
+  // What is left is the caller's to keep, for as long as it likes.
+  call.claim.shrink(call.counts_reply && call.sink.bounce ? call.plan.offer_size : 0);
+  resources_.registrar.on_unlocked();
 }
 
 }  // namespace rpcrdma::protocol

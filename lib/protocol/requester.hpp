@@ -6,9 +6,13 @@
 // A call that times out or is cancelled in flight is finished at once but stays here, abandoned,
 // with its credit and its pool memory: a late RDMA Write to a dead handle would cost every other
 // call the connection.
+//
+// A call whose reply the server keeps stays in flight, with its credit. It offers room ahead of
+// all calls that wait, or declines the reply if it has been given up.
 #pragma once
 
 #include "protocol/call_queue.hpp"
+#include "protocol/calls_in_flight.hpp"
 
 namespace rpcrdma::protocol {
 
@@ -21,7 +25,9 @@ class Requester : Immovable {
 
   /// Takes a call that waits, and that no other requester has.
   void lend(Call& call) {
-    is_blocked_ &= !waiting_.empty();
+    if (is_blocked_) [[unlikely]] {
+      is_blocked_ = !waiting_.empty();
+    }
     call.requester = this;
     waiting_.push_back(call);
     ++load_;
@@ -64,7 +70,9 @@ class Requester : Immovable {
   /// The fabric has stopped. A client's calls that were never sent, or may be sent again, go on
   /// waiting.
   void on_disconnect(const Error& why);
-  [[nodiscard]] bool awaits(Xid xid) const { return in_flight_.find(xid) != in_flight_.end(); }
+  [[nodiscard]] bool awaits(Xid xid) { return in_flight_.link_to(xid) != nullptr; }
+  [[nodiscard]] bool owes_room() const { return !needing_room_.empty(); }
+  [[nodiscard]] bool is_revoking() const { return !revoking_.empty(); }
 
   // For the watchdog.
 
@@ -75,6 +83,9 @@ class Requester : Immovable {
   [[nodiscard]] bool has_patient_calls() const;
   /// The sequence number of the oldest resend that is in flight; 0 if there is none.
   [[nodiscard]] std::uint64_t oldest_resend() const;
+  [[nodiscard]] bool awaits_resend() const {
+    return resources_.counters.retransmits != 0 && oldest_resend() != 0;
+  }
 
   // For the queue.
 
@@ -86,16 +97,31 @@ class Requester : Immovable {
   [[nodiscard]] const void* trace_id() const { return &resources_; }
 
  private:
+  /// For the first call that waits. try_later if it waits for memory, `blocked` for anything else.
+  Errc transmit(Call& call);
+  Errc refuse_twin(Call& call, const Call* twin);
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);
+  Errc find_buffers(Call& call);
   void break_deadlock();
   [[nodiscard]] std::uint32_t credit_field(const Call& call) const;
-  void send(Call& call);
+  void send(Call& call, Call*& link);
   void send_with_chunks(Call& call);
-  void return_credit(Call& call);
+  void return_credit(Call*& link);
   void take_reply(Call& call, Arrival& arrival);
+  void take_error(Call& call, const wire::Header& header);
   [[nodiscard]] bool has_run(const Call& call, wire::ErrorCode code) const;
+  bool revoke(Call& call);
+  void on_revoked(Call& call);
   void process_reply(Call& call);
+  bool retry(Call& call);
+  void on_kept(Call& call, const wire::Header& header);
+  void queue_for_room(Call& call);
+  /// True if an offer waits for memory.
+  bool offer_room();
+  /// Ends a call in flight with the `failure` that it has.
+  void give_up(Call& call);
+  void free_chunks(Call& call);
   void note_refusal(const Call& call);
   [[nodiscard]] bool may_resend(const Call& call) const;
   void unplan(Call& call);
@@ -105,8 +131,8 @@ class Requester : Immovable {
   Calls waiting_;
   Calls sent_;
   Calls revoking_;
-  std::vector<CallsByXid<&Call::by_xid>::bucket_type> buckets_;
-  CallsByXid<&Call::by_xid> in_flight_;
+  List<Call, &Call::by_room> needing_room_;
+  CallsInFlight in_flight_;
   std::size_t abandoned_ = 0;
   std::size_t load_ = 0;
   bool short_of_credit_ = false;

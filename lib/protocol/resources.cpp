@@ -39,11 +39,14 @@ void Resources::send_bare(Xid xid, std::uint32_t credit, const Gather& payload) 
       endpoint->stop();
     }
     failure = std::move(why);
+    state = ConnectionState::failed;
+    needs_review = true;
   }
 }
 
 [[gnu::cold, gnu::noinline]] void Resources::note_refusal(Xid xid, std::string_view why) noexcept {
   constexpr std::size_t max_kept = 16;
+  needs_review = true;
   try {
     if (refusals.size() < max_kept) {
       refusals.push_back(fmt::format("refused XID {:#010x}: {}", raw(xid), why));

@@ -5,6 +5,7 @@
 #include "memory/quota.hpp"
 #include "memory/receive_queue.hpp"
 #include "protocol/credits.hpp"
+#include "protocol/long_replies.hpp"
 #include "wire/header.hpp"
 #include "wire/private_data.hpp"
 
@@ -30,14 +31,22 @@ struct Negotiated {
   /// Both have offered wire::Features::identity, so the server ends a path's old connection before
   /// it serves the new one.
   bool identity = false;
+  /// The marks that our calls may carry in their credit field, and that the peer's may.
+  std::uint32_t own_marks = 0;
+  std::uint32_t peer_marks = 0;
 };
 
 /// A message that has arrived, and the buffer that holds it.
 struct Arrival {
-  const wire::Header& header;
+  Xid xid;
+  std::uint32_t credit;
+  /// Null for RDMA_MSG without chunks.
+  const wire::Header* header;
   Bytes payload;
   memory::BufferPool::Buffer buffer;
 };
+
+enum class ConnectionState : std::uint8_t { connecting, established, failed, detached };
 
 /// What a connection's requester and responder share: the fabric, the pools and the credits.
 /// Only this folder and its tests use it.
@@ -52,6 +61,11 @@ struct Resources : Immovable {
   /// Posts Receives for all that the peer may send.
   Errc top_up() { return receives.fill(credits.receives_owed(), credits.receives_owed()); }
 
+  /// Sees to it that the send queue has a buffer. False if memory is short.
+  bool reserve_send() {
+    needs_review |= sends.pool().exhausted();  // a pool that grows has to be trimmed
+    return sends.reserve() == Errc{};
+  }
   /// Queues a Send. The send queue has a buffer reserved.
   void send(const wire::Header& header, const Gather& payload, std::optional<Handle> invalidate,
             bool notify);
@@ -66,6 +80,10 @@ struct Resources : Immovable {
   const Role role;
   const Options options;
   const binding::Catalog& catalog;
+  ConnectionState state = ConnectionState::detached;
+  /// As Connection::needs_review(). Whatever queues work other than a Send without chunks, needs a
+  /// timer, or has something to report, sets it.
+  bool needs_review = true;
   Counters counters;
   Negotiated negotiated;
   Error failure;
@@ -75,6 +93,7 @@ struct Resources : Immovable {
   std::vector<std::string> refusals;
 
   Credits credits{role, options};
+  LongReplies long_replies{options.reply_size};
 
   // Declared in the order of their dependence, so that they are destroyed safely.
   std::unique_ptr<fabric::Endpoint> endpoint;

@@ -59,6 +59,7 @@ bool lies_in(const memory::Block& block, const Gather& message) {
   request.leases.clear();
   request.payloads.clear();
   request.contents.clear();
+  request.stream.clear();
   request.assembly.reset();
   request.claim.shrink(0);
   request.read_chunks.clear();
@@ -67,44 +68,77 @@ bool lies_in(const memory::Block& block, const Gather& message) {
   request.ticket = {};
 }
 
+[[gnu::cold, gnu::noinline]] Error too_many_calls(const Credits& credits) {
+  return {Errc::protocol_violation,
+          fmt::format("the peer has more calls in flight than its {} credits", credits.granted())};
+}
+
+/// Most replies without a bound are short, so a call that is alone on its connection claims memory
+/// only for one that turns out long. A server can then exceed its limit by one such reply for each
+/// connection, and only if all come at once.
+bool may_claim_late(const Resources& resources) {
+  return resources.credits.unanswered() == 1 && resources.request_quota.has_plenty();
+}
+
 }  // namespace
 
 Request* Responder::take_request() {
-  Request* request = is_serving() ? take_front(ready_) : nullptr;
-  if (request != nullptr) {
-    request->handed_out = true;
-    request->is_ours = false;
-    ++handed_out_;
+  if (ready_.empty() || !is_serving()) {
+    return nullptr;
   }
-  return request;
+  Request& request = ready_.front();
+  ready_.pop_front();
+  request.handed_out = true;
+  request.is_ours = false;
+  ++handed_out_;
+  return &request;
 }
 
-Request* Responder::admit(const wire::Header& header) {
-  if (!resources_.credits.on_call_received()) {
-    resources_.fail({Errc::protocol_violation,
-                     fmt::format("the peer has more calls in flight than its {} credits",
-                                 resources_.credits.granted())});
+bool Responder::take_credit() {
+  if (resources_.credits.on_call_received()) [[likely]] {
+    return true;
+  }
+  resources_.needs_review = true;  // the call may have taken the Receive of a reply
+  if (resources_.credits.is_overrun()) {
+    resources_.fail(too_many_calls(resources_.credits));
+  }
+  return !resources_.failure;
+}
+
+void Responder::take_header(Request& request, Xid xid, std::uint32_t credit) const {
+  request.header.xid = xid;
+  request.marks = credit & resources_.negotiated.peer_marks;
+  request.header.credit = credit ^ request.marks;
+  request.header.procedure = wire::Procedure::msg;
+}
+
+Request* Responder::admit(Xid xid, std::uint32_t credit) {
+  if (!take_credit()) {
     return nullptr;
   }
   Request& request = requests_.get();
   request.is_ours = true;
   request.generation = generation_;
-  request.header.xid = header.xid;
-  request.header.version = header.version;
-  request.header.credit = header.credit;
-  request.header.procedure = header.procedure;
-  request.no_reply = (header.credit & wire::no_reply_flag) != 0 && resources_.negotiated.no_reply;
+  take_header(request, xid, credit);
   return &request;
 }
 
 [[gnu::noinline]] void Responder::refuse(const wire::Header& header, wire::ErrorCode code) {
-  if (Request* request = admit(header)) {
+  if (Request* request = admit(header.xid, header.credit)) {
+    request->had_chunks = true;
+    request->header.version = header.version;
     answer_with_error(*request, code);
   }
 }
 
 void Responder::on_call(Arrival arrival) {
-  Request* request = admit(arrival.header);
+  const wire::Header* header = arrival.header;
+  if (header != nullptr && header->procedure == wire::Procedure::nomsg &&
+      header->read_list.empty() && (resources_.negotiated.peer_marks & wire::any_size_mark) != 0) {
+    take_room(*header);
+    return;
+  }
+  Request* request = admit(arrival.xid, arrival.credit);
   if (request == nullptr) {
     return;
   }
@@ -113,18 +147,29 @@ void Responder::on_call(Arrival arrival) {
   ++receives_held_;
   resources_.counters.inline_bytes += arrival.payload.size();
 
-  if (arrival.header.has_chunks()) {
-    take_chunk_lists(*request, arrival.header);
-  } else if (is_next()) {
-    examine(*request);
+  if (header != nullptr && header->has_chunks()) {
+    take_chunk_lists(*request, *header);
+  } else if ((resources_.needs_review && !is_next()) ||
+             (request->takes_any_size() && !may_claim_late(resources_))) {
+    queue_or_examine(*request);
   } else {
-    arrived_.push_back(*request);
+    examine(*request);
+  }
+}
+
+[[gnu::noinline]] void Responder::queue_or_examine(Request& request) {
+  if (request.header.read_list.empty() && is_next() && claim_memory(request)) {
+    examine(request);
+  } else {
+    resources_.needs_review = true;
+    arrived_.push_back(request);
   }
 }
 
 [[gnu::noinline]] void Responder::take_chunk_lists(Request& request, const wire::Header& header) {
-  request.header = header;
   request.had_chunks = true;
+  request.header = header;
+  request.header.credit ^= request.marks;
   if (resources_.negotiated.remote_invalidation) {
     request.invalidate = handle_to_invalidate(header);
   }
@@ -152,15 +197,20 @@ void Responder::on_call(Arrival arrival) {
     return;
   }
   request.whole_size = *size;
-  if (read_list == 0 && is_next() && claim_memory(request)) {
-    examine(request);
-  } else {
-    arrived_.push_back(request);
-  }
+  queue_or_examine(request);
+}
+
+std::size_t Responder::room_promised(const Request& request) const {
+  const Options& options = resources_.options;
+  return std::min(
+      std::max(room_offered(request.header), request.takes_any_size() ? options.reply_size : 0),
+      options.max_message);
 }
 
 bool Responder::claim_memory(Request& request) {
-  const std::size_t reply = std::min(room_offered(request.header), resources_.options.max_message);
+  const std::size_t room = room_promised(request);
+  const bool is_guess = request.header.write_list.empty() && room <= resources_.options.reply_size;
+  const std::size_t reply = is_guess && may_claim_late(resources_) ? 0 : room;
   short_of_memory_ = !resources_.request_quota.claim(size_pulled(request) + reply, request.claim,
                                                      resources_.bulk.idle_bytes());
   return !short_of_memory_;
@@ -190,19 +240,17 @@ Errc Responder::pull(Request& request) {
 
 /// The whole call is here: it goes to the handler, or is answered as RFC 8166, section 4.5, says.
 void Responder::examine(Request& request) {
-  wire::Reader in(request.message);
-  const bool sound = wire::read_call(in, request.rpc);
+  request.arguments_offset = wire::find_arguments(request.message, request.rpc);
   if (request.message.size() > resources_.options.max_message) [[unlikely]] {
     refuse_for(request, over_max_message("a call", request.message.size(), resources_.options));
     return;
   }
-  if (request.message.size() < word_size || request.rpc.xid != request.header.xid) {
+  const bool is_sound = request.arguments_offset != 0;
+  if (request.rpc.xid != request.header.xid || (!is_sound && request.message.size() < word_size)) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
   }
-  request.arguments_offset = in.position();
-  request.binding = sound && request.had_chunks ? resources_.catalog.find(request.rpc) : nullptr;
-  if (sound && (request.read_chunks.empty() || chunks_are_eligible(request, in))) {
+  if (is_sound && (!request.had_chunks || chunks_are_eligible(resources_, request))) {
     ++resources_.counters.calls_received;
     ready_.push_back(request);
     RPCRDMA_TRACE(call_received, &resources_, raw(request.rpc.xid), request.rpc.program,
@@ -213,7 +261,7 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::cold, gnu::noinline]] void Responder::reject(Request& request) {
-  if (request.no_reply) {
+  if (request.wants_no_reply()) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
   }
@@ -225,12 +273,12 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::noinline]] void Responder::answer_with_error(Request& request, wire::ErrorCode code) {
+  resources_.needs_review = true;
   request.is_ours = true;
   request.header.procedure = wire::Procedure::error;
   request.header.error = code;
   request.header.lowest_version = request.header.highest_version = wire::version_one;
   forget_chunks(request);
-  request.stream.clear();
   give_back_receive(request);
   request.staged.reset();
   replying_.push_back(request);
@@ -256,42 +304,44 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::noinline]] void Responder::end_without_reply(Request& request) {
-  const bool is_expected =
-      request.no_reply || (resources_.negotiated.no_reply && !binding::caller_resends(request.rpc));
+  const bool is_expected = request.wants_no_reply() || (resources_.negotiated.no_reply &&
+                                                        !binding::caller_resends(request.rpc));
   if (!is_expected || request.generation != generation_) {
     drop(request);
     return;
   }
-  resources_.counters.dropped_unanswered += request.no_reply ? 0 : 1;
+  resources_.counters.dropped_unanswered += request.wants_no_reply() ? 0 : 1;
   answer_with_error(request, wire::ErrorCode::no_reply);
 }
 
 Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {
-  request.staged = std::move(staged);
+  if (staged) {
+    resources_.needs_review = true;  // its pool will have to be trimmed
+    request.staged = std::move(staged);
+  }
   if (request.generation != generation_ || resources_.failure) {
     release(request);
     return Errc::not_connected;
   }
-  if (const auto [xid, type] = wire::Reader(message).words<2>();
-      Xid{xid} != request.header.xid || wire::MessageType{type} != wire::MessageType::reply ||
-      message.size() % word_size != 0) {
+  if (!wire::is_reply(message, request.header.xid) || message.size() % word_size != 0) {
     drop(request);
     return Errc::invalid_argument;
   }
-  if (request.no_reply) [[unlikely]] {
+  if (request.wants_no_reply()) [[unlikely]] {
     request.borrowed = lent == Lent::yes;
     end_without_reply(request);
     return {};
   }
 
   const bool is_bare =
-      !request.had_chunks && replying_.empty() &&
+      !request.had_chunks && replying_.empty() && resources_.sends.has_room(2) &&
       wire::min_header_size + message.size() <= resources_.negotiated.send_threshold &&
       message.size() <= resources_.options.max_message;
   if (const std::uint32_t grant = is_bare ? back_grant(request) : 0; grant != 0) {
     request.borrowed = lent == Lent::yes;
     resources_.send_bare(request.header.xid, grant, message);
     on_sent(request, grant);
+    ++resources_.counters.replies_sent;
     finish(request, Errc{});
     return {};
   }
@@ -300,38 +350,118 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
 
 [[gnu::noinline]] Errc Responder::reduce_and_reply(Request& request, const Gather& message,
                                                    Lent lent) {
+  resources_.needs_review = request.had_chunks = true;
   // What can go inline at once is copied only into its send buffer.
-  const bool small =
-      encoded_size(request.header) + message.size() <= resources_.negotiated.send_threshold;
+  const std::size_t threshold = resources_.negotiated.send_threshold;
+  const bool small = encoded_size(request.header) + message.size() <= threshold;
   const bool only_inline = small && request.header.write_list.empty();
-  const std::uint32_t grant = only_inline && replying_.empty() ? back_grant(request) : 0;
+  const bool is_next = only_inline && replying_.empty() && resources_.sends.has_room(1);
+  const std::uint32_t grant = is_next ? back_grant(request) : 0;
   const bool usable =
       grant != 0 || lies_in(request.staged, message) || (lent == Lent::yes && !small);
   if (message.size() > resources_.options.max_message) {
     refuse_for(request, over_max_message("its reply", message.size(), resources_.options));
     return Errc::too_big;
   }
-  if (!plan_reply(resources_, request, usable ? message : keep(request, message))) {
+  if (request.takes_any_size() && message.size() > room_promised(request) + threshold &&
+      resources_.request_quota.is_far_beyond(message.size())) {
+    resources_.note_refusal(
+        request.header.xid,
+        fmt::format("its reply of {} bytes would take the process past twice `process_memory`",
+                    message.size()));
+    drop(request);
+    return Errc::too_big;
+  }
+  const std::size_t memory = size_pulled(request) + message.size();
+  const Gather whole = usable ? message : copy_to_pool(request, message);
+  const bool fits = plan_reply(resources_, request, whole);
+  if (!fits && !request.takes_any_size()) {
     refuse_for(request, fmt::format("its reply of {} bytes does not fit the room that the caller "
                                     "offered; raise `reply_size` or `inline` there",
                                     message.size()));
     return Errc::too_big;
   }
-  request.is_ours = true;
-  request.borrowed = lent == Lent::yes;
-  request.claim.shrink(size_pulled(request) + message.size());
-  if (grant != 0) {
-    send(request, grant);
-    return {};
-  }
-  if (!usable || lent == Lent::no) {
+  if (!fits) {
+    keep_until_offered(request, whole);
+  } else if (grant == 0 && (!usable || lent == Lent::no)) {
     give_back_receive(request);
   }
-  replying_.push_back(request);
+  request.is_ours = true;
+  request.borrowed = lent == Lent::yes;
+  request.claim.shrink(memory);
+  if (memory > request.claim.size() + threshold) {
+    resources_.request_quota.overdraw(memory, request.claim);
+  }
+  if (grant != 0) {
+    send(request, grant);
+  } else {
+    replying_.push_back(request);
+  }
   return {};
 }
 
-Gather Responder::keep(Request& request, const Gather& message) {
+/// Turns the request into the RDMA_ERROR that tells its caller the size.
+void Responder::keep_until_offered(Request& request, const Gather& reply) {
+  // A grant counts on the receive buffers of calls that have had their answer.
+  const bool uses_receive =
+      request.received && std::ranges::any_of(reply.pieces(), [&request](Bytes piece) {
+        return contains(request.received->bytes, piece);
+      });
+  request.kept = uses_receive ? copy_to_pool(request, reply) : reply;
+  request.kept_for = {};
+  give_back_receive(request);
+  request.contents.clear();
+  request.stream.clear();
+  request.invalidate.reset();
+  request.header.clear_chunks();
+  request.header.procedure = wire::Procedure::error;
+  request.header.error = wire::ErrorCode::kept;
+  request.header.kept_size = to_length(reply.size());
+}
+
+[[gnu::noinline]] void Responder::take_room(const wire::Header& header) {
+  const auto kept =
+      std::ranges::find(kept_, header.xid, [](const Request& each) { return each.header.xid; });
+  if (kept == kept_.end()) {
+    refuse(header, wire::ErrorCode::chunk);
+    return;
+  }
+  Request& request = *kept;
+  request.hook.unlink();
+  resources_.credits.on_kept_reply_gone();
+  if (!take_credit()) {
+    return;
+  }
+  take_header(request, header.xid, header.credit);
+  request.header.has_reply_chunk = true;
+  request.header.reply_chunk = header.reply_chunk;
+  if (resources_.negotiated.remote_invalidation) {
+    request.invalidate = handle_to_invalidate(request.header);
+  }
+  if (encoded_size(request.header) <= resources_.negotiated.send_threshold &&
+      plan_reply(resources_, request, request.kept)) {
+    replying_.push_back(request);
+  } else {
+    request.outcome = Errc::cancelled;
+    answer_with_error(request, wire::ErrorCode::chunk);
+  }
+}
+
+void Responder::age_kept(Duration time) {
+  for (Request& request : kept_) {
+    request.kept_for += time;
+  }
+  // The first tick may have come at once.
+  while (!kept_.empty() && kept_.front().kept_for > resources_.options.stall_timeout) {
+    Request& request = *take_front(kept_);
+    resources_.credits.on_kept_reply_gone();
+    resources_.note_refusal(request.header.xid,
+                            "its caller did not fetch the long reply within `stall_timeout`");
+    finish(request, Errc::timed_out);
+  }
+}
+
+Gather Responder::copy_to_pool(Request& request, const Gather& message) {
   memory::Block block = resources_.bulk.get(message.size());
   message.copy_to(block->bytes());
   request.staged = std::move(block);
@@ -339,7 +469,20 @@ Gather Responder::keep(Request& request, const Gather& message) {
 }
 
 std::uint32_t Responder::back_grant(const Request& request) {
-  if (!resources_.sends.has_room(1) || resources_.sends.reserve() != Errc{}) {
+  const Credits& credits = resources_.credits;
+  const std::size_t holding = receives_held_ - (request.received ? 1 : 0);
+  // As a rule the peer wishes for what it has, and the Receives for that are posted.
+  if (std::min(request.header.credit, credits.max_grant()) == credits.granted() &&
+      credits.stands_behind_last_grant(resources_.receives.posted(), holding) &&
+      !short_of_memory_ && !resources_.sends.pool().exhausted()) [[likely]] {
+    return credits.granted();
+  }
+  return back_new_grant(request, holding);
+}
+
+[[gnu::noinline]] std::uint32_t Responder::back_new_grant(const Request& request,
+                                                          std::size_t holding) {
+  if (!resources_.reserve_send()) {
     return 0;
   }
   const Credits& credits = resources_.credits;
@@ -347,13 +490,11 @@ std::uint32_t Responder::back_grant(const Request& request) {
   const std::size_t most = short_of_memory_
                                ? std::min<std::size_t>(credits.max_grant(), handed_out_ + 1)
                                : credits.max_grant();
-  std::size_t wanted = std::clamp<std::size_t>(
-      request.header.credit & ~(request.no_reply ? wire::no_reply_flag : 0), 1, most);
+  std::size_t wanted = std::clamp<std::size_t>(request.header.credit, 1, most);
   // Buffers that were locked only to keep an earlier grant must not give rise to a higher one.
   if (wanted > credits.granted() && !resources_.registrar.can_spare(0)) {
     wanted = credits.granted();
   }
-  const std::size_t holding = receives_held_ - (request.received ? 1 : 0);
   const std::size_t needed = credits.receives_for_reply();
   // The buffers of replies that are on their way come back, so scarce memory is left to chunks.
   resources_.receives.fill(sending_.empty() ? needed : 0,
@@ -395,7 +536,17 @@ void Responder::send(Request& request, std::uint32_t grant) {
   request.header.credit = grant;
   resources_.send(request.header, request.stream, request.invalidate, wrote);
   on_sent(request, grant);
-  resources_.counters.remote_invalidations += request.invalidate ? 1 : 0;
+  Counters& counters = resources_.counters;
+  counters.remote_invalidations += request.invalidate ? 1 : 0;
+  const bool is_error = request.header.procedure == wire::Procedure::error;
+  if (is_error && request.header.error == wire::ErrorCode::kept) {
+    ++counters.kept_replies;
+    resources_.credits.on_reply_kept();
+    kept_.push_back(request);
+    return;
+  }
+  ++(is_error && request.header.error != wire::ErrorCode::no_reply ? counters.errors_sent
+                                                                   : counters.replies_sent);
   if (wrote) {
     request.ticket = resources_.sends.last();
     sending_.push_back(request);
@@ -408,11 +559,6 @@ void Responder::on_sent(const Request& request, std::uint32_t grant) {
   RPCRDMA_TRACE(reply_sent, &resources_, raw(request.header.xid), raw(request.header.procedure),
                 grant);
   resources_.credits.on_reply_sent(grant);
-
-  Counters& counters = resources_.counters;
-  const bool is_error = request.header.procedure == wire::Procedure::error &&
-                        request.header.error != wire::ErrorCode::no_reply;
-  ++(is_error ? counters.errors_sent : counters.replies_sent);
 }
 
 [[gnu::noinline]] void Responder::on_send_progress() {
@@ -427,6 +573,7 @@ void Responder::on_sent(const Request& request, std::uint32_t grant) {
 }
 
 void Responder::read_nothing() {
+  resources_.needs_review = true;
   memory::SendQueue& sends = resources_.sends;
   if ((!empty_read_ || sends.done(*empty_read_)) &&
       resources_.endpoint->properties().max_reads != 0) {
@@ -491,10 +638,12 @@ void Responder::give_back_receive(Request& request) {
 }
 
 void Responder::release(Request& request) {
-  if (std::exchange(request.had_chunks, false)) {
+  if (request.had_chunks) [[unlikely]] {
     forget_chunks(request);
+    request.header.version = wire::version_one;
+    request.had_chunks = false;
   }
-  request.stream.clear();
+  request.claim.shrink(0);
   request.staged.reset();
   give_back_receive(request);
   request.borrowed = request.is_ours = false;

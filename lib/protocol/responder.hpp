@@ -3,9 +3,12 @@
 // A request moves through these lists, each of them in order:
 //
 //   arrived -> pulling -> ready -> (the handler) -> replying -> sending -> answered
+//                                                     ^   v
+//                                                     kept
 //
 // so that requests are handed out as they came, even past unfinished Reads. A credit is granted
-// only when a posted Receive stands behind it.
+// only when a posted Receive stands behind it. A reply that does not fit is kept, if its call asks
+// for that, until the caller offers room.
 #pragma once
 
 #include "base/recycler.hpp"
@@ -29,7 +32,8 @@ class Responder : Immovable {
     disowned_ = true;
   }
   [[nodiscard]] bool owes_replies() const {
-    return (handed_out_ != 0 && !disowned_) || !replying_.empty() || !sending_.empty();
+    return (handed_out_ != 0 && !disowned_) || !replying_.empty() || !sending_.empty() ||
+           !kept_.empty();
   }
   /// Ends the request even if it fails. `staged`, if given, holds pieces of `message`.
   Errc reply(Request& request, const Gather& message, memory::Block staged, Lent lent);
@@ -50,6 +54,9 @@ class Responder : Immovable {
   bool transmit();
   [[nodiscard]] bool has_queued() const { return !is_next() || !replying_.empty(); }
   [[nodiscard]] bool has_transfers() const { return !pulling_.empty() || !sending_.empty(); }
+  [[nodiscard]] bool has_kept() const { return !kept_.empty(); }
+  /// That much time has passed. Frees the replies that nobody has fetched in `stall_timeout`.
+  void age_kept(Duration time);
   void on_send_progress();
   /// The fabric has stopped.
   void on_disconnect();
@@ -70,26 +77,35 @@ class Responder : Immovable {
   using Requests = List<Request, &Request::hook>;
 
   /// A client that has given a connection up resends its calls, and the originals must not follow.
+  /// A further call could have a reply of any size, so none starts beyond the limits.
   [[nodiscard]] bool is_serving() const {
-    return serving_ && !resources_.failure && !resources_.peer_has_left;
+    return serving_ && !resources_.failure && !resources_.peer_has_left &&
+           !resources_.request_quota.is_overdrawn();
   }
-  Request* admit(const wire::Header& header);
+  Request* admit(Xid xid, std::uint32_t credit);
+  bool take_credit();
+  void take_header(Request& request, Xid xid, std::uint32_t credit) const;
   /// Whether a call that arrives now has none ahead of it.
   [[nodiscard]] bool is_next() const { return arrived_.empty() && pulling_.empty(); }
   void take_chunk_lists(Request& request, const wire::Header& header);
+  void queue_or_examine(Request& request);
+  /// The longest reply that the call may count on.
+  [[nodiscard]] std::size_t room_promised(const Request& request) const;
   bool claim_memory(Request& request);
   Errc pull(Request& request);
   void examine(Request& request);
   /// With the RPC reply for a header that is unsound, or a chunk that is not eligible.
   void reject(Request& request);
   Errc reduce_and_reply(Request& request, const Gather& message, Lent lent);
+  void keep_until_offered(Request& request, const Gather& reply);
+  void take_room(const wire::Header& header);
   void answer_with_error(Request& request, wire::ErrorCode code);
   /// ERR_CHUNK for the peer, and `why` for the log.
   void refuse_for(Request& request, std::string_view why);
-  /// Copies a reply into the pool.
-  Gather keep(Request& request, const Gather& message);
+  Gather copy_to_pool(Request& request, const Gather& message);
   /// The credits that the next reply can grant; 0 if it has to wait for memory.
   std::uint32_t back_grant(const Request& request);
+  std::uint32_t back_new_grant(const Request& request, std::size_t holding);
   void send(Request& request, std::uint32_t grant);
   void on_sent(const Request& request, std::uint32_t grant);
   void give_back_receive(Request& request);
@@ -101,6 +117,7 @@ class Responder : Immovable {
   Requests pulling_;
   Requests ready_;
   Requests replying_;
+  Requests kept_;
   Requests sending_;
   Requests answered_;
   /// Requests that lie in a receive buffer.

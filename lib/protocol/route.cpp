@@ -6,10 +6,7 @@ namespace {
 using wire::MessageType;
 using wire::Procedure;
 
-/// The XID, the type and the reply status.
-constexpr std::size_t min_reply_size = 3 * word_size;
-
-Route at_server(const wire::Header& header, Bytes payload, const Requester& requester) {
+Route at_server(const wire::Header& header, Bytes payload, Requester& requester) {
   // Replies to callbacks have no chunks, so a long call cannot be taken for one.
   if (header.has_chunks()) {
     return Route::call;
@@ -41,7 +38,7 @@ Route at_client(const wire::Header& header, Bytes payload) {
 }  // namespace
 
 Route route(Role role, wire::Verdict verdict, const wire::Header& header, Bytes payload,
-            const Requester& requester) {
+            Requester& requester) {
   switch (verdict) {
     case wire::Verdict::valid:
       if (header.procedure == Procedure::error) {

@@ -13,7 +13,7 @@ Duration shortest_timeout(const Resources& resources) {
 
 }  // namespace
 
-Watchdog::Watchdog(Resources& resources, Requester& requester, const Responder& responder)
+Watchdog::Watchdog(Resources& resources, Requester& requester, Responder& responder)
     : resources_(resources),
       requester_(requester),
       responder_(responder),
@@ -21,9 +21,14 @@ Watchdog::Watchdog(Resources& resources, Requester& requester, const Responder& 
                 ticks_per_timeout) {}
 
 Time Watchdog::next_due(Time now) {
-  if (due_ == never && (responder_.oldest_transfer() ||
-                        (resources_.credits.in_flight() != 0 &&
-                         (resources_.credits.probes() || requester_.oldest_resend() != 0)))) {
+  if (due_ != never) {
+    return due_;
+  }
+  const Credits& credits = resources_.credits;
+  // A client that has just had a reply is likely to call again before the tick.
+  const bool awaits_replies =
+      credits.probes() ? credits.in_flight() != 0 || heard_ : requester_.awaits_resend();
+  if (awaits_replies || responder_.oldest_transfer() || responder_.has_kept()) {
     due_ = now + interval_;
   }
   return due_;
@@ -43,6 +48,7 @@ bool Watchdog::keep_time(Time now) {
   watch_transfers();
   watch_replies();
   watch_resends();
+  responder_.age_kept(interval_);
   return true;
 }
 

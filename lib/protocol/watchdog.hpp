@@ -11,7 +11,7 @@ namespace rpcrdma::protocol {
 
 class Watchdog {
  public:
-  Watchdog(Resources& resources, Requester& requester, const Responder& responder);
+  Watchdog(Resources& resources, Requester& requester, Responder& responder);
 
   /// Something came from the peer.
   void hear() { heard_ = true; }
@@ -20,6 +20,8 @@ class Watchdog {
   /// True if it was time for a tick, which may have queued a probe or failed the connection.
   bool keep_time(Time now);
   void reset();
+  /// Whether a call could be sent without next_due() having to be asked.
+  [[nodiscard]] bool is_ready() const { return due_ != never || !resources_.credits.probes(); }
 
  private:
   void watch_transfers();
@@ -28,7 +30,7 @@ class Watchdog {
 
   Resources& resources_;
   Requester& requester_;
-  const Responder& responder_;
+  Responder& responder_;
   Duration interval_;
   Time due_ = never;
   bool heard_ = false;

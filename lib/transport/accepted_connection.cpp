@@ -23,11 +23,6 @@ void AcceptedConnection::start(Time now) {
   attach(std::move(accepted_.endpoint), now);
 }
 
-void AcceptedConnection::route(protocol::Call& call) {
-  connection().requester().lend(call);
-  poll_soon();
-}
-
 void AcceptedConnection::on_established(Time now) {
   follow_identity(now);
   if (const auto& identity = connection().identity()) {

@@ -33,7 +33,6 @@ class AcceptedConnection final : public Transport, public ManagedConnection {
   ListHook sibling;
 
  protected:
-  void route(protocol::Call& call) override;
   void on_established(Time now) override;
   void on_ended(const Error& why, bool was_up, Time now) override;
   void advance(Time now) override;

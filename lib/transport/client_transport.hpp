@@ -38,7 +38,7 @@ class ClientTransport final : public Transport {
   void on_dial_failed(Path& path, const Error& why, bool is_first, Time guard_until, Time now);
 
  protected:
-  [[gnu::flatten]] void route(protocol::Call& call) override { paths_.route(call); }
+  void route(protocol::Call& call) override { paths_.route(call); }
 
  private:
   [[nodiscard]] bool is_connected();

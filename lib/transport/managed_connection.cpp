@@ -10,7 +10,7 @@ namespace rpcrdma::transport {
 namespace {
 
 using namespace std::chrono_literals;
-using ConnectionState = protocol::Connection::State;
+using protocol::ConnectionState;
 
 constexpr Duration stopping_interval = 100ms;
 constexpr Duration first_nudge = 50ms;
@@ -94,6 +94,7 @@ void ManagedConnection::abort() {
 
 [[gnu::noinline]] void ManagedConnection::keep_time(Time now) {
   is_woken_ = false;
+  connection_.ask_for_review();
   transport_.expire_calls(now);
   is_dirty_ |= connection_.keep_time(now);
   if (endpoint_timer_ <= now && !is_stopping_) {
@@ -146,7 +147,7 @@ void ManagedConnection::abort() {
   }
 }
 
-[[gnu::flatten, gnu::noinline]] void ManagedConnection::flush() {
+void ManagedConnection::flush() {
   try {
     is_dirty_ = false;
     if (is_up_) {
@@ -177,6 +178,13 @@ bool ManagedConnection::poll(Time now) {
 }
 
 bool ManagedConnection::finish_pass(Time now, bool worked) {
+  if (is_dirty_ && !connection_.needs_review()) {
+    flush();
+  }
+  return connection_.needs_review() ? review(now, worked) : worked;
+}
+
+[[gnu::noinline, gnu::flatten]] bool ManagedConnection::review(Time now, bool worked) {
   try {
     if (advances_always_) {
       advance(now);
@@ -199,6 +207,9 @@ bool ManagedConnection::finish_pass(Time now, bool worked) {
   }
   next_due_ = std::min(std::min(connection_.next_due(now), transport_.calls().next_deadline()),
                        std::min(endpoint_timer_, timer_));
+  if (is_up_ && !advances_always_) {
+    connection_.end_review();
+  }
   return worked || is_dirty_ || transport_.calls().has_finished() ||
          connection_.responder().has_news() ||
          (connection_.state() == ConnectionState::failed && !is_stopping_);

@@ -40,9 +40,22 @@ class ManagedConnection : public memory::Waker, Immovable {
 
   /// For the driver, which can see to a pass by itself.
   void needs_flush() { is_dirty_ = true; }
-  void poll_soon() {
+  /// For a call or a reply. Whatever else has changed takes poll_soon().
+  void flush_soon() {
     needs_flush();
     driver_->poll_soon();
+  }
+  void poll_soon() {
+    connection_.ask_for_review();
+    flush_soon();
+  }
+  /// Lends it a new call.
+  void take(protocol::Call& call) {
+    connection_.requester().lend(call);
+    if (call.deadline < next_due_ || call.staged) {
+      connection_.ask_for_review();
+    }
+    flush_soon();
   }
   void wake() noexcept override;
   void log(LogLevel level, std::string_view text) const noexcept;
@@ -80,6 +93,7 @@ class ManagedConnection : public memory::Waker, Immovable {
  private:
   void follow_start_up(Time now);
   void keep_time(Time now);
+  bool review(Time now, bool worked);
   bool take_down(Time now);
   void log_refusals();
 

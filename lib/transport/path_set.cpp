@@ -20,7 +20,7 @@ PathSet::PathSet(protocol::CallQueue& calls, const Options& options)
       buckets_(std::bit_ceil(std::size_t{options.credits}) * 4),
       lent_({buckets_.data(), buckets_.size()}) {}
 
-[[gnu::noinline]] void PathSet::route_among_several(Call& call) {
+void PathSet::route(Call& call) {
   call.is_pinned = call.in_order || binding::is_tied_to_connection(call.message);
   calls_.waiting().push_back(call);
   dispatch();

@@ -36,14 +36,8 @@ class PathSet : Immovable {
     return paths_.back();
   }
 
-  void route(protocol::Call& call) {
-    if (paths_.size() == 1) {
-      primary_->connection().requester().lend(call);
-      primary_->poll_soon();
-    } else {
-      route_among_several(call);
-    }
-  }
+  /// For a new call, if there are several paths.
+  void route(protocol::Call& call);
   /// Takes from `path` the calls that would wait there for nothing, and lends waiting calls to the
   /// paths that have room. True if another path has become primary.
   bool share(Path& path, Time now);
@@ -51,7 +45,6 @@ class PathSet : Immovable {
   /// Of the paths that are usable, the one with the fewest calls; equals take turns. Else null.
   Path* least_loaded();
   Path& primary() { return *primary_; }
-  [[nodiscard]] bool has_usable() const { return std::ranges::any_of(paths_, &Path::is_usable); }
   [[nodiscard]] bool has_waiting_calls() const;
   void fail_waiting_calls(const Error& why);
 
@@ -59,9 +52,17 @@ class PathSet : Immovable {
   auto end() { return paths_.end(); }
 
  private:
-  using ByXid = protocol::CallsByXid<&protocol::Call::by_xid_on_any_path>;
+  struct XidOfCall {
+    using type = Xid;
+    Xid operator()(const protocol::Call& call) const { return call.rpc.xid; }
+  };
+  using ByXid = boost::intrusive::unordered_multiset<
+      protocol::Call,
+      boost::intrusive::member_hook<protocol::Call, decltype(protocol::Call::by_xid_on_any_path),
+                                    &protocol::Call::by_xid_on_any_path>,
+      boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<XidOfCall>,
+      boost::intrusive::hash<protocol::XidHash>, boost::intrusive::power_2_buckets<true>>;
 
-  void route_among_several(protocol::Call& call);
   void take_back_from(Path& path, Time now);
   bool choose_primary(Time now);
   void dispatch();

@@ -17,19 +17,45 @@ Transport::Transport(Options options, const protocol::Environment& environment)
   info_.max_message = static_cast<std::uint32_t>(options_.max_message);
 }
 
-Error Transport::submit(protocol::Call& call) {
-  if (!takes_calls_) [[unlikely]] {
-    calls_.release(call);
-    poll_all_soon();  // the call's buffer may have been the last thing in use
-    return Error(Errc::not_connected);
+void Transport::submit(protocol::Call& call) {
+  try {
+    if (!takes_calls_) [[unlikely]] {
+      throw Failure(Error(Errc::not_connected));
+    }
+    calls_.submit(call);
+  } catch (const std::exception&) {
+    on_refused(call);
+    throw;
   }
-  Error refusal = calls_.submit(call);
-  if (!refusal) {
+  if (connections_.size() == 1) {
+    connections_.front()->take(call);
+  } else {
     route(call);
-  } else if (refusal.code == Errc::too_big) {
-    connections_.front()->log(LogLevel::error, refusal.text);
   }
-  return refusal;
+}
+
+[[gnu::cold, gnu::noinline]] void Transport::on_refused(protocol::Call& call) {
+  calls_.release(call);
+  if (const Error why = current_error(); why.code == Errc::too_big) {
+    connections_.front()->log(LogLevel::error, why.text);
+  }
+  poll_all_soon();  // the call's buffer may have been the last thing in use
+}
+
+void Transport::release(protocol::Call& call) {
+  calls_.release(call);
+  if (connections_.front()->connection().needs_review()) {
+    on_released();
+  }
+}
+
+/// Only a poll frees this handle, starts the timer for idle memory, or sends what waited for it.
+[[gnu::noinline]] void Transport::on_released() {
+  for (ManagedConnection* each : connections_) {
+    if (each->connection().needs_timer() || each->connection().waits_for_memory() || has_ended_) {
+      each->poll_soon();
+    }
+  }
 }
 
 void Transport::expire_calls(Time now) {

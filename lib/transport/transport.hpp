@@ -18,9 +18,11 @@ class Transport : Immovable {
 
   /// Once each of connections() has its driver. Throws Failure.
   virtual void start(Time now) = 0;
-  /// Takes a call from calls().draft(), and sends it or makes it wait. Else it releases the call.
-  Error submit(protocol::Call& call);
+  /// Takes a call from calls().draft(), and sends it or makes it wait. If this throws, it has
+  /// released the call.
+  void submit(protocol::Call& call);
   /// As in <rpcrdma/transport.h>.
+  void release(protocol::Call& call);
   virtual void close(Time now) = 0;
   void stop_connecting();
   /// The connection whose pool the next message should be built in.
@@ -52,8 +54,8 @@ class Transport : Immovable {
  protected:
   Transport(Options options, const protocol::Environment& environment);
 
-  /// Lends a call that has been submitted to a connection, or lets it wait for one.
-  virtual void route(protocol::Call& call) = 0;
+  /// If there are several connections: lends a call to one of them, or lets it wait for one.
+  virtual void route(protocol::Call& /*call*/) {}
   /// From now on the user hears nothing, and further calls are refused.
   void set_closed();
   /// Tells the user of a connection that is established.
@@ -66,6 +68,9 @@ class Transport : Immovable {
   bool has_ended_ = false;
 
  private:
+  void on_refused(protocol::Call& call);
+  void on_released();
+
   const Options options_;
   const protocol::Environment& environment_;
   protocol::CallQueue calls_;

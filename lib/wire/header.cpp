@@ -7,8 +7,10 @@ namespace {
 
 constexpr std::size_t fixed_size = 4 * word_size;
 constexpr std::size_t segment_size = 16;
-/// Most messages have three empty chunk lists.
-constexpr std::array<std::byte, min_header_size - fixed_size> no_chunks{};
+constexpr std::size_t version_offset = word_size;
+constexpr std::size_t credit_offset = 2 * word_size;
+/// In RDMA_MSG without chunks, all from the procedure on is zeroes.
+constexpr std::size_t procedure_offset = 3 * word_size;
 
 void decode_fixed(Reader& in, Header& header) {
   const auto [xid, version, credit, procedure] = in.words<4>();
@@ -80,6 +82,10 @@ bool decode_error(Reader& in, Header& header) {
     header.highest_version = in.word();
     return in.ok();
   }
+  if (header.error == ErrorCode::kept) {
+    header.kept_size = Length{in.word()};
+    return in.ok() && header.version == version_one;
+  }
   return (header.error == ErrorCode::chunk || header.error == ErrorCode::no_reply) &&
          header.version == version_one;
 }
@@ -119,14 +125,6 @@ void encode_chunk(Writer& out, const Chunk& chunk) {
   }
 }
 
-[[gnu::noinline]] Decoded decode_any(Bytes message, Header& header, Limits limits) {
-  Reader in(message);
-  decode_fixed(in, header);
-  const Verdict verdict = decode_body(in, header, limits);
-  const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
-  return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
-}
-
 }  // namespace
 
 std::size_t size_of(const Chunk& chunk) {
@@ -137,22 +135,29 @@ std::size_t size_of(const Chunk& chunk) {
   return size;
 }
 
+std::optional<BareHeader> decode_bare(Bytes message) {
+  if (message.size() < min_header_size ||
+      load<std::uint32_t>(message, version_offset) != version_one ||
+      (load<std::uint64_t>(message, procedure_offset) |
+       load<std::uint64_t>(message, procedure_offset + 8)) != 0) {
+    return std::nullopt;
+  }
+  return BareHeader{Xid{load<std::uint32_t>(message)}, load<std::uint32_t>(message, credit_offset)};
+}
+
 Decoded decode(Bytes message, Header& header, Limits limits) {
   header.clear_chunks();
-  if (message.size() >= min_header_size &&
-      same(message.subspan(fixed_size, no_chunks.size()), no_chunks)) {
-    Reader in(message.first(fixed_size));
-    decode_fixed(in, header);
-    if (header.version == version_one && header.procedure == Procedure::msg) {
-      return {Verdict::valid, message.subspan(min_header_size)};
-    }
-  }
-  return decode_any(message, header, limits);
+  Reader in(message);
+  decode_fixed(in, header);
+  const Verdict verdict = decode_body(in, header, limits);
+  const bool has_payload = verdict == Verdict::valid && header.procedure == Procedure::msg;
+  return {verdict, has_payload ? message.last(in.left()) : Bytes{}};
 }
 
 std::size_t encoded_size(const Header& header) {
   if (header.procedure == Procedure::error) {
-    return fixed_size + (header.error == ErrorCode::vers ? 3 : 1) * word_size;
+    const std::size_t words = header.error == ErrorCode::kept ? 2 : 1;
+    return fixed_size + (header.error == ErrorCode::vers ? 3 : words) * word_size;
   }
   std::size_t size = min_header_size + header.read_list.size() * read_segment_size;
   for (const Chunk& chunk : header.write_list) {
@@ -175,6 +180,8 @@ MutableBytes encode(const Header& header, MutableBytes room) {
     if (header.error == ErrorCode::vers) {
       out.word(header.lowest_version);
       out.word(header.highest_version);
+    } else if (header.error == ErrorCode::kept) {
+      out.word(raw(header.kept_size));
     }
     return out.rest();
   }
@@ -201,8 +208,7 @@ MutableBytes encode_bare(Xid xid, std::uint32_t credit, MutableBytes room) {
   out.word(raw(xid));
   out.word(version_one);
   out.word(credit);
-  out.word(raw(Procedure::msg));
-  return copy(no_chunks, out.rest());
+  return copy(std::array<std::byte, min_header_size - procedure_offset>{}, out.rest());
 }
 
 }  // namespace rpcrdma::wire

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/container/small_vector.hpp>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -22,10 +23,16 @@ enum class ErrorCode : std::uint32_t {
   chunk = 2,
   /// Only with Features::no_reply: the call has run, and this returns its credit.
   no_reply = 0x8000'0001,
+  /// Only with Features::any_size: the reply has `kept_size` bytes, and waits for room.
+  kept = 0x8000'0002,
 };
 
-/// Only with Features::no_reply: set in the credit field of a call that wants no reply.
-inline constexpr std::uint32_t no_reply_flag = 0x8000'0000;
+// Marks in the credit field of a call. Each is used only with the feature of its name.
+
+/// The call wants no reply.
+inline constexpr std::uint32_t no_reply_mark = 0x8000'0000;
+/// A reply that does not fit is to be kept.
+inline constexpr std::uint32_t any_size_mark = 0x4000'0000;
 
 /// Segments with the same position make up one Read chunk.
 struct ReadSegment {
@@ -55,6 +62,7 @@ struct Header {
   ErrorCode error = ErrorCode::chunk;
   std::uint32_t lowest_version = version_one;
   std::uint32_t highest_version = version_one;
+  Length kept_size{};
 
   void clear_chunks() {
     read_list.clear();
@@ -93,6 +101,14 @@ struct Decoded {
   Bytes payload;
 };
 
+/// What there is to know of RDMA_MSG without chunks, which most messages are.
+struct BareHeader {
+  Xid xid;
+  std::uint32_t credit;
+};
+
+/// Nothing if `message` has another header. Else its payload starts at `min_header_size`.
+std::optional<BareHeader> decode_bare(Bytes message);
 /// Time and memory are linear in the size of `message`, whatever counts it claims.
 Decoded decode(Bytes message, Header& header, Limits limits = {});
 

@@ -18,7 +18,8 @@ enum class Features : std::uint16_t {
   none = 0,
   no_reply = 1,
   identity = 2,
-  all = no_reply | identity
+  any_size = 4,
+  all = no_reply | identity | any_size
 };
 
 constexpr bool has(Features set, Features wanted) {

@@ -189,7 +189,7 @@ struct InStep {
     for (; count != 0; --count) {
       bool done = false;
       store(message, 0, ++xid);
-      const rpcrdma_call call{{&piece, 1, nullptr}, {}, 0, 0, on_done, &done, 0};
+      const rpcrdma_call call{{&piece, 1, nullptr}, {}, 0, timeout_ns, on_done, &done, 0};
       ops().call(connection, &call, nullptr, nullptr);
       ops().flush(client.get());
       while (!done) {
@@ -203,6 +203,7 @@ struct InStep {
   Loop client = make_loop();
   rpcrdma_connection* connection = nullptr;
   Buffer message = test::null_call(0);
+  std::uint64_t timeout_ns = 0;
   std::uint32_t xid = 0;
 };
 
@@ -228,6 +229,11 @@ void call_in_step(const Arguments& arguments) {
   require(ops().connect(ends.client.get(), address.c_str(), "fabric=iwarp", nullptr,
                         &ends.connection, nullptr) == 0,
           "cannot connect");
+  if (arguments.text("as") == "rpcgen") {
+    // 100 bytes for a program without a description, with rpcgen's timeout.
+    ends.message = test::echo_call(0, Buffer(100), test::unbound_program);
+    ends.timeout_ns = 25'000'000'000;
+  }
   ends.calls(200);
   ends.counted_calls(arguments.number("calls"));
 }

@@ -187,7 +187,7 @@ TEST_CASE("a reply invalidates one handle where both ends allow it", "[fabric]")
 }
 
 TEST_CASE("what is too big fails its call alone", "[fabric]") {
-  Pair pair("max_message=200K,reply_size=16K", "max_message=100K");
+  Pair pair("max_message=200K,reply_size=16K", "max_message=100K,extensions=off");
   const auto error_of = [&pair](const Buffer& call) {
     return pair.wait(pair.client.call(call)).error;
   };

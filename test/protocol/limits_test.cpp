@@ -42,7 +42,7 @@ TEST_CASE("a connection takes the locked memory that an idle one only keeps") {
   const Buffer message = echo_call(2, noise(8), unbound_program);
   protocol::Call& call = calls.draft();
   call.message = Gather(message);
-  REQUIRE_FALSE(calls.submit(call));
+  calls.submit(call);
   other.requester().lend(call);
   for (int step = 0; step < 20; ++step) {
     other.poll();
@@ -54,7 +54,7 @@ TEST_CASE("a connection takes the locked memory that an idle one only keeps") {
 }
 
 TEST_CASE("when abandoned calls hold the locked memory, the connection is given up") {
-  Pair pair("", "", Wiring(sim::Device{.lock_limit = 2 * mib}));
+  Pair pair("extensions=off", "", Wiring(sim::Device{.lock_limit = 2 * mib}));
   REQUIRE(pair.echoes(null_call(1)));
   pair.server.hold = true;
   const Outcome& abandoned = pair.client.call(echo_call(2, {}, unbound_program));

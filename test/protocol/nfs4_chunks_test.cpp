@@ -101,7 +101,7 @@ TEST_CASE("the nth READ or READLINK owns the nth Write chunk", "[fabric]") {
 TEST_CASE("a short Reply chunk is retried under new XIDs, a bounded number of times", "[fabric]") {
   const auto [size, attempts] =
       GENERATE(table<std::size_t, std::size_t>({{10 * kib, 1}, {500 * kib, 3}, {9 * mib, 4}}));
-  Pair pair;
+  Pair pair("", "extensions=off");
   pair.server.hold = true;
   const Compound operations{nfs4_getattr({1U << 12}, noise(size))};
   Outcome& outcome = pair.client.call(compound_call(0, operations));
@@ -116,8 +116,18 @@ TEST_CASE("a short Reply chunk is retried under new XIDs, a bounded number of ti
   CHECK(std::ranges::adjacent_find(pair.server.served) == pair.server.served.end());
 }
 
+TEST_CASE("between our own ends, attributes of any size come with one COMPOUND", "[fabric]") {
+  Pair pair;
+  pair.server.hold = true;
+  const Compound operations{nfs4_getattr({1U << 12}, noise(9 * mib))};
+  Outcome& outcome = pair.client.call(compound_call(GENERATE(0, 1), operations));
+  answer(pair.server, held(pair.wiring, pair.server), operations);
+  CHECK((pair.wait(outcome).reply == rpc_reply(1, compound_results(operations))));
+  CHECK(pair.server.served.size() == 1);
+}
+
 TEST_CASE("with a session, a short Reply chunk is not retried", "[fabric]") {
-  Pair pair("reply_size=32K");
+  Pair pair("reply_size=32K", "extensions=off");
   pair.server.hold = true;
   const Compound operations{nfs4_getattr({1U << 12}, noise(40 * kib))};
   Outcome& outcome = pair.client.call(compound_call(1, operations));

@@ -30,7 +30,7 @@ TEST_CASE("a call without a reply tells having run from being refused", "[fabric
 
   Outcome& ran = call(1, is_callback ? 100 : 50'000);
   protocol::Request& request = next_held(pair.wiring, callee);
-  CHECK(request.no_reply);
+  CHECK(request.wants_no_reply());
   CHECK_FALSE(request.header.has_reply_chunk);
   callee.connection.responder().end_without_reply(request);
   CHECK(pair.wait(ran).error.code == Errc{});
@@ -63,7 +63,7 @@ TEST_CASE("the block follows RFC 8797's private data, unless it is turned off") 
     Bench bench(Role::client, options, hex(plain_private_data), Wiring(sim::Device{}));
     return join({Bytes(bench.peer.endpoint()->properties().peer_private_data).first(16)});
   };
-  CHECK(sent_with("") == hex("f6ab0e18 01 01 03 03 72646d78 01 00 0003"));
+  CHECK(sent_with("") == hex("f6ab0e18 01 01 03 03 72646d78 01 00 0007"));
   CHECK(sent_with("extensions=off") == hex("f6ab0e18 01 01 03 03 00000000 00000000"));
   CHECK(sent_with("private_data=off") == Buffer(16));
 }

@@ -74,7 +74,7 @@ class Messages(Chain):
         self.assertEqual(self.back.counters()["replies_received"], 1)
 
     def test_what_can_never_pass_gets_system_err(self):
-        self.chain(front="reply_size=8K")
+        self.chain(front="reply_size=8K,extensions=off")
         client, server = self.pair(call())
         server.send(callback := call(bytes(5000)))
         self.assertEqual(server.receive(), reply(callback, status=SYSTEM_ERR))

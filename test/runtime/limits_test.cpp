@@ -32,7 +32,7 @@ TEST_CASE("the end that refuses a call logs the limit, and the other guesses non
   const Lines lines(LOG_ERR);
   Rig rig;
   rig.listen("max_message=100K");
-  rpcrdma_connection* connection = rig.connect("reply_size=8K");
+  rpcrdma_connection* connection = rig.connect("reply_size=8K,extensions=off");
 
   const Result& too_long = rig.wait(rig.call(connection, echo_call(1, noise(200 * kib))));
   CHECK(too_long.error == -EREMOTEIO);

@@ -51,8 +51,9 @@ Buffer End::compose(std::uint32_t xid, Record& record) {
   record.may_run_twice = options.retransmit == Policy::on;
   const bool resends = options.retransmit != Policy::off;
   const Bytes data = some_bytes(dice, some_size(dice, options.reply_size / 2));
-  switch (dice.below(8)) {
+  switch (dice.one_in(world_.short_calls) ? 8 + dice.below(2) : dice.below(8)) {
     case 0:
+    case 9:
       record.may_run_twice = resends;
       return test::null_call(xid);
     case 1:
@@ -67,7 +68,11 @@ Buffer End::compose(std::uint32_t xid, Record& record) {
     }
     case 3:
     case 4:
-      return test::echo_call(xid, data, test::unbound_program);
+      return test::echo_call(
+          xid, world_.replies_are_kept ? some_bytes(dice, some_size(dice, 150 * kib)) : data,
+          test::unbound_program);
+    case 8:
+      return test::echo_call(xid, data.first(data.size() % 500), test::unbound_program);
     default:
       record.may_run_twice = resends;
       record.result.resize(dice.one_in(2) ? data.size() + dice.below(5) : 0);
@@ -78,7 +83,7 @@ Buffer End::compose(std::uint32_t xid, Record& record) {
 void End::lay_out(Record& record, protocol::Call& call) {
   Dice& dice = world_.dice;
   Bytes left = record.whole;
-  if (dice.one_in(5)) {
+  if (dice.one_in(world_.short_calls == 1 ? 50 : 5)) {
     call.staged = record.transport->next_connection().connection().pool().get(left.size());
     copy(left, call.staged->bytes());
     call.message.append(call.staged->bytes().first(std::exchange(left, {}).size()));
@@ -132,7 +137,10 @@ void End::submit(Record& record, std::optional<Duration> timeout) {
   protocol::Call& call = record.transport->calls().draft();
   lay_out(record, call);
   const bool unbound = load<std::uint32_t>(record.whole, 3 * word_size) == test::unbound_program;
-  const std::size_t reply = unbound ? options.reply_size : 2 * record.whole.size() + 9 * kib;
+  const std::size_t reply =
+      unbound ? std::max({options.reply_size, peer->options.reply_size, record.whole.size()})
+              : 2 * record.whole.size() + 9 * kib;
+  record.may_be_kept = unbound && world_.replies_are_kept && record.whole.size() > 900;
   world_.largest_call = std::max(world_.largest_call, record.whole.size() + reply);
   record.has_deadline = timeout.has_value();
   world_.keys_were_withdrawn |= record.has_deadline;
@@ -141,7 +149,7 @@ void End::submit(Record& record, std::optional<Duration> timeout) {
   call.context = &record;
   record.call = &call;
   ++open_calls_;
-  insist(!record.transport->submit(call), "failure: a sound call was refused");
+  record.transport->submit(call);
 }
 
 void End::cancel_one() {
@@ -164,6 +172,8 @@ End::Record* End::record_of(const protocol::Request& request) const {
 
 void End::on_request(protocol::Request& request, transport::ManagedConnection& from) {
   held_.push_back({&request, &from});
+  insist(!from.connection().resources().request_quota.is_overdrawn(),
+         "limits: a call started although a reply is over the limit");
   Record* record = record_of(request);
   if (record == nullptr) {
     insist(request.rpc.procedure == 0, "bytes: a call that nobody made is no probe");
@@ -191,13 +201,14 @@ void End::answer_one(bool drop) {
   if (drop && record != nullptr) {
     record->dropped = true;
     from->connection().responder().drop(*request);
+    from->poll_soon();
   } else {
     // A write lands as late as it can.
     insist(record == nullptr || !record->is_overwritten || !world_.writes_keep_their_order,
            "writes: one landed after a newer one was acknowledged");
     reply(*request, from->connection());
+    from->flush_soon();
   }
-  from->poll_soon();
 }
 
 void End::drop_all() {
@@ -214,7 +225,7 @@ void End::reply(protocol::Request& request, protocol::Connection& connection) {
   if (dice.one_in(3)) {
     responder.reply(request, Gather(reply), nullptr, protocol::Lent::no);
     std::ranges::fill(reply, reused);
-  } else if (dice.one_in(2)) {
+  } else if (dice.one_in(world_.short_calls == 1 ? 20 : 2)) {
     memory::Block block = connection.pool().get(reply.size());
     copy(reply, block->bytes());
     const Gather message(block->bytes().first(reply.size()));
@@ -238,6 +249,8 @@ void End::check_failure(const Record& record, Errc why) const {
       (why == Errc::cancelled && role_ == Role::server && world_.server_was_stopped) ||
       (world_.dials_may_fail && (why == Errc::refused || why == Errc::timed_out)) ||
       (why == Errc::err_chunk && (record.dropped || world_.memory_may_fail)) ||
+      (why == Errc::err_chunk && record.may_be_kept &&
+       (world_.peers_may_stall || peer->options.process_memory < mib)) ||
       (why == Errc::connection_lost && world_.connection_was_lost) ||
       ((why == Errc::locked_memory || raw(why) == EIO) && world_.memory_may_fail);
   insist(excused, "failure: a call failed for no reason: " + explain(why));
@@ -291,8 +304,7 @@ void End::on_finished(protocol::Call& call, transport::Transport& transport) {
     writes_[writes_.size() - 2]->is_overwritten = true;
   }
   take_back_memory(record);
-  transport.calls().release(call);
-  transport.poll_all_soon();
+  transport.release(call);
 }
 
 /// The library may end a connection only for a cause that the schedule has given it.
@@ -313,12 +325,22 @@ void End::on_ended(const Error& why) {
   world_.tally.superseded += says("newer connection") ? 1 : 0;
 }
 
+void End::on_steady_pass(transport::ManagedConnection& managed, transport::Transport& transport) {
+  ++world_.tally.steady_passes;
+  insist(
+      managed.connection().is_steady() && managed.next_due() <= transport.calls().next_deadline(),
+      "review: a pass left work or a timer behind");
+}
+
 void End::check_limits(transport::Transport& transport) const {
   for (transport::ManagedConnection* each : transport.connections()) {
     const protocol::Resources& resources = each->connection().resources();
-    // One call may go alone, whatever its size.
-    insist(std::max(resources.call_quota.claimed(), resources.request_quota.claimed()) <=
-               std::max(options.connection_memory, world_.largest_call),
+    // One call may go alone, whatever its size, and one kept reply may get room beyond that.
+    const std::size_t limit = std::max(options.connection_memory, world_.largest_call);
+    const memory::Quota& calls = resources.call_quota;
+    const memory::Quota& requests = resources.request_quota;
+    insist(calls.claimed() <= limit + (calls.is_overdrawn() ? world_.largest_call : 0) &&
+               (requests.claimed() <= limit || requests.is_overdrawn()),
            "limits: more memory is claimed than is allowed");
   }
 }
@@ -337,6 +359,7 @@ void End::check_leftovers(transport::Transport& transport) const {
   tally.reconnects += counters.reconnects;
   tally.retransmits += counters.retransmits;
   tally.probes += counters.probes;
+  tally.kept_replies += role_ == Role::client ? counters.kept_replies : 0;
   tally.memory_waits += counters.memory_waits;
 }
 

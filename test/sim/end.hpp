@@ -33,6 +33,10 @@ struct World {
   Time now;
   /// With the room that it offers for its reply.
   std::size_t largest_call = 0;
+  /// The odds of a call that needs no chunk, as in Dice::one_in().
+  std::size_t short_calls = 0;
+  /// Both ends offer "reply of any size".
+  bool replies_are_kept = false;
 
   // What may excuse a call that fails.
   bool connection_was_lost = false;
@@ -65,6 +69,8 @@ class End final : public Runner::User, Immovable {
   void on_answered(protocol::Request& request) override;
   void on_finished(protocol::Call& call, transport::Transport& transport) override;
   void on_ended(const Error& why) override;
+  void on_steady_pass(transport::ManagedConnection& managed,
+                      transport::Transport& transport) override;
 
   [[nodiscard]] bool is_idle() const { return open_calls_ == 0 && held_.empty(); }
   void check_limits(transport::Transport& transport) const;
@@ -95,6 +101,7 @@ class End final : public Runner::User, Immovable {
     /// The in-order call that was still open when this one was made.
     const Record* follows = nullptr;
     bool dropped = false;
+    bool may_be_kept = false;
     int runs = 0;
     int completions = 0;
     protocol::Call* call = nullptr;

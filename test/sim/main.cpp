@@ -46,7 +46,9 @@ int run(std::uint64_t count, std::uint64_t first) {
                                     {"superseded connections", tally.superseded},
                                     {"late Sends", tally.late_sends},
                                     {"probes", tally.probes},
-                                    {"memory waits", tally.memory_waits}}) {
+                                    {"memory waits", tally.memory_waits},
+                                    {"kept replies", tally.kept_replies},
+                                    {"steady passes", tally.steady_passes}}) {
     fmt::print(", {} {}", value, name);
     thorough &= value != 0;
   }

@@ -36,7 +36,6 @@ class ServerHost final : public memory::Waker, Immovable {
     }
     return any;
   }
-  [[nodiscard]] Time next_sweep() const { return server_ ? server_->next_due() : never; }
   void wake() noexcept override { is_woken_ = true; }
 
  private:

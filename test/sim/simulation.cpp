@@ -98,8 +98,9 @@ class Schedule {
         std::min(client_.options.stall_timeout, server_.options.stall_timeout);
     world_.peers_may_stall = stall_timeout < 30s || weather_.freeze != 0 || weather_.cut != 0;
     world_.dials_may_fail = weather_.freeze != 0 || weather_.cut != 0 || weather_.move != 0;
-    world_.writes_keep_their_order =
-        stall_timeout == 30s && has_identity(client_) && has_identity(server_);
+    world_.replies_are_kept = has_extensions(client_) && has_extensions(server_);
+    world_.writes_keep_their_order = stall_timeout == 30s && world_.replies_are_kept;
+    world_.short_calls = dice().pick({0, 0, 2, 1});
   }
 
   void run() {
@@ -135,7 +136,7 @@ class Schedule {
     const std::string options = some_options(dice);
     return options + some_paths(dice);
   }
-  static bool has_identity(const End& end) {
+  static bool has_extensions(const End& end) {
     return end.options.private_data && end.options.extensions == Extensions::on;
   }
   Site& started(ServerHost& host) {

@@ -27,6 +27,9 @@ struct Tally {
   std::uint64_t late_sends = 0;
   std::uint64_t probes = 0;
   std::uint64_t memory_waits = 0;
+  std::uint64_t kept_replies = 0;
+  /// Passes that moved a message, and needed no review.
+  std::uint64_t steady_passes = 0;
   /// Of every outcome and its time.
   std::uint64_t digest = 0;
 };

@@ -56,7 +56,6 @@ Lookup Site::look_up(const std::string& host, std::uint16_t port) {
 std::unique_ptr<fabric::Endpoint> Site::dial(transport::Fabric /*fabric*/,
                                              const transport::Ends& ends,
                                              const fabric::Config& config) {
-  ++dials;
   const std::size_t link = link_of(ends.server);
   if (link == 0 && ends.server.octets().back() != first_address_) {
     throw Failure(Error(Errc::refused));
@@ -82,8 +81,8 @@ void Runner::Driver::stop_watching() {
 
 bool Runner::deliver(transport::ManagedConnection& managed) {
   bool any = transport_->has_news();
-  losses += transport_->take_loss() ? 1 : 0;
-  connects += transport_->take_connect() ? 1 : 0;
+  transport_->take_loss();
+  transport_->take_connect();
   protocol::Responder& responder = managed.connection().responder();
   for (; protocol::Request* request = responder.take_request(); any = true) {
     user_.on_request(*request, managed);
@@ -108,7 +107,11 @@ bool Runner::step(Time now) {
     any = true;
     bool worked = managed.poll(now);
     worked |= deliver(managed);
+    const bool was_steady = !managed.connection().needs_review();
     driver.is_asked |= managed.finish_pass(now, worked) || transport_->has_news();
+    if (worked && was_steady && !managed.connection().needs_review()) {
+      user_.on_steady_pass(managed, *transport_);
+    }
     if (const Error why = std::exchange(driver.ended, {})) {
       user_.on_ended(why);
     }

@@ -37,7 +37,6 @@ class Site final : public transport::Platform, Immovable {
   [[nodiscard]] bool has_arrivals() const { return !arrivals_.empty(); }
 
   std::shared_ptr<Network> network;
-  std::size_t dials = 0;
 
  private:
   class Listener;
@@ -61,6 +60,9 @@ class Runner : Immovable {
     virtual void on_finished(protocol::Call& call, transport::Transport& transport) = 0;
     /// Each connection that ends, whether the user would hear of it or not.
     virtual void on_ended(const Error& why) = 0;
+    /// A pass has had work, and has left out its review.
+    virtual void on_steady_pass(transport::ManagedConnection& managed,
+                                transport::Transport& transport) = 0;
 
    protected:
     ~User() = default;
@@ -74,10 +76,6 @@ class Runner : Immovable {
   [[nodiscard]] bool is_asked() const;
   [[nodiscard]] Time next_due() const;
   transport::Transport& transport() { return *transport_; }
-
-  /// What the handlers `connected` and `disconnected` would have been told.
-  int connects = 0;
-  int losses = 0;
 
  private:
   struct Driver final : transport::Driver {

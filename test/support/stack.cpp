@@ -30,9 +30,12 @@ Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) 
   call.max_reply = how.max_reply;
   call.no_reply = how.no_reply;
   call.context = &outcome;
-  outcome.error = calls.submit(call);
-  if (!outcome.error) {
+  try {
+    calls.submit(call);
     connection.requester().lend(call);
+  } catch (const Failure& refusal) {
+    outcome.error = refusal.error();
+    calls.release(call);
   }
   outcome.times_finished = outcome.error ? 1 : 0;
   outcome.call = outcome.error ? nullptr : &call;

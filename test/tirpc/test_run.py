@@ -214,7 +214,7 @@ class Clients(RunCase):
 
     def test_a_reply_over_reply_size(self):
         self.serve("", "svc_create", "tcp")
-        self.fails(under("reply_size=5K", *call(action="long_reply")), "`reply_size`", "Unable to receive")
+        self.fails(under("reply_size=5K,extensions=off", *call(action="long_reply")), "`reply_size`", "Unable to receive")
         self.assertEqual(run(*call(action="count")), "1\n")
         self.assertEqual(run(RUN, *call(action="long_reply")), "8000\n")
 

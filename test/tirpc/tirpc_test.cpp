@@ -144,7 +144,7 @@ TEST_CASE("a procedure sees its caller's credentials and address", "[fabric]") {
 TEST_CASE("a message over its limit fails its call, names the option and runs once at most",
           "[fabric]") {
   const Probe probe;
-  const ClientHandle client = probe.connect("reply_size=8K,max_message=64K");
+  const ClientHandle client = probe.connect("reply_size=8K,max_message=64K,extensions=off");
   CHECK_FALSE(echoes(client.get(), noise(9000)));
   CHECK(error_of(client.get()).re_status == RPC_CANTRECV);
   CHECK_SAYS(rpcrdma_last_error(), "`reply_size`");
