@@ -23,8 +23,11 @@ class Gather {
 
   void assign(Bytes piece) {
     few_.front() = piece;
-    count_ = piece.empty() ? 0 : 1;
     size_ = piece.size();
+    count_ = 1;
+    if (piece.empty()) [[unlikely]] {
+      count_ = 0;
+    }
   }
 
   void append(const Gather& from) {

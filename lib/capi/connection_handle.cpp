@@ -147,7 +147,7 @@ void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handl
   try {
     gather(arguments.message, call.message);
   } catch (const std::bad_alloc&) {
-    transport_->calls().release(call);
+    transport_->calls().discard(call);
     throw;
   }
   if (staged) {
@@ -160,8 +160,14 @@ void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handl
     call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
     call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
   }
-  if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
-    call.deadline = std::chrono::steady_clock::now() + Duration(arguments.timeout_ns);
+  Source& first = sources_.front();
+  const bool has_timeout = arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout;
+  if (has_timeout || first.managed().is_idle_client()) {
+    const Time now = std::chrono::steady_clock::now();
+    call.deadline = has_timeout ? now + Duration(arguments.timeout_ns) : never;
+    if (first.is_unwatched(now)) [[unlikely]] {
+      first.managed().connection().ask_for_review();
+    }
   }
   call.owner = this;
   call.done = arguments.done;
@@ -218,8 +224,12 @@ void ConnectionHandle::Source::rely_on_edges(bool relies) {
   }
 }
 
-void ConnectionHandle::Source::catch_up_if_idle(Time now) {
-  if (now - polled_at_ >= unwatched_after) [[unlikely]] {
+bool ConnectionHandle::Source::is_unwatched(Time now) const {
+  return now - polled_at_ >= unwatched_after;
+}
+
+[[gnu::noinline]] void ConnectionHandle::Source::catch_up_if_idle(Time now) {
+  if (is_unwatched(now)) {
     rely_on_edges(false);
     managed_.catch_up();
   }
@@ -235,14 +245,13 @@ void ConnectionHandle::Source::catch_up_if_idle(Time now) {
 bool ConnectionHandle::Source::deliver() {
   transport::Transport& transport = *handle_.transport_;
   protocol::Responder& responder = managed_.connection().responder();
-  if (transport.has_news()) {
+  bool any = transport.has_news();
+  if (any) [[unlikely]] {
     handle_.deliver_news();
-  } else if (!transport.calls().has_finished() && !responder.has_news()) {
-    return false;
   }
-  while (protocol::Request* request = responder.take_request()) {
+  for (; protocol::Request* request = responder.take_request(); any = true) {
     const rpcrdma_handlers& handlers = handle_.handlers_;
-    if (transport.is_closed() || handlers.request == nullptr) {
+    if (transport.is_closed() || handlers.request == nullptr) [[unlikely]] {
       responder.drop(*request);
     } else {
       publish(*request, handle_);
@@ -250,15 +259,15 @@ bool ConnectionHandle::Source::deliver() {
       handlers.request(handlers.context, request);
     }
   }
-  while (protocol::Request* request = responder.take_answered()) {
+  for (; protocol::Request* request = responder.take_answered(); any = true) {
     request->done(request->context, -raw(request->outcome));
     responder.release(*request);
   }
-  while (protocol::Call* call = transport.calls().take_finished()) {
+  for (; protocol::Call* call = transport.calls().take_finished(); any = true) {
     publish(*call);
     call->done(call->context, call);
   }
-  return true;
+  return any;
 }
 
 [[gnu::flatten]] bool ConnectionHandle::Source::poll(Time now) {
@@ -266,26 +275,34 @@ bool ConnectionHandle::Source::deliver() {
     catch_up_if_idle(now);
   }
   polled_at_ = now;
-  rely_on_edges(managed_.is_up() && edges_suffice());
+  if (edges_suffice() != relies_on_edges_) [[unlikely]] {
+    rely_on_edges(managed_.is_up() && edges_suffice());
+  }
   if (has_hung_up()) [[unlikely]] {
     managed_.connection().on_hang_up();
   }
   bool worked = managed_.poll(now);
-  if (deliver()) {
-    worked = true;
-    if (managed_.may_have_missed_loss()) {
-      catch_up_if_idle(std::chrono::steady_clock::now());  // a handler may have taken long
-    }
+  worked |= deliver();
+  if (managed_.finish_steady_pass()) [[likely]] {
+    schedule(managed_.next_due());
+    return worked;
   }
-  worked = managed_.finish_pass(now, worked);
+  return review(now, worked);
+}
+
+[[gnu::noinline]] bool ConnectionHandle::Source::review(Time now, bool worked) {
+  if (worked && managed_.may_have_missed_loss()) {
+    catch_up_if_idle(std::chrono::steady_clock::now());  // a handler may have taken long
+  }
+  worked = managed_.review(now, worked);
   schedule(managed_.next_due());
 
   const transport::Transport& transport = *handle_.transport_;
-  if (transport.has_news()) [[unlikely]] {
+  if (transport.has_news()) {
     handle_.deliver_news();
     worked = true;
   }
-  if (transport.has_ended() && transport.can_be_freed()) [[unlikely]] {
+  if (transport.has_ended() && transport.can_be_freed()) {
     handle_.loop_.free_later(handle_);
   }
   return worked;

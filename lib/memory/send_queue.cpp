@@ -57,11 +57,35 @@ SendQueue::Ticket SendQueue::awaited() {
   return last();
 }
 
+void SendQueue::return_buffers() {
+  while (!sending_.empty() && sending_.front().position <= done_) {
+    pool_.put(*take_front(sending_));
+  }
+}
+
+Errc SendQueue::reserve() {
+  return_buffers();
+  return pool_.reserve(BufferPool::Need::optional);
+}
+
+void SendQueue::trim() {
+  return_buffers();
+  pool_.trim();
+}
+
+BufferPool::Slot& SendQueue::next_buffer() {
+  if (!sending_.empty() && sending_.back().position <= done_) {
+    return sending_.back();
+  }
+  return_buffers();
+  sending_.push_back(pool_.get());
+  return sending_.back();
+}
+
 MutableBytes SendQueue::send(std::size_t size, std::optional<Handle> invalidate, bool notify) {
   fabric::Work& work = append();
-  BufferPool::Slot& slot = pool_.get();
+  BufferPool::Slot& slot = next_buffer();
   slot.position = pushed_;
-  sending_.push_back(slot);
   const MutableBytes bytes = slot.bytes.first(size);
   work.opcode = invalidate ? Opcode::send_with_invalidate : Opcode::send;
   work.notify = notify || pool_.exhausted();  // buffers come back only with a completion
@@ -79,9 +103,8 @@ void SendQueue::flush() {
     flush_within_limits();
     return;
   }
-  endpoint_->post(std::span(entries_).first(end_));
-  posted_ = pushed_;
-  end_ = 0;
+  posted_ = pushed_;  // also if post() throws, for it may have sent some
+  endpoint_->post(std::span(entries_).first(std::exchange(end_, 0)));
 }
 
 [[gnu::noinline]] void SendQueue::flush_within_limits() {
@@ -119,11 +142,6 @@ void SendQueue::complete(std::uint64_t count) {
   limit_ = count + depth_;
   if (has_transfers_) [[unlikely]] {
     complete_transfers();
-  }
-  while (!sending_.empty() && sending_.front().position <= count) {
-    BufferPool::Slot& slot = sending_.front();
-    sending_.pop_front();
-    pool_.put(slot);
   }
 }
 

@@ -23,9 +23,9 @@ class SendQueue {
   Ticket push(const fabric::Work& work);
 
   /// Sees to it that send() has a buffer.
-  Errc reserve() { return pool_.reserve(BufferPool::Need::optional); }
+  Errc reserve();
   /// Queues a Send of `size` bytes, and returns its buffer to be filled before the next flush().
-  /// The buffer goes back to the pool when the Send is done.
+  /// The buffer is used again once the Send is done.
   MutableBytes send(std::size_t size, std::optional<Handle> invalidate, bool notify);
 
   void flush();
@@ -44,7 +44,7 @@ class SendQueue {
   }
   /// Whether the fabric could take `count` more entries now.
   [[nodiscard]] bool has_room(std::size_t count) const { return pushed_ + count <= limit_; }
-  void trim() { pool_.trim(); }
+  void trim();
   [[nodiscard]] bool is_flushed() const { return pushed_ == posted_; }
   [[nodiscard]] const BufferPool& pool() const { return pool_; }
 
@@ -52,6 +52,8 @@ class SendQueue {
   /// The next entry, which holds whatever an earlier one has left.
   fabric::Work& append();
   void grow();
+  BufferPool::Slot& next_buffer();
+  void return_buffers();
   void flush_within_limits();
   void complete_transfers();
 
@@ -70,7 +72,7 @@ class SendQueue {
   std::uint64_t done_ = 0;
   /// The last entry that the fabric has room for.
   std::uint64_t limit_ = 0;
-  /// The position of each is its ticket.
+  /// The position of each is its ticket. Those that are done stay until a buffer is needed.
   BufferPool::Queue sending_;
   Ring<Ticket> reads_;
   Ring<Ticket> stride_ends_;

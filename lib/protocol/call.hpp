@@ -102,6 +102,7 @@ struct Call : CallHandle, Immovable {
   /// The one that it is lent to, until it is settled or given back.
   Requester* requester = nullptr;
   Call* next_in_flight = nullptr;
+  memory::SendQueue::Ticket last_send{};
   memory::BufferPool::Buffer received;
   Bytes inline_reply;
 

@@ -204,7 +204,6 @@ Errc stage_and_expose(Resources& resources, Call& call, std::size_t size) {
     call.plan = plan;
     call.has_chunks = true;
   }
-  resources.needs_review = true;
   const std::size_t size = call.plan.read.size + call.plan.offer_size;
   if (!resources.call_quota.claim(size, call.claim, resources.bulk.idle_bytes())) {
     return try_later;
@@ -215,25 +214,12 @@ Errc stage_and_expose(Resources& resources, Call& call, std::size_t size) {
   return stage_and_expose(resources, call, size);
 }
 
-/// Whether it is plain, without a plan, that neither the call nor its reply needs a chunk.
-bool goes_inline(const Resources& resources, const Call& call) {
-  const Negotiated& negotiated = resources.negotiated;
-  if (!fits(call.message.size(), negotiated.send_threshold) || call.has_chunks) {
-    return false;
-  }
-  if (!call.shape.is_open) {
-    return fits(call.shape.reply_size, negotiated.receive_threshold);
-  }
-  return (waits_for_size(resources, call) && resources.long_replies.empty()) ||
-         fits(call.reply_limit, negotiated.receive_threshold);
-}
-
 [[gnu::noinline]] void rebuild_from_parts(Resources& resources, Call& call) {
   const bool reduced = call.plan.offer == Offer::write_chunk;
   const Bytes stream = call.placed != 0 && !reduced
                            ? call.sink.runs.front().bytes.first(call.placed)
                            : call.inline_reply;
-  if (wire::peek_type(stream, call.rpc.xid) != wire::MessageType::reply) {
+  if (!wire::starts_as(stream, call.rpc.xid, wire::MessageType::reply)) {
     mismatch(call, "the Reply chunk holds no reply to this call");
     return;
   }
@@ -270,6 +256,18 @@ bool goes_inline(const Resources& resources, const Call& call) {
 }
 
 }  // namespace
+
+bool goes_inline(const Resources& resources, const Call& call) {
+  const Negotiated& negotiated = resources.negotiated;
+  if (!fits(call.message.size(), negotiated.send_threshold) || call.has_chunks) {
+    return false;
+  }
+  if (!call.shape.is_open) {
+    return fits(call.shape.reply_size, negotiated.receive_threshold);
+  }
+  return (waits_for_size(resources, call) && resources.long_replies.empty()) ||
+         fits(call.reply_limit, negotiated.receive_threshold);
+}
 
 Errc prepare_chunks(Resources& resources, Call& call) {
   return goes_inline(resources, call) ? Errc{} : plan_and_expose(resources, call);
@@ -377,7 +375,7 @@ void retire_source(const Resources& resources, Call& call) {
 
 void rebuild_reply(Resources& resources, Call& call) {
   if (call.has_chunks || call.shape.has_bulk_result || call.retries != 0 ||
-      !call.result_buffer.empty()) {
+      !call.result_buffer.empty()) [[unlikely]] {
     rebuild_from_parts(resources, call);
   } else {
     call.reply.assign(call.inline_reply);

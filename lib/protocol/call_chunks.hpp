@@ -10,6 +10,8 @@ inline bool takes_any_size(const Resources& resources, const Call& call) {
   return (call.marks & resources.negotiated.own_marks & wire::any_size_mark) != 0;
 }
 
+/// Whether it is plain, without a plan, that neither the call nor its reply needs a chunk.
+bool goes_inline(const Resources& resources, const Call& call);
 /// Plans the call and prepares its exposures, but queues nothing. Gives Registrar::try_later
 /// while memory is short; after any other error the call has its `failure`.
 Errc prepare_chunks(Resources& resources, Call& call);

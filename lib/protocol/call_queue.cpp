@@ -66,7 +66,7 @@ void CallQueue::submit(Call& call) {
   inspect(call);
   call.stage = Call::Stage::waiting;
   call.sequence = ++last_sequence_;
-  if (call.in_order) {
+  if (call.in_order) [[unlikely]] {
     in_order_.push_back(call);
   }
   if (call.deadline != never) {
@@ -181,7 +181,7 @@ void CallQueue::complete(Call& call) {
   if (call.by_deadline.is_linked()) {
     call.by_deadline.unlink();
   }
-  if (call.in_order) {
+  if (call.in_order) [[unlikely]] {
     call.by_order.unlink();
   }
   finished_.push_back(call);
@@ -195,7 +195,9 @@ void CallQueue::settle(Call& call) {
   }
   call.stage = Call::Stage::settled;
   call.by_stage.unlink();
-  call.staged.reset();
+  if (call.staged) [[unlikely]] {
+    call.staged.reset();
+  }
   if (call.released) [[unlikely]] {
     recycle(call);
   }
@@ -208,9 +210,13 @@ void CallQueue::release(Call& call) {
   }
 }
 
+void CallQueue::discard(Call& draft) {
+  draft.staged.reset();
+  recycle(draft);
+}
+
 void CallQueue::recycle(Call& call) {
   call.drop_plan();
-  call.staged.reset();
   call.received.reset();
   call.message.clear();
   call.deadline = never;

@@ -18,8 +18,9 @@ class CallQueue : Immovable {
 
   // For the caller.
 
-  /// A call to fill in, and then to submit() or release().
+  /// A call to fill in, and then to submit() or discard().
   Call& draft() { return calls_.get(); }
+  void discard(Call& draft);
   /// The call will come out of take_finished() exactly once. The next step is to lend it to a
   /// Requester, or to put it in waiting(). If this throws Failure, it is still a draft.
   void submit(Call& call);

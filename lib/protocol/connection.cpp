@@ -132,8 +132,11 @@ bool Connection::poll() {
   }
   // A caller that answers each reply with a call would otherwise move all of them as one batch,
   // and each end would idle while the other works. Two batches keep both busy.
-  const std::size_t batch =
-      std::clamp(resources_.credits.in_flight() / 2 + 2, min_batch_, completions_.size());
+  const std::size_t half = resources_.credits.in_flight() / 2 + 2;
+  std::size_t batch = min_batch_;
+  if (half > batch) [[unlikely]] {
+    batch = std::min(half, completions_.size());
+  }
   const std::size_t count = resources_.endpoint->poll(std::span(completions_).first(batch));
   for (const fabric::Completion& completion : std::span(completions_).first(count)) {
     if (completion.event == Event::done) {
@@ -180,18 +183,17 @@ void Connection::on_received(const fabric::Completion& completion) {
   memory::BufferPool::Buffer buffer = resources_.receives.take();
   const Bytes message = buffer->bytes.first(completion.count);
   // A message without chunks goes by its RPC type at either end, and needs no lists.
-  if (message.size() >= wire::min_header_size + min_reply_size && !completion.invalidated) {
-    if (const auto bare = wire::decode_bare(message)) [[likely]] {
-      const Bytes payload = message.subspan(wire::min_header_size);
-      const auto type = wire::peek_type(payload, bare->xid);
-      if (type == wire::MessageType::call) {
-        responder_.on_call({bare->xid, bare->credit, nullptr, payload, std::move(buffer)});
-        return;
-      }
-      if (type == wire::MessageType::reply) {
-        requester_.on_reply({bare->xid, bare->credit, nullptr, payload, std::move(buffer)});
-        return;
-      }
+  if (message.size() >= wire::min_header_size + min_reply_size && wire::is_bare(message) &&
+      !completion.invalidated) [[likely]] {
+    const Xid xid = wire::xid_of(message);
+    const Bytes payload = message.subspan(wire::min_header_size);
+    if (wire::starts_as(payload, xid, wire::MessageType::call)) {
+      responder_.on_call({xid, wire::credit_of(message), nullptr, payload, std::move(buffer)});
+      return;
+    }
+    if (wire::starts_as(payload, xid, wire::MessageType::reply)) {
+      requester_.on_reply({xid, wire::credit_of(message), nullptr, payload, std::move(buffer)});
+      return;
     }
   }
   on_any_message(completion, std::move(buffer));
@@ -232,10 +234,9 @@ void Connection::on_received(const fabric::Completion& completion) {
 }
 
 void Connection::flush() {
-  if ((needs_review() || requester_.has_waiting()) && !transmit()) {
-    return;
+  if (!needs_review() || transmit()) {
+    resources_.sends.flush();
   }
-  resources_.sends.flush();
 }
 
 [[gnu::noinline, gnu::flatten]] bool Connection::transmit() {
@@ -243,16 +244,12 @@ void Connection::flush() {
     return false;
   }
   // What went to a fabric that has failed would count as sent.
-  if (!resources_.endpoint->error()) [[likely]] {
-    const bool responder_starved =
-        needs_review() && responder_.has_queued() && responder_.transmit();
+  if (has_queued() && !resources_.endpoint->error()) {
+    const bool responder_starved = responder_.has_queued() && responder_.transmit();
     const bool is_starved = (!resources_.failure && requester_.transmit()) || responder_starved;
-    if (is_starved || starved_) [[unlikely]] {
+    if (is_starved || starved_) {
       queue_for_memory(is_starved);
     }
-  }
-  if (!needs_review()) [[likely]] {
-    return true;
   }
   if (!resources_.failure) {
     resources_.top_up();  // replaces the Receives of messages that were discarded
@@ -307,9 +304,10 @@ bool Connection::is_steady() const {
   const memory::BulkPool& bulk = resources_.bulk;
   const bool has_nothing_to_trim =
       bulk.in_use() == 0 && !bulk.keeps_any() && !resources_.sends.pool().has_grown();
-  return state() == State::established && !has_output() && !requester_.is_revoking() &&
-         !responder_.oldest_transfer() && !responder_.has_kept() && watchdog_.is_ready() &&
-         (trim_at_ != never || has_nothing_to_trim) && resources_.refusals.empty();
+  return state() == State::established && !has_output() && responder_.is_serving() &&
+         !requester_.is_revoking() && !responder_.oldest_transfer() && !responder_.has_kept() &&
+         watchdog_.is_ready() && (trim_at_ != never || has_nothing_to_trim) &&
+         resources_.refusals.empty();
 }
 
 bool Connection::in_use() const {

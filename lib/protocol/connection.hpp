@@ -27,7 +27,7 @@ class Connection : Immovable {
   Error detach();
   void fail(Error why) { resources_.fail(std::move(why)); }
   /// The peer has hung up. Its replies are still taken, but none of its calls is handed out.
-  void on_hang_up() { resources_.peer_has_left = true; }
+  void on_hang_up() { resources_.peer_has_left = resources_.needs_review = true; }
 
   /// Handles what the fabric has completed; false if that is nothing.
   bool poll();

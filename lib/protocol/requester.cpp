@@ -70,14 +70,35 @@ Requester::Requester(Resources& resources, CallQueue& queue)
       in_flight_(resources.role == Role::client ? resources.options.credits
                                                 : resources.options.callback_credits) {}
 
+void Requester::lend(Call& call) {
+  is_blocked_ &= !waiting_.empty();
+  call.requester = this;
+  waiting_.push_back(call);
+  ++load_;
+  resources_.needs_review = true;
+}
+
+void Requester::send_or_lend(Call& call) {
+  Call*& link = in_flight_.link_to(call.rpc.xid);
+  if (resources_.needs_review || link != nullptr || !resources_.credits.allows_call() ||
+      !resources_.sends.has_room(max_work_per_call) || !goes_inline(resources_, call) ||
+      (!has_buffers() && !find_buffers()) || resources_.endpoint->error()) [[unlikely]] {
+    lend(call);
+    return;
+  }
+  send(call, link);
+  call.requester = this;
+  ++load_;
+  call.transmissions = 1;
+  ++resources_.counters.calls_sent;
+}
+
 bool Requester::transmit() {
-  Errc why = resources_.needs_review && offer_room() ? try_later : Errc{};
+  Errc why = offer_room() ? try_later : Errc{};
   while (why == Errc{} && !waiting_.empty()) {
     why = transmit(waiting_.front());
   }
-  if (why != Errc{}) [[unlikely]] {
-    resources_.needs_review = is_blocked_ = true;
-  }
+  is_blocked_ = true;
   return why == try_later;
 }
 
@@ -91,12 +112,8 @@ Errc Requester::transmit(Call& call) {
   if (why == Errc{}) [[likely]] {
     short_of_credit_ = false;
     send(call, link);
-    if (call.transmissions++ == 0) [[likely]] {
-      ++resources_.counters.calls_sent;
-    } else {
-      ++resources_.counters.retransmits;
-      resources_.needs_review = true;
-    }
+    Counters& counters = resources_.counters;
+    ++(call.transmissions++ == 0 ? counters.calls_sent : counters.retransmits);
     return why;
   }
   if (why == blocked && !call.failure) {
@@ -108,7 +125,6 @@ Errc Requester::transmit(Call& call) {
     break_deadlock();
     return why;
   }
-  resources_.needs_review = true;
   note_refusal(call);
   queue_.fail_unsent(call);
   return {};
@@ -139,12 +155,26 @@ void Requester::wait_for_credit() {
   }
 }
 
+bool Requester::has_buffers() const {
+  return resources_.receives.posted() > resources_.credits.receives_owed() &&
+         !resources_.sends.pool().exhausted();
+}
+
+/// Both kinds of buffer come back as other calls end, so a shortage passes if there are any.
+[[gnu::noinline]] bool Requester::find_buffers(Error* hopeless) {
+  const std::size_t owed = resources_.credits.receives_owed();
+  const bool is_alone = resources_.credits.in_flight() == 0;
+  const Errc why = resources_.receives.fill(is_alone ? owed + 1 : owed, owed + 1);
+  const bool has_receive = resources_.receives.posted() > owed;
+  if (!has_receive && is_alone && why == Errc::locked_memory && hopeless != nullptr) {
+    *hopeless = resources_.registrar.failure(why, resources_.receives.pool().slab_size());
+  }
+  return has_receive && resources_.reserve_send();
+}
+
 Errc Requester::prepare(Call& call) {
-  if (resources_.receives.posted() <= resources_.credits.receives_owed() ||
-      resources_.sends.pool().exhausted()) [[unlikely]] {
-    if (const Errc why = find_buffers(call); why != Errc{}) {
-      return why;
-    }
+  if (!has_buffers() && !find_buffers(&call.failure)) {
+    return call.failure ? call.failure.code : try_later;
   }
   try {
     return prepare_chunks(resources_, call);
@@ -153,19 +183,6 @@ Errc Requester::prepare(Call& call) {
     call.failure = current_error();
     return call.failure.code;
   }
-}
-
-[[gnu::noinline]] Errc Requester::find_buffers(Call& call) {
-  // Both kinds of buffer come back as other calls end, so a shortage passes if there are any.
-  const std::size_t owed = resources_.credits.receives_owed();
-  const bool is_alone = resources_.credits.in_flight() == 0;
-  const Errc why = resources_.receives.fill(is_alone ? owed + 1 : owed, owed + 1);
-  const bool has_receive = resources_.receives.posted() > owed;
-  if (!has_receive && is_alone && why == Errc::locked_memory) {
-    call.failure = resources_.registrar.failure(why, resources_.receives.pool().slab_size());
-    return why;
-  }
-  return has_receive && resources_.reserve_send() ? Errc{} : try_later;
 }
 
 std::uint32_t Requester::credit_field(const Call& call) const {
@@ -188,7 +205,9 @@ void Requester::send(Call& call, Call*& link) {
   }
 
   call.stage = Stage::sent;
-  sent_.splice(sent_.end(), waiting_, Calls::s_iterator_to(call));
+  call.last_send = resources_.sends.last();
+  call.by_stage.unlink();
+  sent_.push_back(call);
   CallsInFlight::insert(link, call);
   resources_.credits.on_call_sent();
   RPCRDMA_TRACE(call_sent, &resources_, raw(call.rpc.xid), call.rpc.program, call.rpc.procedure,
@@ -523,7 +542,12 @@ void Requester::on_disconnect(const Error& why) {
     call.kept = Call::Kept::no;
     retire_source(resources_, call);
     unplan(call);
-    if (!call.finished && why.code != Errc::cancelled && may_resend(call)) {
+    const bool has_left = resources_.sends.is_posted(call.last_send);
+    if (!has_left && !call.finished) {
+      Counters& counters = resources_.counters;
+      --(--call.transmissions == 0 ? counters.calls_sent : counters.retransmits);
+    }
+    if (!call.finished && (!has_left || (why.code != Errc::cancelled && may_resend(call)))) {
       call.stage = Stage::waiting;
       waiting_.push_front(call);
     } else {

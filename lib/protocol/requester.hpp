@@ -24,14 +24,10 @@ class Requester : Immovable {
   // For the handle that chooses a connection for each call.
 
   /// Takes a call that waits, and that no other requester has.
-  void lend(Call& call) {
-    if (is_blocked_) [[unlikely]] {
-      is_blocked_ = !waiting_.empty();
-    }
-    call.requester = this;
-    waiting_.push_back(call);
-    ++load_;
-  }
+  void lend(Call& call);
+  /// The same, but on a steady connection a call without chunks is queued as a Send at once. If
+  /// this throws, it has not taken the call.
+  void send_or_lend(Call& call);
   /// Returns to the queue the waiting calls for which `moves` holds.
   template <typename Condition>
   void give_back(Condition moves) {
@@ -100,9 +96,11 @@ class Requester : Immovable {
   /// For the first call that waits. try_later if it waits for memory, `blocked` for anything else.
   Errc transmit(Call& call);
   Errc refuse_twin(Call& call, const Call* twin);
+  [[nodiscard]] bool has_buffers() const;
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);
-  Errc find_buffers(Call& call);
+  /// `hopeless` gets the cause if waiting cannot help.
+  bool find_buffers(Error* hopeless = nullptr);
   void break_deadlock();
   [[nodiscard]] std::uint32_t credit_field(const Call& call) const;
   void send(Call& call, Call*& link);

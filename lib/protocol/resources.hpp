@@ -63,8 +63,10 @@ struct Resources : Immovable {
 
   /// Sees to it that the send queue has a buffer. False if memory is short.
   bool reserve_send() {
-    needs_review |= sends.pool().exhausted();  // a pool that grows has to be trimmed
-    return sends.reserve() == Errc{};
+    const bool had_grown = sends.pool().has_grown();
+    const Errc why = sends.reserve();
+    needs_review |= sends.pool().has_grown() != had_grown;  // it will have to be trimmed
+    return why == Errc{};
   }
   /// Queues a Send. The send queue has a buffer reserved.
   void send(const wire::Header& header, const Gather& payload, std::optional<Handle> invalidate,

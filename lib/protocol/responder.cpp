@@ -83,7 +83,7 @@ bool may_claim_late(const Resources& resources) {
 }  // namespace
 
 Request* Responder::take_request() {
-  if (ready_.empty() || !is_serving()) {
+  if (ready_.empty() || (resources_.needs_review && !is_serving())) {
     return nullptr;
   }
   Request& request = ready_.front();
@@ -315,7 +315,7 @@ void Responder::examine(Request& request) {
 }
 
 Errc Responder::reply(Request& request, const Gather& message, memory::Block staged, Lent lent) {
-  if (staged) {
+  if (staged) [[unlikely]] {
     resources_.needs_review = true;  // its pool will have to be trimmed
     request.staged = std::move(staged);
   }
@@ -644,7 +644,9 @@ void Responder::release(Request& request) {
     request.had_chunks = false;
   }
   request.claim.shrink(0);
-  request.staged.reset();
+  if (request.staged) [[unlikely]] {
+    request.staged.reset();
+  }
   give_back_receive(request);
   request.borrowed = request.is_ours = false;
   handed_out_ -= std::exchange(request.handed_out, false) ? 1 : 0;

@@ -25,7 +25,10 @@ class Responder : Immovable {
 
   Request* take_request();
   /// While this is false, requests wait and none is handed out.
-  void set_serving(bool serves) { serving_ = serves; }
+  void set_serving(bool serves) {
+    serving_ = serves;
+    resources_.needs_review |= !serves;
+  }
   /// Those that have been taken get no reply any more, nor RDMA_ERROR.
   void disown_requests() {
     ++generation_;
@@ -43,6 +46,12 @@ class Responder : Immovable {
   /// A request whose lent bytes are free again; to be released.
   Request* take_answered() { return take_front(answered_); }
   void release(Request& request);
+  /// A client that has given a connection up resends its calls, and the originals must not follow.
+  /// A further call could have a reply of any size, so none starts beyond the limits.
+  [[nodiscard]] bool is_serving() const {
+    return serving_ && !resources_.failure && !resources_.peer_has_left &&
+           !resources_.request_quota.is_overdrawn();
+  }
   [[nodiscard]] bool has_news() const {
     return (!ready_.empty() && is_serving()) || !answered_.empty();
   }
@@ -76,12 +85,6 @@ class Responder : Immovable {
  private:
   using Requests = List<Request, &Request::hook>;
 
-  /// A client that has given a connection up resends its calls, and the originals must not follow.
-  /// A further call could have a reply of any size, so none starts beyond the limits.
-  [[nodiscard]] bool is_serving() const {
-    return serving_ && !resources_.failure && !resources_.peer_has_left &&
-           !resources_.request_quota.is_overdrawn();
-  }
   Request* admit(Xid xid, std::uint32_t credit);
   bool take_credit();
   void take_header(Request& request, Xid xid, std::uint32_t credit) const;

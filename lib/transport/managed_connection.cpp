@@ -62,6 +62,19 @@ void ManagedConnection::attach(std::unique_ptr<fabric::Endpoint> endpoint, Time 
   poll_soon();
 }
 
+void ManagedConnection::take(protocol::Call& call) {
+  try {
+    connection_.requester().send_or_lend(call);
+  } catch (const std::exception&) {
+    connection_.fail(current_error());
+    connection_.requester().lend(call);
+  }
+  if (call.deadline < next_due_ || call.staged) {
+    connection_.ask_for_review();
+  }
+  flush_soon();
+}
+
 void ManagedConnection::abort() {
   flush();
   const Error why(Errc::cancelled, "the connection was closed at this end");
@@ -150,7 +163,7 @@ void ManagedConnection::abort() {
 void ManagedConnection::flush() {
   try {
     is_dirty_ = false;
-    if (is_up_) {
+    if (is_up_) [[likely]] {
       connection_.flush();
     }
   } catch (const std::exception&) {
@@ -164,10 +177,10 @@ bool ManagedConnection::poll(Time now) {
       flush();
     }
     const bool worked = connection_.poll();
-    if (!is_up_) {
+    if (!is_up_) [[unlikely]] {
       follow_start_up(now);
     }
-    if (next_due_ <= now || is_woken_.load(std::memory_order_relaxed)) {
+    if (next_due_ <= now || is_woken_.load(std::memory_order_relaxed)) [[unlikely]] {
       keep_time(now);
     }
     return worked;
@@ -177,11 +190,11 @@ bool ManagedConnection::poll(Time now) {
   }
 }
 
-bool ManagedConnection::finish_pass(Time now, bool worked) {
+bool ManagedConnection::finish_steady_pass() {
   if (is_dirty_ && !connection_.needs_review()) {
     flush();
   }
-  return connection_.needs_review() ? review(now, worked) : worked;
+  return !connection_.needs_review();
 }
 
 [[gnu::noinline, gnu::flatten]] bool ManagedConnection::review(Time now, bool worked) {

@@ -14,23 +14,30 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// The driver outlives this.
   void set_driver(Driver& driver) { driver_ = &driver; }
 
-  // For the driver. One pass is poll(), then handing out what is finished, then finish_pass().
+  // For the driver. One pass is poll(), then handing out what is finished, then
+  // finish_steady_pass() and, if that is false, review().
 
   /// False if nothing has happened.
   bool poll(Time now);
-  /// Sends what the pass has left to send, and takes down a connection that has failed. True if
-  /// another pass is due at once.
-  bool finish_pass(Time now, bool worked);
+  /// Sends the pass's messages, if it has had nothing but messages without chunks.
+  bool finish_steady_pass();
+  /// Sends what the pass has left to send, takes down a connection that has failed, and sets the
+  /// timers. True if another pass is due at once.
+  bool review(Time now, bool worked);
   /// When the next pass is due at the latest.
   [[nodiscard]] Time next_due() const { return next_due_; }
   void flush();
   /// After a poll() that found nothing: false if there is something to poll for already.
   bool arm();
   /// Nobody polls a client that has no caller. If its server has left meanwhile, a call would go
-  /// into the dead connection, and could then not be told from one that has run.
+  /// into the dead connection, and could then not be told from one that has run. So a driver that
+  /// has not polled lately asks for a review before it submits a call, and then catches up.
+  [[nodiscard]] bool is_idle_client() const {
+    return role_ == Role::client && !connection_.requester().has_callers();
+  }
   [[nodiscard]] bool may_have_missed_loss() const {
-    return connection_.requester().has_waiting() && is_up_ && role_ == Role::client &&
-           !connection_.requester().has_callers();
+    return connection_.needs_review() && connection_.requester().has_waiting() && is_up_ &&
+           is_idle_client();
   }
   /// Takes what the fabric has, without waiting for an edge.
   void catch_up();
@@ -50,13 +57,7 @@ class ManagedConnection : public memory::Waker, Immovable {
     flush_soon();
   }
   /// Lends it a new call.
-  void take(protocol::Call& call) {
-    connection_.requester().lend(call);
-    if (call.deadline < next_due_ || call.staged) {
-      connection_.ask_for_review();
-    }
-    flush_soon();
-  }
+  void take(protocol::Call& call);
   void wake() noexcept override;
   void log(LogLevel level, std::string_view text) const noexcept;
 
@@ -93,7 +94,6 @@ class ManagedConnection : public memory::Waker, Immovable {
  private:
   void follow_start_up(Time now);
   void keep_time(Time now);
-  bool review(Time now, bool worked);
   bool take_down(Time now);
   void log_refusals();
 

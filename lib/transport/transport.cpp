@@ -35,7 +35,7 @@ void Transport::submit(protocol::Call& call) {
 }
 
 [[gnu::cold, gnu::noinline]] void Transport::on_refused(protocol::Call& call) {
-  calls_.release(call);
+  calls_.discard(call);
   if (const Error why = current_error(); why.code == Errc::too_big) {
     connections_.front()->log(LogLevel::error, why.text);
   }

@@ -19,7 +19,7 @@ class Transport : Immovable {
   /// Once each of connections() has its driver. Throws Failure.
   virtual void start(Time now) = 0;
   /// Takes a call from calls().draft(), and sends it or makes it wait. If this throws, it has
-  /// released the call.
+  /// discarded the call.
   void submit(protocol::Call& call);
   /// As in <rpcrdma/transport.h>.
   void release(protocol::Call& call);

@@ -135,14 +135,19 @@ std::size_t size_of(const Chunk& chunk) {
   return size;
 }
 
-std::optional<BareHeader> decode_bare(Bytes message) {
-  if (message.size() < min_header_size ||
-      load<std::uint32_t>(message, version_offset) != version_one ||
-      (load<std::uint64_t>(message, procedure_offset) |
-       load<std::uint64_t>(message, procedure_offset + 8)) != 0) {
-    return std::nullopt;
-  }
-  return BareHeader{Xid{load<std::uint32_t>(message)}, load<std::uint32_t>(message, credit_offset)};
+bool is_bare(Bytes message) {
+  return message.size() >= min_header_size &&
+         load<std::uint32_t>(message, version_offset) == version_one &&
+         (load<std::uint64_t>(message, procedure_offset) |
+          load<std::uint64_t>(message, procedure_offset + 8)) == 0;
+}
+
+Xid xid_of(Bytes message) {
+  return Xid{load<std::uint32_t>(message)};
+}
+
+std::uint32_t credit_of(Bytes message) {
+  return load<std::uint32_t>(message, credit_offset);
 }
 
 Decoded decode(Bytes message, Header& header, Limits limits) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <boost/container/small_vector.hpp>
-#include <optional>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -101,14 +100,12 @@ struct Decoded {
   Bytes payload;
 };
 
-/// What there is to know of RDMA_MSG without chunks, which most messages are.
-struct BareHeader {
-  Xid xid;
-  std::uint32_t credit;
-};
+/// Whether the header is RDMA_MSG without chunks, as most are. The payload of such a message starts
+/// at `min_header_size`.
+bool is_bare(Bytes message);
+Xid xid_of(Bytes message);
+std::uint32_t credit_of(Bytes message);
 
-/// Nothing if `message` has another header. Else its payload starts at `min_header_size`.
-std::optional<BareHeader> decode_bare(Bytes message);
 /// Time and memory are linear in the size of `message`, whatever counts it claims.
 Decoded decode(Bytes message, Header& header, Limits limits = {});
 

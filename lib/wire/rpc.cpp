@@ -21,13 +21,11 @@ class FlatReader {
 
   template <std::size_t count>
   std::array<std::uint32_t, count> words() {
-    const std::size_t first = position_;
-    skip(count * word_size);
-    if (!ok()) [[unlikely]] {
-      return {};
-    }
-    return [&]<std::size_t... i>(std::index_sequence<i...>) {
-      return std::array{load<std::uint32_t>(bytes_, first + i * word_size)...};
+    static constexpr std::array<std::byte, count * word_size> zeroes{};
+    const std::size_t first = std::exchange(position_, position_ + zeroes.size());
+    const Bytes from = ok() ? bytes_.subspan(first) : Bytes(zeroes);
+    return [from]<std::size_t... i>(std::index_sequence<i...>) {
+      return std::array{load<std::uint32_t>(from, i * word_size)...};
     }(std::make_index_sequence<count>());
   }
   std::uint32_t word() { return words<1>().front(); }
@@ -43,7 +41,7 @@ class FlatReader {
 };
 
 void skip_auth(auto& in, std::size_t size) {
-  if (size == 0) {
+  if (size == 0) [[likely]] {
     return;
   }
   if (size > max_auth_size) {
@@ -119,8 +117,13 @@ std::optional<MessageType> peek_type(Bytes message, Xid xid) {
   return MessageType{load<std::uint32_t>(message, word_size)};
 }
 
+bool starts_as(Bytes message, Xid xid, MessageType type) {
+  return message.size() >= 2 * word_size && Xid{load<std::uint32_t>(message)} == xid &&
+         MessageType{load<std::uint32_t>(message, word_size)} == type;
+}
+
 bool is_reply(const Gather& message, Xid xid) {
-  return peek_type(message.front(), xid) == MessageType::reply || is_reply_by_pieces(message, xid);
+  return starts_as(message.front(), xid, MessageType::reply) || is_reply_by_pieces(message, xid);
 }
 
 bool read_call(Reader& in, RpcCall& call) {

@@ -36,6 +36,7 @@ struct RpcCall {
 
 /// The type of a message, if it is long enough to have one and starts with `xid`.
 std::optional<MessageType> peek_type(Bytes message, Xid xid);
+bool starts_as(Bytes message, Xid xid, MessageType type);
 bool is_reply(const Gather& message, Xid xid);
 
 /// Leaves `in` at the arguments. False if that is no whole call header of RPC version 2.

@@ -107,11 +107,12 @@ bool Runner::step(Time now) {
     any = true;
     bool worked = managed.poll(now);
     worked |= deliver(managed);
-    const bool was_steady = !managed.connection().needs_review();
-    driver.is_asked |= managed.finish_pass(now, worked) || transport_->has_news();
-    if (worked && was_steady && !managed.connection().needs_review()) {
+    if (!managed.finish_steady_pass()) {
+      worked = managed.review(now, worked) || transport_->has_news();
+    } else if (worked) {
       user_.on_steady_pass(managed, *transport_);
     }
+    driver.is_asked |= worked;
     if (const Error why = std::exchange(driver.ended, {})) {
       user_.on_ended(why);
     }

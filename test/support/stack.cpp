@@ -35,7 +35,7 @@ Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) 
     connection.requester().lend(call);
   } catch (const Failure& refusal) {
     outcome.error = refusal.error();
-    calls.release(call);
+    calls.discard(call);
   }
   outcome.times_finished = outcome.error ? 1 : 0;
   outcome.call = outcome.error ? nullptr : &call;
