@@ -23,8 +23,8 @@ def instructions(server: Command, client: Callable[[int, int], Command]) -> floa
                        "valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={directory}/%p"]
             with SETUP.serving([*counted, *server]) as (_, port):
                 run(*counted, *client(port, calls))
-            client_count, server_count = (int(re.search(r"^summary: (\d+)", profile.read_text(), re.M)[1])
-                                          for profile in pathlib.Path(directory).iterdir())
+            profiles = "".join(each.read_text() for each in pathlib.Path(directory).iterdir())
+            client_count, server_count = map(int, re.findall(r"^summary: (\d+)", profiles, re.M))
             return client_count + server_count
 
     few, many = 20 * DEPTH, 620 * DEPTH
@@ -33,8 +33,11 @@ def instructions(server: Command, client: Callable[[int, int], Command]) -> floa
 
 def instructions_added() -> tuple[float, float]:
     """What rdma_rpcping takes more than the C table for a NULL call with 32 in flight, and the latter."""
-    bare = instructions(peer("serve-bare", host=SETUP.host, options=OPTIONS),
-                        lambda port, calls: peer("bare", host=SETUP.host, port=port, options=OPTIONS, depth=DEPTH, calls=calls))
-    ours = instructions(listener(SETUP, OPTIONS),
-                        lambda port, calls: [RPCPING, "-q", "-W", 120, "-c", calls, "--depth", DEPTH, "-o", OPTIONS, f"{SETUP.host}:{port}"])
-    return ours - bare, bare
+    def bare_client(port: int, calls: int) -> Command:
+        return peer("bare", host=SETUP.host, port=port, options=OPTIONS, depth=DEPTH, calls=calls)
+
+    def rpcping(port: int, calls: int) -> Command:
+        return [RPCPING, "-q", "-W", 120, "-c", calls, "--depth", DEPTH, "-o", OPTIONS, f"{SETUP.host}:{port}"]
+
+    bare = instructions(peer("serve-bare", host=SETUP.host, options=OPTIONS), bare_client)
+    return instructions(listener(SETUP, OPTIONS), rpcping) - bare, bare

@@ -19,7 +19,8 @@ class Count:
 
 
 def api() -> Iterator[Count]:
-    yield Count("Instructions that the C++ API and `rdma_rpcping` add to a call, 32 in flight", api_costs.instructions_added()[0], 800)
+    added, _ = api_costs.instructions_added()
+    yield Count("Instructions that the C++ API and `rdma_rpcping` add to a call, 32 in flight", added, 800)
 
 
 COUNTERS: list[Callable[[], Iterable[Count]]] = [

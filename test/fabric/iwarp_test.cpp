@@ -1,8 +1,10 @@
 // The built-in fabric against a plain socket that speaks bytes from the RFCs.
 #include "fabric/iwarp/iwarp.hpp"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #include "base/descriptor.hpp"
 #include "support/catch.hpp"
@@ -206,6 +208,49 @@ TEST_CASE("FPDUs are found however TCP cuts the stream") {
   CHECK(line.ours.inbox[0].invalidated == room.handle);
   CHECK(line.ours.inbox[1].bytes.empty());
   CHECK_FALSE(line.ours.inbox[1].invalidated);
+}
+
+TEST_CASE("a full socket keeps Work in order, and none is done before the socket has taken it") {
+  const std::uint32_t sends_for_each_write = GENERATE(3U, 1000U);
+  Line line(Role::server);
+  line.open();
+  line.send(untagged("4143", 0, 0, 1, 0));
+  fabric::Endpoint& ours = *line.ours.endpoint();
+  const int socket = ours.descriptors().front();
+  const int least = 1;
+  REQUIRE(::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &least, sizeof least) == 0);
+
+  Buffer data = noise(3001);
+  Buffer expected;
+  std::vector<std::size_t> ends{0};
+  const auto post = [&](fabric::Work work, Bytes on_wire) {
+    ours.post({&work, 1});
+    expected.insert(expected.end(), on_wire.begin(), on_wire.end());
+    ends.push_back(expected.size());
+  };
+  std::uint64_t done = 0;
+  for (std::uint32_t msn = 1; msn <= 2000; ++msn) {
+    const MutableBytes payload = MutableBytes(data).first(msn % 1000);
+    post({.local = payload}, untagged("4143", 0, 0, msn, 0, payload));
+    if (msn % sends_for_each_write == 0) {
+      post({.opcode = fabric::Opcode::write, .handle = Handle{msn}, .local = data},
+           tagged("c140", Handle{msn}, 0, data));
+    }
+    std::array<fabric::Completion, 4> completions;
+    for (const fabric::Completion& each : std::span(completions).first(ours.poll(completions))) {
+      done = each.event == fabric::Event::done ? each.count : done;
+    }
+    int unacknowledged = 0;
+    int arrived = 0;
+    ::ioctl(socket, SIOCOUTQ, &unacknowledged);
+    ::ioctl(line.socket.get(), SIOCINQ, &arrived);
+    REQUIRE(ends.at(done) <= static_cast<std::size_t>(unacknowledged + arrived));
+  }
+  CHECK(done > 0);
+  CHECK(done < ends.size() - 1);
+  const int plenty = 4 * mib;
+  ::setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &plenty, sizeof plenty);
+  CHECK((line.receive(expected.size(), 60s) == expected));
 }
 
 TEST_CASE("Read Requests are answered in order, an empty one without a check") {

@@ -26,6 +26,10 @@ constexpr bool is_tagged(Operation operation) {
   return operation == Operation::write || operation == Operation::read_response;
 }
 
+constexpr bool is_send(Operation operation) {
+  return operation >= Operation::send && operation <= Operation::send_solicited_invalidate;
+}
+
 constexpr Queue queue_of(Operation operation) {
   if (operation == Operation::read_request) {
     return Queue::read_request;
@@ -50,16 +54,19 @@ constexpr std::size_t trailer_size(std::size_t payload) {
   return padded(payload) - payload + crc_size;
 }
 
-struct FpduHeader {
-  static constexpr unsigned tagged_flag = 0x80;
-  static constexpr unsigned last_flag = 0x40;
+// The control field: DDP's byte, and then RDMAP's.
+inline constexpr std::uint16_t tagged_flag = 0x8000;
+inline constexpr std::uint16_t last_flag = 0x4000;
+inline constexpr std::uint16_t ddp_version_mask = 0x0300;
+inline constexpr std::uint16_t rdmap_version_mask = 0x00c0;
+inline constexpr std::uint16_t versions_1 = 0x0140;
+inline constexpr std::uint16_t operation_mask = 0x000f;
 
+/// A header to be sent.
+struct FpduHeader {
   Operation operation = Operation::send;
   bool tagged = false;
   bool last = true;
-  std::uint8_t ddp_version = 1;
-  std::uint8_t rdmap_version = 1;
-  std::size_t payload_size = 0;
   /// The target of a tagged message, or what an untagged one invalidates.
   Handle stag{};
   /// The tagged offset, or the offset in an untagged message.
@@ -67,11 +74,11 @@ struct FpduHeader {
   Queue queue = Queue::send;
   std::uint32_t msn = 0;
 
-  void encode(MutableBytes out) const {
-    store(out, 0, static_cast<std::uint16_t>(header_size(tagged) - length_size + payload_size));
-    out[2] =
-        static_cast<std::byte>((tagged ? tagged_flag : 0) | (last ? last_flag : 0) | ddp_version);
-    out[3] = static_cast<std::byte>(rdmap_version << 6 | raw(operation));
+  void encode(MutableBytes out, std::size_t payload_size) const {
+    const auto length =
+        static_cast<std::uint32_t>(header_size(tagged) - length_size + payload_size);
+    const std::uint32_t flags = (tagged ? tagged_flag : 0) | (last ? last_flag : 0);
+    store(out, 0, length << 16 | flags | versions_1 | raw(operation));
     store(out, 4, raw(stag));
     if (tagged) {
       store(out, 8, offset);
@@ -81,26 +88,46 @@ struct FpduHeader {
       store(out, 16, static_cast<std::uint32_t>(offset));
     }
   }
+};
 
-  /// Takes the first three bytes of an FPDU.
-  static bool starts_tagged(Bytes in) { return (load<std::uint8_t>(in, 2) & tagged_flag) != 0; }
+/// A header that has been received, read where it lies. Only the length and the control field are
+/// there for certain until its reader has checked header_size().
+class FpduView {
+ public:
+  static constexpr std::size_t min_size = 4;
 
-  /// `in` holds the whole header, and its length field covers it.
-  static FpduHeader decode(Bytes in) {
-    const auto ddp = load<std::uint8_t>(in, 2);
-    const auto rdmap = load<std::uint8_t>(in, 3);
-    const bool tagged = starts_tagged(in);
-    return {.operation = static_cast<Operation>(rdmap & 0x0f),
-            .tagged = tagged,
-            .last = (ddp & last_flag) != 0,
-            .ddp_version = static_cast<std::uint8_t>(ddp & 0x03),
-            .rdmap_version = static_cast<std::uint8_t>(rdmap >> 6),
-            .payload_size = load<std::uint16_t>(in) + length_size - header_size(tagged),
-            .stag = Handle{load<std::uint32_t>(in, 4)},
-            .offset = tagged ? load<std::uint64_t>(in, 8) : load<std::uint32_t>(in, 16),
-            .queue = tagged ? Queue::send : Queue{load<std::uint32_t>(in, 8)},
-            .msn = tagged ? 0 : load<std::uint32_t>(in, 12)};
+  explicit FpduView(Bytes bytes) : start_(bytes.data()) {}
+
+  /// Of the header and the payload.
+  [[nodiscard]] std::size_t length() const { return length_size + field<std::uint16_t>(0); }
+  /// With the padding and the CRC.
+  [[nodiscard]] std::size_t size() const { return padded(length()) + crc_size; }
+  [[nodiscard]] std::size_t header_size() const { return iwarp::header_size(is_tagged()); }
+  [[nodiscard]] std::size_t payload_size() const { return length() - header_size(); }
+  [[nodiscard]] Bytes header() const { return {start_, header_size()}; }
+
+  [[nodiscard]] bool is_tagged() const { return (ddp() & tagged_flag) != 0; }
+  [[nodiscard]] bool is_last() const { return (ddp() & last_flag) != 0; }
+  [[nodiscard]] bool has_version_1(unsigned masks) const {
+    return (field<std::uint16_t>(2) & masks) == (versions_1 & masks);
   }
+  [[nodiscard]] Operation operation() const {
+    return static_cast<Operation>(field<std::uint8_t>(3) & operation_mask);
+  }
+  [[nodiscard]] Handle stag() const { return Handle{field<std::uint32_t>(4)}; }
+  [[nodiscard]] std::uint64_t tagged_offset() const { return field<std::uint64_t>(8); }
+  [[nodiscard]] Queue queue() const { return Queue{field<std::uint32_t>(8)}; }
+  [[nodiscard]] std::uint32_t msn() const { return field<std::uint32_t>(12); }
+  [[nodiscard]] std::uint32_t message_offset() const { return field<std::uint32_t>(16); }
+
+ private:
+  template <typename T>
+  [[nodiscard]] T field(std::size_t offset) const {
+    return load<T>({start_, offset + sizeof(T)}, offset);
+  }
+  [[nodiscard]] unsigned ddp() const { return unsigned{field<std::uint8_t>(2)} << 8; }
+
+  const std::byte* start_;
 };
 
 /// The payload of a Read Request (RFC 5040, section 4.4).

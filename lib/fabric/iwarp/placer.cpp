@@ -13,6 +13,17 @@ bool is_within(Bytes buffer, std::uint64_t offset, std::size_t size) {
   return offset <= buffer.size() && size <= buffer.size() - offset;
 }
 
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(FpduView fpdu, Cause cause, Bytes request = {}) {
+  throw Violation(cause, fpdu.header(), request);
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_versions(FpduView fpdu) {
+  if (fpdu.has_version_1(ddp_version_mask)) {
+    refuse(fpdu, Cause::bad_rdmap_version);
+  }
+  refuse(fpdu, fpdu.is_tagged() ? Cause::bad_tagged_version : Cause::bad_untagged_version);
+}
+
 }  // namespace
 
 Handle Placer::post_read(MutableBytes sink, std::uint64_t work) {
@@ -25,148 +36,167 @@ std::optional<std::uint64_t> Placer::oldest_read() const {
   return reads_.empty() ? std::nullopt : std::optional(reads_.front().work);
 }
 
-[[gnu::cold, gnu::noinline]] void Placer::refuse(Cause cause, Bytes request) const {
-  throw Violation(cause, Bytes(encoded_header_).first(header_size(header_.tagged)), request);
+void Placer::Inbound::check_order(FpduView fpdu) const {
+  if (fpdu.msn() != msn) {
+    refuse(fpdu, Cause::bad_msn);
+  }
+  if (fpdu.message_offset() != size) {
+    refuse(fpdu, Cause::bad_message_offset);
+  }
 }
 
-MutableBytes Placer::begin(Bytes header) {
-  copy(header, encoded_header_);
-  header_ = FpduHeader::decode(header);
-  if (header_.ddp_version != 1) {
-    refuse(header_.tagged ? Cause::bad_tagged_version : Cause::bad_untagged_version);
+MutableBytes Placer::Inbound::room_in(MutableBytes buffer, FpduView fpdu) const {
+  if (size + fpdu.payload_size() > buffer.size()) {
+    refuse(fpdu, Cause::too_long);
   }
-  if (header_.rdmap_version != 1) {
-    refuse(Cause::bad_rdmap_version);
-  }
-  if (header_.operation > Operation::terminate || is_tagged(header_.operation) != header_.tagged) {
-    refuse(Cause::bad_opcode);
-  }
-  placing_ = true;
-  if (!header_.tagged) {
-    return room_for_untagged();
-  }
-  return header_.operation == Operation::write ? room_for_write() : room_for_response();
+  return buffer.subspan(size, fpdu.payload_size());
 }
 
-MutableBytes Placer::room_for_write() const {
-  if (header_.payload_size == 0) {
+std::size_t Placer::Inbound::add(std::size_t more, bool is_last) {
+  const std::size_t sum = size + more;
+  if (is_last) [[likely]] {
+    ++msn;
+    size = 0;
+  } else {
+    size = static_cast<std::uint32_t>(sum);
+  }
+  return sum;
+}
+
+MutableBytes Placer::begin(FpduView fpdu) {
+  if (!fpdu.has_version_1(ddp_version_mask | rdmap_version_mask)) {
+    refuse_versions(fpdu);
+  }
+  if (fpdu.is_tagged()) {
+    return room_for_tagged(fpdu);
+  }
+  if (!is_send(fpdu.operation()) || fpdu.queue() != Queue::send) {
+    return room_for_request_or_terminate(fpdu);
+  }
+  inbound(Queue::send).check_order(fpdu);
+  if (receives_.empty()) {
+    refuse(fpdu, Cause::no_receive);
+  }
+  return inbound(Queue::send).room_in(receives_.front(), fpdu);
+}
+
+[[gnu::noinline]] MutableBytes Placer::room_for_tagged(FpduView fpdu) const {
+  if (!is_tagged(fpdu.operation())) {
+    refuse(fpdu, Cause::bad_opcode);
+  }
+  return fpdu.operation() == Operation::write ? room_for_write(fpdu) : room_for_response(fpdu);
+}
+
+MutableBytes Placer::room_for_write(FpduView fpdu) const {
+  const std::size_t size = fpdu.payload_size();
+  const std::uint64_t offset = fpdu.tagged_offset();
+  if (size == 0) {
     return {};  // its STag means nothing (RFC 5041, section 5.2)
   }
-  TaggedBuffer* buffer = stags_.find(header_.stag);
+  TaggedBuffer* buffer = stags_.find(fpdu.stag());
   if (buffer == nullptr) {
-    refuse(Cause::bad_stag);
+    refuse(fpdu, Cause::bad_stag);
   }
   if (buffer->access != TaggedBuffer::Access::write) {
-    refuse(Cause::no_access_right);
+    refuse(fpdu, Cause::no_access_right);
   }
-  if (!is_within(buffer->bytes, header_.offset, header_.payload_size)) {
-    refuse(wraps(header_.offset, header_.payload_size) ? Cause::offset_wraps
-                                                       : Cause::out_of_bounds);
+  if (!is_within(buffer->bytes, offset, size)) {
+    refuse(fpdu, wraps(offset, size) ? Cause::offset_wraps : Cause::out_of_bounds);
   }
-  return buffer->use(header_.offset, header_.payload_size);
+  return buffer->use(offset, size);
 }
 
-MutableBytes Placer::room_for_response() const {
+MutableBytes Placer::room_for_response(FpduView fpdu) const {
   if (reads_.empty()) {
-    refuse(Cause::bad_opcode);
+    refuse(fpdu, Cause::bad_opcode);
   }
   const Read& read = reads_.front();
+  const std::size_t size = fpdu.payload_size();
   const std::size_t left = read.sink.size() - read.placed;
-  if (header_.payload_size != 0 && header_.stag != read.stag) {
-    refuse(Cause::bad_stag);
+  if (size != 0 && fpdu.stag() != read.stag) {
+    refuse(fpdu, Cause::bad_stag);
   }
   // A Response that ended early would pass off what the sink held before as the peer's bytes.
-  if ((header_.payload_size != 0 && header_.offset != read.placed) || header_.payload_size > left ||
-      (header_.last && header_.payload_size != left)) {
-    refuse(Cause::out_of_bounds);
+  if ((size != 0 && fpdu.tagged_offset() != read.placed) || size > left ||
+      (fpdu.is_last() && size != left)) {
+    refuse(fpdu, Cause::out_of_bounds);
   }
-  return read.sink.subspan(read.placed, header_.payload_size);
+  return read.sink.subspan(read.placed, size);
 }
 
-MutableBytes Placer::room_for_untagged() {
-  if (header_.queue > Queue::terminate) {
-    refuse(Cause::bad_queue);
+[[gnu::noinline]] MutableBytes Placer::room_for_request_or_terminate(FpduView fpdu) {
+  const Queue queue = fpdu.queue();
+  if (fpdu.operation() > Operation::terminate || is_tagged(fpdu.operation())) {
+    refuse(fpdu, Cause::bad_opcode);
   }
-  if (header_.queue != queue_of(header_.operation)) {
-    refuse(Cause::bad_opcode);
+  if (queue != queue_of(fpdu.operation())) {
+    refuse(fpdu, queue > Queue::terminate ? Cause::bad_queue : Cause::bad_opcode);
   }
-  const Inbound& inbound = queues_[raw(header_.queue)];
-  if (header_.msn != inbound.msn) {
-    refuse(Cause::bad_msn);
-  }
-  if (header_.offset != inbound.size) {
-    refuse(Cause::bad_message_offset);
-  }
-  MutableBytes buffer = terminate_;
-  if (header_.queue == Queue::read_request) {
-    buffer = read_request_;
-  } else if (header_.queue == Queue::send) {
-    if (receives_.empty()) {
-      refuse(Cause::no_receive);
-    }
-    buffer = receives_.front();
-  }
-  if (!is_within(buffer, inbound.size, header_.payload_size)) {
-    refuse(Cause::too_long);
-  }
-  return buffer.subspan(inbound.size, header_.payload_size);
+  inbound(queue).check_order(fpdu);
+  return inbound(queue).room_in(
+      queue == Queue::terminate ? MutableBytes(terminate_) : MutableBytes(read_request_), fpdu);
 }
 
-bool Placer::end(Completion& completion) {
-  const bool is_first = !std::exchange(heard_, true);
-  placing_ = false;
-  if (header_.tagged) {
-    if (header_.operation == Operation::read_response) {
-      end_response();
-    }
+bool Placer::end(FpduView fpdu, std::size_t size, Completion& completion) {
+  const Operation operation = fpdu.operation();
+  if (!is_send(operation)) {
+    end_other_than_send(fpdu);
     return false;
   }
-  Inbound& inbound = queues_[raw(header_.queue)];
-  inbound.size += header_.payload_size;
-  if (!header_.last) {
+  const bool is_last = fpdu.is_last();
+  const std::size_t sum = inbound(Queue::send).add(size, is_last);
+  const bool is_rtr = sum == 0 && send_rtr_ && !heard_;
+  heard_ = true;
+  if (!is_last || is_rtr) [[unlikely]] {
     return false;
   }
-  const std::size_t size = std::exchange(inbound, {inbound.msn + 1, 0}).size;
-  if (header_.queue == Queue::terminate) {
-    throw Failure(terminated_by_peer(Bytes(terminate_).first(size)));
+  completion = {Event::received, sum};
+  if (operation == Operation::send_invalidate ||
+      operation == Operation::send_solicited_invalidate) {
+    completion.invalidated = invalidate(fpdu);
   }
-  if (header_.queue == Queue::read_request) {
-    serve_read(Bytes(read_request_).first(size));
-    return false;
-  }
-  if (is_first && send_rtr_ && size == 0) {
-    return false;
-  }
-  end_send(size, completion);
+  receives_.pop_front();
   return true;
 }
 
-void Placer::end_response() {
-  reads_.front().placed += header_.payload_size;
-  if (header_.last) {
-    reads_.pop_front();
+[[gnu::noinline]] void Placer::end_other_than_send(FpduView fpdu) {
+  heard_ = true;
+  if (fpdu.operation() == Operation::read_response) {
+    reads_.front().placed += fpdu.payload_size();
+    if (fpdu.is_last()) {
+      reads_.pop_front();
+    }
+  } else if (!fpdu.is_tagged()) {
+    const std::size_t size = inbound(fpdu.queue()).add(fpdu.payload_size(), fpdu.is_last());
+    if (fpdu.is_last() && fpdu.queue() == Queue::terminate) {
+      throw Failure(terminated_by_peer(Bytes(terminate_).first(size)));
+    }
+    if (fpdu.is_last()) {
+      serve_read(fpdu, Bytes(read_request_).first(size));
+    }
   }
 }
 
-[[gnu::noinline]] void Placer::serve_read(Bytes request) {
+void Placer::serve_read(FpduView fpdu, Bytes request) {
   if (request.size() != read_request_.size()) {
-    refuse(Cause::bad_read_request);
+    refuse(fpdu, Cause::bad_read_request);
   }
   if (transmitter_.read_responses() == read_depth) {
-    refuse(Cause::too_many_reads, request);
+    refuse(fpdu, Cause::too_many_reads, request);
   }
   const auto [sink, sink_offset, source] = ReadRequest::decode(request);
   Bytes payload;
   if (const std::size_t size = to_size(source.length); size != 0) {
     TaggedBuffer* buffer = stags_.find(source.handle);
     if (buffer == nullptr) {
-      refuse(Cause::read_bad_stag, request);
+      refuse(fpdu, Cause::read_bad_stag, request);
     }
     if (buffer->access != TaggedBuffer::Access::read) {
-      refuse(Cause::no_access_right, request);
+      refuse(fpdu, Cause::no_access_right, request);
     }
     if (!is_within(buffer->bytes, source.offset, size)) {
-      refuse(wraps(source.offset, size) ? Cause::read_offset_wraps : Cause::read_out_of_bounds,
+      refuse(fpdu,
+             wraps(source.offset, size) ? Cause::read_offset_wraps : Cause::read_out_of_bounds,
              request);
     }
     payload = buffer->use(source.offset, size);
@@ -175,20 +205,13 @@ void Placer::end_response() {
       payload.empty() ? Handle{} : source.handle;
 }
 
-void Placer::end_send(std::size_t size, Completion& completion) {
-  completion.event = Event::received;
-  completion.count = size;
-  completion.invalidated.reset();
-  if (header_.operation == Operation::send_invalidate ||
-      header_.operation == Operation::send_solicited_invalidate) {
-    TaggedBuffer* buffer = stags_.find(header_.stag);
-    if (buffer == nullptr || transmitter_.reads_from(header_.stag)) {
-      refuse(Cause::cannot_invalidate);
-    }
-    stags_.remove(*buffer);
-    completion.invalidated = header_.stag;
+[[gnu::noinline]] Handle Placer::invalidate(FpduView fpdu) {
+  TaggedBuffer* buffer = stags_.find(fpdu.stag());
+  if (buffer == nullptr || transmitter_.reads_from(fpdu.stag())) {
+    refuse(fpdu, Cause::cannot_invalidate);
   }
-  receives_.pop_front();
+  stags_.remove(*buffer);
+  return fpdu.stag();
 }
 
 }  // namespace rpcrdma::fabric::iwarp

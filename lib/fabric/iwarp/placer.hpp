@@ -20,15 +20,11 @@ class Placer {
   void expect_send_rtr() { send_rtr_ = true; }
 
   /// Checks a segment's header, and returns room for exactly its payload.
-  MutableBytes begin(Bytes header);
-  /// The payload is in place and its CRC is right. True if that completes a Send.
-  bool end(Completion& completion);
+  MutableBytes begin(FpduView fpdu);
+  /// The payload, of `size` bytes, is in place and its CRC is right. True if that completes a Send.
+  bool end(FpduView fpdu, std::size_t size, Completion& completion);
 
-  [[nodiscard]] const FpduHeader& header() const { return header_; }
   [[nodiscard]] std::optional<std::uint64_t> oldest_read() const;
-  [[nodiscard]] bool writes_to(Handle stag) const {
-    return placing_ && header_.operation == Operation::write && header_.stag == stag;
-  }
   [[nodiscard]] bool has_heard() const { return heard_; }
 
  private:
@@ -42,31 +38,34 @@ class Placer {
   /// The message that an untagged queue expects next, and how much of it is here.
   struct Inbound {
     std::uint32_t msn = 1;
-    std::size_t size = 0;
+    std::uint32_t size = 0;
+
+    [[nodiscard]] MutableBytes room_in(MutableBytes buffer, FpduView fpdu) const;
+    void check_order(FpduView fpdu) const;
+    /// Returns the size of the message so far.
+    std::size_t add(std::size_t more, bool is_last);
   };
 
-  [[noreturn]] void refuse(Cause cause, Bytes request = {}) const;
-  [[nodiscard]] MutableBytes room_for_write() const;
-  [[nodiscard]] MutableBytes room_for_response() const;
-  MutableBytes room_for_untagged();
-  void end_response();
-  void serve_read(Bytes request);
-  void end_send(std::size_t size, Completion& completion);
+  [[nodiscard]] MutableBytes room_for_tagged(FpduView fpdu) const;
+  [[nodiscard]] MutableBytes room_for_write(FpduView fpdu) const;
+  [[nodiscard]] MutableBytes room_for_response(FpduView fpdu) const;
+  MutableBytes room_for_request_or_terminate(FpduView fpdu);
+  void end_other_than_send(FpduView fpdu);
+  void serve_read(FpduView fpdu, Bytes request);
+  Handle invalidate(FpduView fpdu);
 
-  StagTable& stags_;
-  Transmitter& transmitter_;
-  Ring<MutableBytes> receives_;
-  Ring<Read> reads_;
-  std::uint32_t last_sink_ = 0;
-  std::array<Inbound, 3> queues_{};
-  ReadRequest::Encoded read_request_{};
-  std::array<std::byte, 128> terminate_{};
+  Inbound& inbound(Queue queue) { return queues_[raw(queue)]; }
 
-  FpduHeader header_;
-  std::array<std::byte, untagged_header_size> encoded_header_{};
-  bool placing_ = false;
   bool heard_ = false;
   bool send_rtr_ = false;
+  std::uint32_t last_sink_ = 0;
+  std::array<Inbound, 3> queues_{};
+  Ring<MutableBytes> receives_;
+  Ring<Read> reads_;
+  StagTable& stags_;
+  Transmitter& transmitter_;
+  ReadRequest::Encoded read_request_{};
+  std::array<std::byte, 128> terminate_{};
 };
 
 }  // namespace rpcrdma::fabric::iwarp

@@ -10,146 +10,165 @@ constexpr std::size_t long_payload = 8 * kib;
 /// So that one busy stream leaves time for others.
 constexpr int max_reads_per_pump = 32;
 
+[[noreturn, gnu::cold, gnu::noinline]] void violated(Cause cause) {
+  throw Violation(cause);
+}
+
 void check(Crc32c crc, Bytes rest) {
   crc.add(rest.first(rest.size() - crc_size));
   if (!same(crc.field(), rest.last(crc_size))) {
-    throw Violation(Cause::bad_crc);
+    violated(Cause::bad_crc);
+  }
+}
+
+/// For a recv() that has brought no bytes.
+[[gnu::noinline]] void throw_unless_empty(ssize_t result) {
+  if (result == 0) {
+    throw Failure(Errc::connection_lost, "the peer closed the connection");
+  }
+  if (errno != EAGAIN) {
+    throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
   }
 }
 
 }  // namespace
 
-Receiver::Receiver(int socket, bool crc, Placer& placer)
-    : socket_(socket),
-      crc_on_(crc),
-      placer_(placer),
-      buffer_(std::make_unique_for_overwrite<std::array<std::byte, buffer_size>>()) {}
+void Receiver::open(bool crc) {
+  crc_on_ = crc;
+  buffer_ = std::make_unique_for_overwrite<std::array<std::byte, buffer_size>>();
+}
 
-bool Receiver::parse_header() {
-  if (unparsed_.size() <= length_size) {
-    return false;
+void Receiver::parse(std::span<Completion> out, std::size_t& count) {
+  if (is_in_long_) [[unlikely]] {
+    if (!has_long_trailer()) {
+      return;
+    }
+    count += end_long(out[count]) ? 1 : 0;
   }
-  const std::size_t size = header_size(FpduHeader::starts_tagged(unparsed_));
-  const std::size_t length = length_size + load<std::uint16_t>(unparsed_);
-  if (length < size) {
-    throw Violation(Cause::bad_length);
+  while (unparsed_.size() >= FpduView::min_size && count != out.size()) {
+    const FpduView fpdu(unparsed_);
+    if (fpdu.length() < untagged_header_size && fpdu.length() < fpdu.header_size()) {
+      violated(Cause::bad_length);
+    }
+    const std::size_t size = fpdu.size();
+    if (unparsed_.size() < size) [[unlikely]] {
+      begin_partial(fpdu);
+      return;
+    }
+    const Bytes whole = std::exchange(unparsed_, unparsed_.subspan(size)).first(size);
+    if (crc_on_) {
+      check({}, whole);
+    }
+    const MutableBytes room = placer_.begin(fpdu);
+    copy(whole.subspan(fpdu.header_size(), room.size()), room);
+    if (placer_.end(fpdu, room.size(), out[count])) {
+      ++count;
+    }
   }
-  const std::size_t whole = padded(length) + crc_size;
-  const bool is_long = length >= long_payload;
-  if (unparsed_.size() < (is_long ? size : whole)) {
-    lookahead_ = std::max(lookahead_, is_long ? 0 : whole + min_lookahead);
-    return false;
-  }
+}
 
-  crc_.reset();
-  if (crc_on_ && unparsed_.size() >= whole) {
-    check({}, unparsed_.first(whole));
-  } else if (crc_on_) {
-    crc_.emplace().add(unparsed_.first(size));
+[[gnu::noinline]] void Receiver::begin_partial(FpduView fpdu) {
+  if (fpdu.length() < long_payload) {
+    lookahead_ = std::max(lookahead_, fpdu.size() + min_lookahead);
+    return;
   }
-  room_ = placer_.begin(unparsed_.first(size));
+  if (unparsed_.size() < fpdu.header_size()) {
+    return;
+  }
+  room_ = placer_.begin(fpdu);
+  is_in_long_ = true;
+  copy(fpdu.header(), header_);
+  crc_ = {};
+  if (crc_on_) {
+    crc_.add(fpdu.header());
+  }
+  lookahead_ = fpdu.is_last() ? min_lookahead : trailer_size(fpdu.length()) + fpdu.header_size();
+  const Bytes rest = unparsed_.subspan(fpdu.header_size());
+  const std::size_t size = std::min(rest.size(), room_.size());
+  copy(rest.first(size), room_);
+  placed(size);
+  unparsed_ = rest.subspan(size);
+}
+
+bool Receiver::has_long_trailer() const {
+  return room_.empty() && unparsed_.size() >= trailer_size(FpduView(header_).length());
+}
+
+[[gnu::noinline]] bool Receiver::end_long(Completion& completion) {
+  const FpduView fpdu(header_);
+  const std::size_t size = trailer_size(fpdu.length());
+  if (crc_on_) {
+    check(crc_, unparsed_.first(size));
+  }
   unparsed_ = unparsed_.subspan(size);
-  part_ = Part::payload;
-  if (is_long) {
-    lookahead_ = placer_.header().last ? min_lookahead : trailer_size(length) + size;
-  }
-  return true;
+  is_in_long_ = false;
+  return placer_.end(fpdu, fpdu.payload_size(), completion);
 }
 
 void Receiver::placed(std::size_t size) {
-  if (crc_) {
-    crc_->add(room_.first(size));
+  if (crc_on_) {
+    crc_.add(room_.first(size));
   }
   room_ = room_.subspan(size);
 }
 
-bool Receiver::parse_payload() {
-  const std::size_t size = std::min(unparsed_.size(), room_.size());
-  copy(unparsed_.first(size), room_);
-  unparsed_ = unparsed_.subspan(size);
-  placed(size);
-  if (room_.empty()) {
-    part_ = Part::trailer;
-  }
-  return room_.empty();
+bool Receiver::writes_to(Handle stag) const {
+  const FpduView fpdu(header_);
+  return is_in_long_ && fpdu.operation() == Operation::write && fpdu.stag() == stag;
 }
 
-bool Receiver::parse_trailer(std::span<Completion>& out) {
-  const std::size_t size = trailer_size(placer_.header().payload_size);
-  if (unparsed_.size() < size) {
+[[gnu::noinline]] ssize_t Receiver::read_in_place(MutableBytes ahead) {
+  std::array pieces{to_iovec(room_), to_iovec(ahead)};
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  return ::recvmsg(socket_, &message, MSG_DONTWAIT);
+}
+
+bool Receiver::read() {
+  const MutableBytes buffer = *buffer_;
+  const std::size_t kept = unparsed_.size();
+  MutableBytes ahead = buffer.first(lookahead_);
+  if (kept != 0) [[unlikely]] {
+    std::memmove(buffer.data(), unparsed_.data(), kept);
+    unparsed_ = buffer.first(kept);
+    ahead = buffer.subspan(kept, std::min(lookahead_, buffer_size - kept));
+  }
+  const ssize_t result = room_.empty() ? ::recv(socket_, ahead.data(), ahead.size(), MSG_DONTWAIT)
+                                       : read_in_place(ahead);
+  is_dry_ = true;
+  if (result <= 0) {
+    throw_unless_empty(result);
     return false;
   }
-  if (crc_) {
-    check(*crc_, unparsed_.first(size));
+  auto size = static_cast<std::size_t>(result);
+  if (!room_.empty()) [[unlikely]] {
+    const std::size_t direct = std::min(size, room_.size());
+    placed(direct);
+    size -= direct;
   }
-  unparsed_ = unparsed_.subspan(size);
-  part_ = Part::header;
-  if (placer_.end(out.front())) {
-    out = out.subspan(1);
+  unparsed_ = buffer.first(kept + size);
+  if (size == ahead.size()) [[unlikely]] {
+    is_dry_ = false;
+    lookahead_ = std::clamp(8 * lookahead_, min_lookahead, buffer_size);  // until a long FPDU comes
   }
   return true;
 }
 
-bool Receiver::parse(std::span<Completion>& out) {
-  const std::size_t before = unparsed_.size();
-  while (!out.empty() && (part_ != Part::header || parse_header()) &&
-         (part_ != Part::payload || parse_payload()) && parse_trailer(out)) {
+bool Receiver::pump(std::span<Completion> out, std::size_t& count) {
+  const std::size_t left_over = unparsed_.size();
+  if (left_over == 0 && (is_dry_ || !read())) {
+    return false;
   }
-  return unparsed_.size() != before;
-}
-
-Receiver::Outcome Receiver::read() {
-  const MutableBytes buffer = *buffer_;
-  const std::size_t kept = unparsed_.size();
-  if (kept != 0) {
-    std::memmove(buffer.data(), unparsed_.data(), kept);
-  }
-  unparsed_ = buffer.first(kept);
-
-  const MutableBytes ahead = buffer.subspan(kept, std::min(lookahead_, buffer_size - kept));
-  ssize_t result = 0;
-  if (room_.empty()) {
-    result = ::recv(socket_, ahead.data(), ahead.size(), MSG_DONTWAIT);
-  } else {
-    std::array pieces{to_iovec(room_), to_iovec(ahead)};
-    msghdr message{};
-    message.msg_iov = pieces.data();
-    message.msg_iovlen = pieces.size();
-    result = ::recvmsg(socket_, &message, MSG_DONTWAIT);
-  }
-  if (result == 0) {
-    throw Failure(Errc::connection_lost, "the peer closed the connection");
-  }
-  if (result < 0) {
-    if (errno == EAGAIN) {
-      return Outcome::nothing;
+  for (int reads = left_over == 0 ? 1 : 0;; ++reads) {
+    parse(out, count);
+    if (count != 0) [[likely]] {
+      return true;
     }
-    throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
-  }
-
-  const auto size = static_cast<std::size_t>(result);
-  const std::size_t direct = std::min(size, room_.size());
-  placed(direct);
-  unparsed_ = buffer.first(kept + size - direct);
-  if (size - direct < ahead.size()) {
-    return Outcome::all_there_was;
-  }
-  lookahead_ = std::clamp(8 * lookahead_, min_lookahead, buffer_size);  // until a long FPDU comes
-  return Outcome::maybe_more;
-}
-
-bool Receiver::pump(std::span<Completion>& out) {
-  const std::size_t room = out.size();
-  bool moved = !unparsed_.empty() && parse(out);
-  for (int reads = 0; !is_dry_ && out.size() == room && reads < max_reads_per_pump; ++reads) {
-    const Outcome outcome = read();
-    is_dry_ = outcome != Outcome::maybe_more;
-    if (outcome != Outcome::nothing) {
-      moved = true;
-      parse(out);
+    if (is_dry_ || reads == max_reads_per_pump || !read()) {
+      return reads != 0 || unparsed_.size() != left_over;
     }
   }
-  return moved;
 }
 
 }  // namespace rpcrdma::fabric::iwarp

@@ -12,13 +12,17 @@ namespace rpcrdma::fabric::iwarp {
 
 class Receiver {
  public:
-  Receiver(int socket, bool crc, Placer& placer);
+  Receiver(int socket, Placer& placer) : socket_(socket), placer_(placer) {}
 
-  /// Fills the front of `out` with completed Receives and takes that part off it, also when it
-  /// throws Failure. True if any bytes moved.
-  bool pump(std::span<Completion>& out);
+  /// Before the first pump(), once both ends know whether there are CRCs.
+  void open(bool crc);
+  /// Fills the front of `out` with completed Receives. `count` goes from 0 to their number, also
+  /// when it throws Failure. True if any bytes moved.
+  bool pump(std::span<Completion> out, std::size_t& count);
   /// Once pump() has emptied the socket, it reads again only after this.
   void expect_input() { is_dry_ = false; }
+  /// Whether a Write to that buffer is partly in place.
+  [[nodiscard]] bool writes_to(Handle stag) const;
   /// The rest of the present payload goes to the new place.
   void follow(const Move& move) { room_ = move(room_); }
 
@@ -26,32 +30,33 @@ class Receiver {
   static constexpr std::size_t buffer_size = 32 * kib;
   /// A trailer, a header and a short Send.
   static constexpr std::size_t min_lookahead = 512;
-  enum class Part : std::uint8_t { header, payload, trailer };
 
-  /// Each is false if it needs more bytes.
-  bool parse_header();
-  bool parse_payload();
-  bool parse_trailer(std::span<Completion>& out);
-  bool parse(std::span<Completion>& out);
+  void parse(std::span<Completion> out, std::size_t& count);
+  void begin_partial(FpduView fpdu);
+  [[nodiscard]] bool has_long_trailer() const;
+  /// True if that completes a Send.
+  bool end_long(Completion& completion);
   void placed(std::size_t size);
 
-  enum class Outcome : std::uint8_t { nothing, all_there_was, maybe_more };
-  Outcome read();
+  /// False if the socket had nothing.
+  bool read();
+  ssize_t read_in_place(MutableBytes ahead);
 
   int socket_;
-  bool crc_on_;
+  bool crc_on_ = false;
+  bool is_dry_ = false;
+  /// A long FPDU has begun, and the last three members describe it.
+  bool is_in_long_ = false;
   Placer& placer_;
   std::unique_ptr<std::array<std::byte, buffer_size>> buffer_;
   /// The part of the buffer that has been read but not parsed.
   Bytes unparsed_;
   /// How much to read beyond the present payload. Bulk data that is read ahead has to be copied.
   std::size_t lookahead_ = min_lookahead;
-  bool is_dry_ = false;
 
-  Part part_ = Part::header;
   MutableBytes room_;
-  /// Set while the CRC of the present FPDU is being summed.
-  std::optional<Crc32c> crc_;
+  std::array<std::byte, untagged_header_size> header_{};
+  Crc32c crc_;
 };
 
 }  // namespace rpcrdma::fabric::iwarp

@@ -34,9 +34,9 @@ class Stream::StagWindow final : public Window {
   void move_to(MutableBytes bytes) override {
     const Move move{std::exchange(buffer_.bytes, bytes), bytes};
     if (buffer_.access == TaggedBuffer::Access::read) {
-      stream_.pipeline_->transmitter.follow(buffer_.stag, move);
-    } else if (stream_.pipeline_->placer.writes_to(buffer_.stag)) {
-      stream_.pipeline_->receiver.follow(move);
+      stream_.transmitter_.follow(buffer_.stag, move);
+    } else if (stream_.receiver_.writes_to(buffer_.stag)) {
+      stream_.receiver_.follow(move);
     }
   }
   [[nodiscard]] std::size_t bytes_moved() const override {
@@ -86,20 +86,26 @@ Stream::Stream(Descriptor socket, Role role, const Address& peer, const Config& 
 template <typename Step>
 void Stream::guarded(Step step) {
   try {
+    step();
+  } catch (const Failure&) {
+    on_failure();
+  }
+}
+
+[[gnu::cold, gnu::noinline]] void Stream::on_failure() {
+  try {
     try {
-      step();
+      throw;
     } catch (const Violation& violation) {
       error_ = violation.error();
-      pipeline_->transmitter.terminate(violation.terminate());
+      transmitter_.terminate(violation.terminate());
     }
   } catch (const Failure& failure) {
     if (!error_) {
       error_ = failure.error();
     }
   }
-  if (error_) {
-    stop();
-  }
+  stop();
 }
 
 [[gnu::cold, gnu::noinline]] void Stream::stop() {
@@ -206,7 +212,7 @@ void Stream::start(Bytes private_data) {
   write_start_frame(reply);
   open(request_, reply.crc);
   if (reply.enhanced && reply.enhanced->send_rtr) {
-    pipeline_->placer.expect_send_rtr();
+    placer_.expect_send_rtr();
   }
   state_ = State::accepted;
 }
@@ -229,10 +235,8 @@ void Stream::open(const StartFrame& peers, bool crc) {
   properties_.crc = crc;
   properties_.max_reads = peers.reads_allowed();
   properties_.peer_private_data = peers.private_data;
-  pipeline_ = std::make_unique<Pipeline>(socket_.get(), crc, stags_);
-  for (const MutableBytes buffer : std::exchange(early_receives_, {})) {
-    pipeline_->placer.post_receive(buffer);
-  }
+  transmitter_.open(crc);
+  receiver_.open(crc);
 }
 
 [[gnu::cold, gnu::noinline]] std::optional<Event> Stream::advance_start_up() {
@@ -276,8 +280,7 @@ std::unique_ptr<Window> Stream::create_window() {
 void Stream::revoke(TaggedBuffer& buffer) {
   // Half an FPDU can be neither finished nor taken back.
   if (state_ == State::open && buffer.access != TaggedBuffer::Access::none &&
-      (pipeline_->placer.writes_to(buffer.stag) ||
-       pipeline_->transmitter.reads_from(buffer.stag))) {
+      (receiver_.writes_to(buffer.stag) || transmitter_.reads_from(buffer.stag))) {
     error_ = {Errc::connection_lost,
               "the connection was closed to take back memory that the peer was still using"};
     stop();
@@ -287,31 +290,24 @@ void Stream::revoke(TaggedBuffer& buffer) {
 
 [[gnu::flatten]] void Stream::post(std::span<const Receive> receives) {
   for (const Receive& receive : receives) {
-    if (pipeline_) {
-      pipeline_->placer.post_receive(receive.buffer);
-    } else {
-      early_receives_.push_back(receive.buffer);
-    }
+    placer_.post_receive(receive.buffer);
   }
 }
 
-void Stream::queue(const Work& work) {
-  Transmitter& transmitter = pipeline_->transmitter;
-  ++posted_;
+[[gnu::noinline]] void Stream::queue_other_than_send(const Work& work) {
   switch (work.opcode) {
     case Opcode::send:
-      transmitter.push(Operation::send, work.local).work = posted_;
       return;
     case Opcode::send_with_invalidate:
-      transmitter.push(Operation::send_invalidate, work.local, work.handle).work = posted_;
+      transmitter_.send(Operation::send_invalidate, work.local, work.handle, posted_);
       return;
     case Opcode::write:
-      transmitter.push(Operation::write, work.local, work.handle, work.offset).work = posted_;
+      transmitter_.push(Operation::write, work.local, work.handle, work.offset).work = posted_;
       return;
     case Opcode::read: {
-      const ReadRequest request{.sink = pipeline_->placer.post_read(work.local, posted_),
+      const ReadRequest request{.sink = placer_.post_read(work.local, posted_),
                                 .source = {work.handle, to_length(work.local.size()), work.offset}};
-      Message& message = transmitter.push(Operation::read_request, {});
+      Message& message = transmitter_.push(Operation::read_request, {});
       message.request = request.encode();
       message.work = posted_;
       return;
@@ -330,8 +326,8 @@ void Stream::queue(const Work& work) {
 
 bool Stream::transmit() {
   // A responder does not send the first FPDU (RFC 5044, section 7.1.2).
-  return !pipeline_->transmitter.is_idle() &&
-         (role_ == Role::client || pipeline_->placer.has_heard()) && pipeline_->transmitter.pump();
+  return !transmitter_.is_idle() && (role_ == Role::client || placer_.has_heard()) &&
+         transmitter_.pump();
 }
 
 [[gnu::flatten]] void Stream::post(std::span<const Work> chain) {
@@ -339,7 +335,12 @@ bool Stream::transmit() {
     return;
   }
   for (const Work& work : chain) {
-    queue(work);
+    ++posted_;
+    if (work.opcode == Opcode::send) [[likely]] {
+      transmitter_.send(Operation::send, work.local, {}, posted_);
+    } else {
+      queue_other_than_send(work);
+    }
   }
   guarded([this] { transmit(); });
 }
@@ -357,50 +358,60 @@ bool Stream::is_unreachable() const {
 
 void Stream::nudge() {
   // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
-  if (state_ == State::open && posted_ != 0 && !pipeline_->placer.has_heard()) {
-    pipeline_->transmitter.push(Operation::write, {}, Handle{1});
+  if (state_ == State::open && posted_ != 0 && !placer_.has_heard()) {
+    transmitter_.push(Operation::write, {}, Handle{1});
     guarded([this] { transmit(); });
   }
 }
 
-void Stream::transfer(std::span<Completion>& out) {
-  const std::size_t room = out.size();
-  if (std::exchange(is_signalled_, false) || !relies_on_edges_) {
-    pipeline_->receiver.expect_input();
+std::uint64_t Stream::work_done() const {
+  if (transmitter_.is_idle() && !placer_.oldest_read()) [[likely]] {
+    return posted_;
   }
-  bool moved = pipeline_->receiver.pump(out);
-  moved |= transmit();
-  if (moved && out.size() == room) {
-    out.front() = {Event::progress};
-    out = out.subspan(1);
-  }
+  const std::uint64_t unwritten = transmitter_.oldest_work().value_or(posted_ + 1);
+  return std::min(unwritten, placer_.oldest_read().value_or(unwritten)) - 1;
 }
 
-[[gnu::flatten]] std::size_t Stream::poll(std::span<Completion> out) {
-  // The last two places are kept for what is added below.
-  std::span<Completion> room = out.first(out.size() - 2);
-  if (state_ == State::open) {
-    guarded([&] { transfer(room); });
-  } else if (state_ < State::open) {
+[[gnu::cold, gnu::noinline]] std::size_t Stream::report_start_or_end(std::span<Completion> out,
+                                                                     std::size_t count) {
+  if (state_ < State::open) {
     guarded([&] {
       if (const auto event = advance_start_up()) {
-        room.front() = {*event};
-        room = room.subspan(1);
+        out[count++] = {*event};
       }
     });
-  }
-  std::size_t count = out.size() - 2 - room.size();
-  if (reported_ != posted_ && state_ == State::open) {
-    const std::uint64_t done = std::min(pipeline_->transmitter.oldest_work().value_or(posted_ + 1),
-                                        pipeline_->placer.oldest_read().value_or(posted_ + 1)) -
-                               1;
-    if (std::exchange(reported_, done) != done) {
-      out[count++] = {Event::done, done};
-    }
   }
   if (state_ == State::failed) {
     state_ = State::closed;
     out[count++] = {Event::closed};
+  }
+  return count;
+}
+
+[[gnu::flatten]] std::size_t Stream::poll(std::span<Completion> out) {
+  if (state_ != State::open) {
+    return report_start_or_end(out, 0);
+  }
+  if (!relies_on_edges_) {
+    receiver_.expect_input();
+  }
+  // The last two places are kept for what is added below.
+  const std::span<Completion> room = out.first(out.size() - 2);
+  std::size_t count = 0;
+  try {
+    bool moved = receiver_.pump(room, count);
+    moved |= transmit();
+    if (count == 0 && moved) {
+      out[count++] = {Event::progress};
+    }
+  } catch (const Failure&) {
+    on_failure();
+    return report_start_or_end(out, count);
+  }
+  if (reported_ != posted_) {
+    if (const std::uint64_t done = work_done(); std::exchange(reported_, done) != done) {
+      out[count++] = {Event::done, done};
+    }
   }
   return count;
 }

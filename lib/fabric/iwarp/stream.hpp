@@ -27,7 +27,7 @@ class Stream final : public Endpoint {
     own.push_back(socket_.get());
     return own;
   }
-  void signalled(int /*descriptor*/) override { is_signalled_ = true; }
+  void signalled(int /*descriptor*/) override { receiver_.expect_input(); }
   void rely_on_edges(bool relies) override { relies_on_edges_ = relies; }
   bool arm() override { return true; }
   [[nodiscard]] bool has_unsent() const override;
@@ -50,19 +50,10 @@ class Stream final : public Endpoint {
     closed,
   };
 
-  /// What exists once both ends know whether there are CRCs.
-  struct Pipeline {
-    Pipeline(int socket, bool crc, StagTable& stags)
-        : transmitter(socket, crc), placer(stags, transmitter), receiver(socket, crc, placer) {}
-
-    Transmitter transmitter;
-    Placer placer;
-    Receiver receiver;
-  };
-
   /// Runs `step`, and ends the connection if it throws Failure.
   template <typename Step>
   void guarded(Step step);
+  void on_failure();
 
   std::optional<Event> advance_start_up();
   bool is_connected();
@@ -75,25 +66,28 @@ class Stream final : public Endpoint {
   void accept_reply(const StartFrame& reply);
   void open(const StartFrame& peers, bool crc);
 
-  void queue(const Work& work);
+  void queue_other_than_send(const Work& work);
   bool transmit();
-  void transfer(std::span<Completion>& out);
+  /// `count` of `out` are filled already.
+  std::size_t report_start_or_end(std::span<Completion> out, std::size_t count);
+  [[nodiscard]] std::uint64_t work_done() const;
   void revoke(TaggedBuffer& buffer);
 
+  // What each message touches comes first, to share cache lines.
   Descriptor socket_;
   Role role_;
   State state_;
-  Properties properties_;
-  Error error_;
-  std::vector<std::byte> start_bytes_;
-  StartFrame request_;
-  std::vector<MutableBytes> early_receives_;
-  StagTable stags_;
-  std::unique_ptr<Pipeline> pipeline_;
+  bool relies_on_edges_ = false;
   std::uint64_t posted_ = 0;
   std::uint64_t reported_ = 0;
-  bool relies_on_edges_ = false;
-  bool is_signalled_ = false;
+  Error error_;
+  Transmitter transmitter_{socket_.get()};
+  Receiver receiver_{socket_.get(), placer_};
+  Placer placer_{stags_, transmitter_};
+  Properties properties_;
+  StagTable stags_;
+  std::vector<std::byte> start_bytes_;
+  StartFrame request_;
 };
 
 }  // namespace rpcrdma::fabric::iwarp

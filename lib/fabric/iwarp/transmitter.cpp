@@ -17,13 +17,26 @@ constexpr std::size_t max_pieces = 256;
 /// The socket copies a batch while computing its CRCs has it in the cache still.
 constexpr std::size_t max_batch = 256 * kib;
 
+constexpr std::size_t fpdu_size_for(bool tagged, std::size_t payload) {
+  return header_size(tagged) + padded(payload) + crc_size;
+}
+
+/// For a send() that has taken nothing.
+[[gnu::noinline]] std::size_t throw_unless_full() {
+  if (errno != EAGAIN && errno != EINTR) {
+    throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
+  }
+  return 0;
+}
+
 }  // namespace
 
-Transmitter::Transmitter(int socket, bool crc)
-    : socket_(socket),
-      crc_(crc),
-      stage_(std::make_unique_for_overwrite<std::array<std::byte, stage_size>>()) {
+void Transmitter::open(bool crc) {
+  crc_ = crc;
+  flags_ |= crc ? MSG_EOR : 0;
+  stage_ = std::make_unique_for_overwrite<std::array<std::byte, stage_size>>();
   learn_segment_size();
+  begin_batch();
 }
 
 [[gnu::noinline]] void Transmitter::learn_segment_size() {
@@ -33,14 +46,30 @@ Transmitter::Transmitter(int socket, bool crc)
   const bool known = ::getsockopt(socket_, IPPROTO_TCP, TCP_MAXSEG, &size, &length) == 0;
   segment_size_ = known ? static_cast<std::size_t>(size) : max_fpdu_size;
   fpdu_size_ = std::clamp(segment_size_ - segment_size_ % word_size, min_fpdu_size, max_fpdu_size);
+  max_direct_ = crc_ ? std::min(stage_size, segment_size_) : stage_size;
+  max_direct_payload_ = std::min(max_copied, fpdu_size_ - fpdu_size_for(false, 0));
 }
 
-Message& Transmitter::push(Operation operation, Bytes payload, Handle stag, std::uint64_t offset) {
+void Transmitter::send(Operation operation, Bytes payload, Handle stag, std::uint64_t work) {
+  if (payload.size() > max_direct_payload_ ||
+      staged_ + fpdu_size_for(false, payload.size()) > direct_limit_) [[unlikely]] {
+    push(operation, payload, stag).work = work;
+    return;
+  }
+  if (staged_ == 0) {
+    direct_work_ = work;
+  }
+  stage_fpdu({.operation = operation, .stag = stag, .msn = ++last_msn_[raw(Queue::send)]}, payload);
+}
+
+[[gnu::noinline]] Message& Transmitter::push(Operation operation, Bytes payload, Handle stag,
+                                             std::uint64_t offset) {
   if (payload.size() > std::max(fpdu_size_, 16 * kib)) {
     learn_segment_size();  // it changes with the path, and grows with the peer's window
   }
   // Field by field: copying a structure that has just been written stalls the processor.
   Entry& entry = queue_.extend();
+  direct_limit_ = 0;
   entry.msn = is_tagged(operation) ? 0 : ++last_msn_[raw(queue_of(operation))];
   Message& message = entry.message;
   message.operation = operation;
@@ -53,20 +82,52 @@ Message& Transmitter::push(Operation operation, Bytes payload, Handle stag, std:
   return message;
 }
 
-void Transmitter::add_to_batch(Bytes bytes) {
-  const bool record_is_open = pieces_.size() > (record_ends_.empty() ? 0 : record_ends_.back());
-  if (record_is_open && std::to_address(to_bytes(pieces_.back()).end()) == bytes.data()) {
-    pieces_.back().iov_len += bytes.size();
-  } else {
-    pieces_.push_back(to_iovec(bytes));
-  }
+void Transmitter::begin_batch() {
+  staged_ = written_ = 0;
+  direct_limit_ = queue_.empty() ? max_direct_ : 0;
 }
 
 MutableBytes Transmitter::stage(std::size_t size) {
-  const MutableBytes room = MutableBytes(*stage_).subspan(staged_, size);
-  staged_ += size;
-  add_to_batch(room);
-  return room;
+  return MutableBytes(*stage_).subspan(std::exchange(staged_, staged_ + size), size);
+}
+
+void Transmitter::stage_fpdu(const FpduHeader& header, Bytes payload) {
+  const MutableBytes fpdu = stage(fpdu_size_for(header.tagged, payload.size()));
+  const MutableBytes summed = fpdu.first(fpdu.size() - crc_size);
+  // The padding and the CRC field. The header or the payload may cover the first of these words.
+  store(fpdu.last(word_size + crc_size), 0, std::uint64_t{0});
+  header.encode(fpdu, payload.size());
+  copy(payload, fpdu.subspan(header_size(header.tagged)));
+  if (crc_) {
+    Crc32c crc;
+    crc.add(summed);
+    copy(crc.field(), fpdu.last(crc_size));
+  }
+}
+
+void Transmitter::end_staged_piece() {
+  if (piece_start_ != staged_) {
+    pieces_.push_back(to_iovec(Bytes(*stage_).subspan(piece_start_, staged_ - piece_start_)));
+    piece_start_ = staged_;
+  }
+}
+
+void Transmitter::lend_fpdu(const FpduHeader& header, Bytes payload, Handle source) {
+  const MutableBytes front = stage(header_size(header.tagged));
+  header.encode(front, payload.size());
+  end_staged_piece();
+  lent_pieces_.emplace_back(pieces_.size(), source);
+  pieces_.push_back(to_iovec(payload));
+  lent_ += payload.size();
+
+  const MutableBytes trailer = stage(trailer_size(payload.size()));
+  Crc32c crc;
+  if (crc_) {
+    crc.add(front);
+    crc.add(payload);
+    crc.add(padding_for(payload.size()));
+  }
+  copy(crc.field(), copy(padding_for(payload.size()), trailer));
 }
 
 bool Transmitter::frame(Entry& entry) {
@@ -75,18 +136,18 @@ bool Transmitter::frame(Entry& entry) {
   const Bytes whole =
       message.operation == Operation::read_request ? message.request : message.payload;
   const Bytes left = whole.subspan(framed_payload_);
-  const std::size_t head = header_size(tagged);
-  const Bytes payload = left.first(std::min(left.size(), fpdu_size_ - head - crc_size));
-  const std::size_t tail = trailer_size(payload.size());
-  const std::size_t size = head + payload.size() + tail;
+  const Bytes payload = left.first(std::min(left.size(), fpdu_size_ - fpdu_size_for(tagged, 0)));
+  const std::size_t size = fpdu_size_for(tagged, payload.size());
   const bool copied = payload.size() <= max_copied;
-  if (staged_ + (copied ? size : head + tail) > stage_size || pieces_.size() + 3 > max_pieces) {
+  if (staged_ + size - (copied ? 0 : payload.size()) > stage_size ||
+      pieces_.size() + 4 > max_pieces) {
     return false;
   }
 
   // No FPDU straddles two TCP segments (RFC 5044, section 5.1). Only a peer that checks CRCs
   // is known to care: Linux's siw fails when the trailer is split.
   if (crc_ && record_size_ != 0 && record_size_ % segment_size_ + size > segment_size_) {
+    end_staged_piece();
     record_ends_.push_back(pieces_.size());
     record_size_ = 0;
   }
@@ -95,52 +156,37 @@ bool Transmitter::frame(Entry& entry) {
   const FpduHeader header{.operation = message.operation,
                           .tagged = tagged,
                           .last = payload.size() == left.size(),
-                          .payload_size = payload.size(),
                           .stag = message.stag,
                           .offset = message.offset + framed_payload_,
                           .queue = queue_of(message.operation),
                           .msn = entry.msn};
-  Crc32c crc;
-  MutableBytes front = stage(copied ? size : head);
-  header.encode(front);
-  if (!copied) {
-    if (crc_) {
-      crc.add(front);
-      crc.add(payload);
-    }
-    lent_pieces_.emplace_back(pieces_.size(), message.source);
-    pieces_.push_back(to_iovec(payload));
-    front = stage(tail);
+  if (copied) {
+    stage_fpdu(header, payload);
+  } else {
+    lend_fpdu(header, payload, message.source);
   }
-  const MutableBytes trailer = copied ? copy(payload, front.subspan(head)) : front;
-  store(trailer, 0, std::uint32_t{0});  // the padding, which is shorter than this
-  if (crc_) {
-    crc.add(front.first(front.size() - crc_size));
-  }
-  copy(crc.field(), front.last(crc_size));
-
-  framed_ += size;
   framed_payload_ += payload.size();
   if (header.last) {
-    entry.end = framed_;
+    entry.end = staged_ + lent_;
     framed_payload_ = 0;
     ++framed_entries_;
   }
   return true;
 }
 
-void Transmitter::frame_batch() {
-  staged_ = next_piece_ = record_size_ = 0;
-  pieces_.clear();
-  lent_pieces_.clear();
+void Transmitter::frame_queue() {
+  piece_start_ = written_;
+  direct_end_ = record_size_ = staged_;
+  lent_ = next_piece_ = 0;
   record_ends_.clear();
-  while (framed_entries_ < queue_.size() && (!crc_ || framed_ - written_ < max_batch) &&
+  while (framed_entries_ < queue_.size() && (!crc_ || staged_ + lent_ < max_batch) &&
          frame(queue_[framed_entries_])) {
   }
+  end_staged_piece();
   record_ends_.push_back(pieces_.size());
 }
 
-[[gnu::noinline]] ssize_t Transmitter::write_records(int flags) {
+std::size_t Transmitter::write_pieces() {
   records_.clear();
   std::size_t first = next_piece_;
   for (const std::size_t end : record_ends_) {
@@ -151,30 +197,14 @@ void Transmitter::frame_batch() {
     }
   }
   const int sent =
-      ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()), flags);
+      ::sendmmsg(socket_, records_.data(), static_cast<unsigned>(records_.size()), flags_);
   if (sent < 0) {
-    return sent;
+    return throw_unless_full();
   }
-  ssize_t size = 0;
+  std::size_t size = 0;
   for (const mmsghdr& record : std::span(records_).first(static_cast<std::size_t>(sent))) {
     size += record.msg_len;
   }
-  return size;
-}
-
-std::size_t Transmitter::write_batch() {
-  const int flags = MSG_DONTWAIT | MSG_NOSIGNAL | (crc_ ? MSG_EOR : 0);
-  const ssize_t sent = pieces_.size() == 1
-                           ? ::send(socket_, pieces_[0].iov_base, pieces_[0].iov_len, flags)
-                           : write_records(flags);
-  if (sent < 0) {
-    if (errno == EAGAIN || errno == EINTR) {
-      return 0;
-    }
-    throw Failure(Errc::connection_lost, system_error("the connection was lost").text);
-  }
-
-  const auto size = static_cast<std::size_t>(sent);
   for (std::size_t left = size; left != 0;) {
     iovec& piece = pieces_[next_piece_];
     const std::size_t taken = std::min(left, piece.iov_len);
@@ -185,30 +215,51 @@ std::size_t Transmitter::write_batch() {
   return size;
 }
 
-[[gnu::flatten, gnu::noinline]] bool Transmitter::pump() {
-  const std::uint64_t before = written_;
+[[gnu::flatten, gnu::noinline]] bool Transmitter::pump_queue() {
+  bool moved = false;
   while (!queue_.empty()) {
-    if (written_ == framed_) {
-      frame_batch();
+    if (pieces_.empty()) {
+      frame_queue();
     }
-    written_ += write_batch();
+    const std::size_t size = write_pieces();
+    moved |= size != 0;
+    written_ += size;
     for (; framed_entries_ != 0 && queue_.front().end <= written_; --framed_entries_) {
       read_responses_ -= queue_.front().message.operation == Operation::read_response ? 1 : 0;
       queue_.pop_front();
     }
-    if (written_ != framed_) {
+    if (written_ != staged_ + lent_) {
       break;
     }
+    pieces_.clear();
+    lent_pieces_.clear();
+    begin_batch();
   }
-  return written_ != before;
+  return moved;
+}
+
+bool Transmitter::pump() {
+  if (!queue_.empty()) [[unlikely]] {
+    return pump_queue();
+  }
+  const Bytes rest = Bytes(*stage_).subspan(written_, staged_ - written_);
+  const ssize_t sent = ::send(socket_, rest.data(), rest.size(), flags_);
+  if (sent == std::ssize(rest)) [[likely]] {
+    staged_ = written_ = 0;
+    return true;
+  }
+  written_ += sent >= 0 ? static_cast<std::size_t>(sent) : throw_unless_full();
+  return sent > 0;
 }
 
 [[gnu::noinline]] void Transmitter::terminate(Bytes payload) {
-  if (written_ != framed_) {
+  if (written_ != 0) {
     return;
   }
   queue_.clear();
-  framed_entries_ = framed_payload_ = 0;
+  pieces_.clear();
+  lent_pieces_.clear();
+  framed_entries_ = framed_payload_ = staged_ = 0;
   push(Operation::terminate, payload);
   pump();
 }
@@ -226,7 +277,10 @@ void Transmitter::follow(Handle source, const Move& move) {
   }
 }
 
-std::optional<std::uint64_t> Transmitter::oldest_work() const {
+[[gnu::noinline]] std::optional<std::uint64_t> Transmitter::oldest_work() const {
+  if (written_ < (pieces_.empty() ? staged_ : direct_end_)) {
+    return direct_work_;
+  }
   for (std::size_t i = 0; i < queue_.size(); ++i) {
     if (const std::uint64_t work = queue_[i].message.work; work != 0) {
       return work;

@@ -1,7 +1,8 @@
 // Cuts messages into FPDUs and writes them, many to a system call.
 //
 // Headers, trailers and short payloads are laid side by side in a staging buffer. Long payloads
-// go to the socket from where they are.
+// go to the socket from where they are. A short Send is staged at once, unless it has to wait
+// behind a message in the queue.
 #pragma once
 
 #include <sys/socket.h>
@@ -31,18 +32,22 @@ struct Message {
 
 class Transmitter {
  public:
-  Transmitter(int socket, bool crc);
+  explicit Transmitter(int socket) : socket_(socket) {}
 
+  /// Before the first message, once both ends know whether there are CRCs.
+  void open(bool crc);
+  /// `payload` and `work` are as in Message.
+  void send(Operation operation, Bytes payload, Handle stag, std::uint64_t work);
   /// Returns the message, to be completed before the next pump().
   Message& push(Operation operation, Bytes payload, Handle stag = {}, std::uint64_t offset = 0);
-  /// Writes what the socket takes; true if that is anything. Throws Failure.
+  /// Unless is_idle(): writes what the socket takes; true if that is anything. Throws Failure.
   bool pump();
   /// Drops all that is queued, and sends a Terminate if the stream is between FPDUs.
   void terminate(Bytes payload);
   /// The Read Responses for `source` come from the new place, which has the same bytes.
   void follow(Handle source, const Move& move);
 
-  [[nodiscard]] bool is_idle() const { return queue_.empty(); }
+  [[nodiscard]] bool is_idle() const { return staged_ == 0 && queue_.empty(); }
   /// The number of the oldest Work that is not wholly written.
   [[nodiscard]] std::optional<std::uint64_t> oldest_work() const;
   [[nodiscard]] std::size_t read_responses() const { return read_responses_; }
@@ -54,44 +59,59 @@ class Transmitter {
   struct Entry {
     Message message;
     std::uint32_t msn = 0;
-    /// Where in the stream it ends, once all of it has been framed.
-    std::uint64_t end = 0;
+    /// Where in the batch it ends, once all of it has been framed.
+    std::size_t end = 0;
   };
 
   void learn_segment_size();
-  void frame_batch();
+  void begin_batch();
+  MutableBytes stage(std::size_t size);
+  void stage_fpdu(const FpduHeader& header, Bytes payload);
+  void lend_fpdu(const FpduHeader& header, Bytes payload, Handle source);
+  void end_staged_piece();
   /// False if the batch has no room for it.
   bool frame(Entry& entry);
-  void add_to_batch(Bytes bytes);
-  MutableBytes stage(std::size_t size);
-  /// Returns what send() would.
-  ssize_t write_records(int flags);
-  std::size_t write_batch();
+  void frame_queue();
+  /// Returns how many bytes the socket took.
+  std::size_t write_pieces();
+  bool pump_queue();
 
   int socket_;
-  bool crc_;
-  std::size_t segment_size_ = 0;
-  std::size_t fpdu_size_ = 0;
+  int flags_ = MSG_DONTWAIT | MSG_NOSIGNAL;
+  bool crc_ = false;
   std::array<std::uint32_t, 3> last_msn_{};
 
-  Ring<Entry> queue_;
-  std::size_t read_responses_ = 0;
-  /// How many entries are wholly framed, and how much of the next.
-  std::size_t framed_entries_ = 0;
-  std::size_t framed_payload_ = 0;
-  std::uint64_t framed_ = 0;
-  std::uint64_t written_ = 0;
-
-  // The batch. A record is a run of pieces that TCP is told not to join with the next.
+  // The batch. It has pieces once it has anything from the queue.
   std::unique_ptr<std::array<std::byte, stage_size>> stage_;
   std::size_t staged_ = 0;
+  std::size_t lent_ = 0;
+  std::size_t written_ = 0;
+  /// Sends are staged at once while they end within this; 0 while the queue has entries.
+  std::size_t direct_limit_ = 0;
+  /// What `direct_limit_` is in a new batch: they stay in the stage, and with CRCs in one segment.
+  std::size_t max_direct_ = 0;
+  std::size_t max_direct_payload_ = 0;
+  /// The first Work that was staged at once, and where the last ends if there are pieces.
+  std::uint64_t direct_work_ = 0;
+  std::size_t direct_end_ = 0;
+  Ring<Entry> queue_;
   std::vector<iovec> pieces_;
   /// Those that are not staged, each with its Message::source.
   std::vector<std::pair<std::size_t, Handle>> lent_pieces_;
   std::size_t next_piece_ = 0;
+  /// Staged bytes from here on are in no piece yet.
+  std::size_t piece_start_ = 0;
+  /// A record is a run of pieces that TCP is told not to join with the next.
   std::vector<std::size_t> record_ends_;
   std::size_t record_size_ = 0;
   std::vector<mmsghdr> records_;
+
+  std::size_t segment_size_ = 0;
+  std::size_t fpdu_size_ = 0;
+  std::size_t read_responses_ = 0;
+  /// How many entries are wholly framed, and how much of the next.
+  std::size_t framed_entries_ = 0;
+  std::size_t framed_payload_ = 0;
 };
 
 }  // namespace rpcrdma::fabric::iwarp
