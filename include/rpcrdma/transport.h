@@ -259,6 +259,10 @@ struct rpcrdma_ops {
   /* 1 while a connection of this process waits for memory that others hold, else 0. A caller that
      sets RPCRDMA_COUNT_REPLY should then have no patience with a slow reader. */
   int (*is_memory_awaited)(struct rpcrdma_loop* loop);
+  /* Saves system calls for a thread that watches the descriptor, and has just seen that it is not
+     readable. It promises a poll() before the thread sleeps. That poll() looks for no new events,
+     and call() and reply() leave all their sending to it. */
+  void (*resume)(struct rpcrdma_loop* loop);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

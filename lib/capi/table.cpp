@@ -210,6 +210,7 @@ constexpr rpcrdma_ops table{
     .resend_kind = resend_kind,
     .stop_connecting = [](rpcrdma_connection* client) noexcept { self(client).stop_connecting(); },
     .is_memory_awaited = is_memory_awaited,
+    .resume = [](rpcrdma_loop* loop) noexcept { self(loop).events.resume(); },
 };
 
 }  // namespace

@@ -43,22 +43,31 @@ void Source::set_passive(bool is_passive) {
 }
 
 void Source::wake() noexcept {
-  const std::lock_guard lock(loop_.woken_mutex_);
+  std::unique_lock lock(loop_.woken_mutex_);
   if (!woken_.is_linked()) {
     loop_.woken_.push_back(*this);
     loop_.has_woken_ = true;
+    lock.unlock();  // the loop's thread may run at once, and needs it
     loop_.wake();
+  }
+}
+
+void Source::add_watch(int descriptor, std::uint32_t events) {
+  if (std::ranges::find(watches_, descriptor, &Watch::descriptor) == watches_.end()) {
+    std::list<Watch> fresh{{this, descriptor}};
+    loop_.add_to_set(descriptor, events, &fresh.front());
+    watches_.splice(watches_.end(), fresh);
   }
 }
 
 void Source::watch(std::span<const int> descriptors) {
   for (const int descriptor : descriptors) {
-    if (std::ranges::find(watches_, descriptor, &Watch::descriptor) == watches_.end()) {
-      std::list<Watch> fresh{{this, descriptor}};
-      loop_.add_to_set(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP, &fresh.front());
-      watches_.splice(watches_.end(), fresh);
-    }
+    add_watch(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET);
   }
+}
+
+void Source::watch_level(int descriptor) {
+  add_watch(descriptor, EPOLLIN);
 }
 
 void Source::unwatch(int descriptor) {
@@ -80,12 +89,12 @@ EventLoop::EventLoop()
       timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
              "cannot create a timer") {
   // Each write and each expiry is an edge, so neither is ever read.
-  add_to_set(waker_.get(), EPOLLIN, nullptr);
-  add_to_set(timer_.get(), EPOLLIN, nullptr);
+  add_to_set(waker_.get(), EPOLLIN | EPOLLET, nullptr);
+  add_to_set(timer_.get(), EPOLLIN | EPOLLET, nullptr);
 }
 
 void EventLoop::add_to_set(int descriptor, std::uint32_t events, Source::Watch* watch) {
-  epoll_event event{.events = events | EPOLLET, .data = {.ptr = watch}};
+  epoll_event event{.events = events, .data = {.ptr = watch}};
   if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
     throw Failure(system_error("cannot watch a descriptor"));
   }
@@ -139,11 +148,11 @@ void EventLoop::flush() {
   }
 }
 
-[[gnu::noinline]] int EventLoop::take_edges() {
+[[gnu::noinline]] int EventLoop::take_edges(int timeout_ms) {
   std::array<epoll_event, 64> events;  // NOLINT(*-member-init)
-  const int count = std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
-  for (const epoll_event& event :
-       std::span(events).first(static_cast<std::size_t>(count))) {
+  const int count =
+      std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms), 0);
+  for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
     if (auto* watch = static_cast<Source::Watch*>(event.data.ptr)) {
       watch->source->hung_up_ |= (event.events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
       watch->source->signalled(watch->descriptor, event.events);
@@ -176,7 +185,7 @@ void EventLoop::run_timers(Time now) {
 }
 
 [[gnu::noinline]] void EventLoop::on_empty_poll(Source& source) {
-  if ((awake_count_ > max_spun_on || !source.spins_ || source.weight_ == 0) &&
+  if ((awake_count_ > max_spun_on || source.weight_ == 0) &&
       ++source.empty_polls_ > source.polls_before_sleep() && source.arm()) {
     rest(source);
   }
@@ -212,7 +221,8 @@ void EventLoop::poll_awake(Time now) {
 /// Rouses the sources that have an edge or are due.
 [[gnu::noinline]] void EventLoop::review(Time now) {
   const bool has_slept = std::exchange(asleep_, false);
-  if (has_slept || now >= looked_at_ + look_interval || !asks_all_sources() || awake_.empty()) {
+  if (!std::exchange(is_resumed_, false) &&
+      (has_slept || now >= looked_at_ + look_interval || !asks_all_sources() || awake_.empty())) {
     looked_at_ = now;
     edges_taken_ = take_edges();
     if (has_slept && edges_taken_ == 1 && spinner_.adapts()) {
@@ -246,6 +256,14 @@ void EventLoop::poll_awake(Time now) {
   }
   asleep_ = prepare_to_sleep();
   return !asleep_;
+}
+
+void EventLoop::wait_and_poll() {
+  asleep_ = false;
+  take_edges(awake_.empty() && prepare_to_sleep() ? -1 : 0);
+  const Time now = read_clock();
+  run_timers(now);
+  poll_awake(now);
 }
 
 bool EventLoop::poll() {

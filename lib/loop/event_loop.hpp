@@ -21,10 +21,19 @@ class EventLoop : Immovable {
   // As in <rpcrdma/transport.h>.
   bool poll();
   void flush();
+  void resume() {
+    asleep_ = false;
+    is_resumed_ = true;
+    review_soon();
+  }
   /// Ends a sleep, so that the next touch() flushes nothing.
   void end_sleep();
   void wake() const;
   [[nodiscard]] int descriptor() const { return epoll_.get(); }
+
+  /// In place of poll(), for a thread that runs only this loop: one pass, after a sleep if no
+  /// source is awake. It takes one system call, and does not spin.
+  void wait_and_poll();
 
   /// As Spinner::allow().
   void allow_spinning(std::optional<Duration> limit) { spinner_.allow(limit); }
@@ -55,7 +64,7 @@ class EventLoop : Immovable {
   void reschedule(Source& source, Time due);
   void add_to_set(int descriptor, std::uint32_t events, Source::Watch* watch);
   /// Returns how many there were.
-  int take_edges();
+  int take_edges(int timeout_ms = 0);
   [[nodiscard]] Time next_due() const;
   [[nodiscard]] bool asks_all_sources() const;
   void run_timers(Time now);
@@ -88,6 +97,8 @@ class EventLoop : Immovable {
   int edges_taken_ = 0;
   /// The last poll() said that it need not be called again.
   bool asleep_ = true;
+  /// The next pass need not look for edges.
+  bool is_resumed_ = false;
   /// Since the last pass ended, a source has worked or has been touched.
   bool has_worked_ = false;
   bool spins_on_sources_ = false;

@@ -40,6 +40,8 @@ class Source : Immovable {
   void schedule(Time due);
   /// Adds the descriptors that are not watched yet, edge-triggered. Throws Failure.
   void watch(std::span<const int> descriptors);
+  /// The same for one that signals for as long as it is readable.
+  void watch_level(int descriptor);
   /// Before they are closed: a forked child would keep them in the epoll set.
   void unwatch();
   void unwatch(int descriptor);
@@ -49,8 +51,6 @@ class Source : Immovable {
   [[nodiscard]] bool has_hung_up() const { return hung_up_; }
   /// Whether, in this pass, it need not look for input that no edge has announced.
   [[nodiscard]] bool edges_suffice() const;
-  /// For a source whose poll() finds only what an edge has announced.
-  void never_spin() { spins_ = false; }
   /// A passive source's descriptors tell of rare events, which a busy loop may leave waiting for a
   /// millisecond. If it has urgent input, another source finds that and rouses it.
   void set_passive(bool is_passive);
@@ -63,6 +63,8 @@ class Source : Immovable {
     int descriptor;
   };
 
+  void add_watch(int descriptor, std::uint32_t events);
+
   EventLoop& loop_;
   std::list<Watch> watches_;
   ListHook awake_;
@@ -73,7 +75,6 @@ class Source : Immovable {
   Time due_ = never;
   unsigned empty_polls_ = 0;
   bool hung_up_ = false;
-  bool spins_ = true;
   /// What it adds to the loop's counts: 0 while it is passive.
   std::uint8_t weight_ = 1;
 };

@@ -21,13 +21,13 @@ bool BufferBudget::Account::raise(Charge& charge, std::size_t size) {
     return true;
   }
   const std::lock_guard lock(budget_.mutex_);
-  if (!charge.is_overdraft_ && !budget_.fits(*this, size - charge.size_)) {
+  if (!charge.is_excess_ && !budget_.fits(*this, size - charge.size_)) {
     budget_.enqueue(*this, size - charge.size_);
-    if (budget_.is_overdrawn_ || budget_.longest_waiting() != this) {
+    if (budget_.has_excess_ || budget_.longest_waiting() != this) {
       return false;
     }
     budget_.used_ -= charge.size_;
-    budget_.is_overdrawn_ = charge.is_overdraft_ = true;
+    budget_.has_excess_ = charge.is_excess_ = true;
   }
   add(charge, size);
   budget_.dequeue(*this);
@@ -45,7 +45,7 @@ void BufferBudget::Account::add(Charge& charge, std::size_t size) {
   const std::size_t more = size - std::exchange(charge.size_, size);
   charge.account_ = this;
   held_ += more;
-  budget_.used_ += charge.is_overdraft_ ? 0 : more;
+  budget_.used_ += charge.is_excess_ ? 0 : more;
 }
 
 void BufferBudget::Account::stop_waiting() {
@@ -64,7 +64,8 @@ bool BufferBudget::fits(const Account& account, std::size_t size) const {
 const BufferBudget::Account* BufferBudget::longest_waiting() const {
   const Account* longest = nullptr;
   for (const Queue* queue : {&empty_accounts_, &other_accounts_}) {
-    if (!queue->empty() && (longest == nullptr || queue->front().ticket_ < longest->ticket_)) {
+    if (!queue->empty() &&
+        (longest == nullptr || queue->front().wait_number_ < longest->wait_number_)) {
       longest = &queue->front();
     }
   }
@@ -74,14 +75,14 @@ const BufferBudget::Account* BufferBudget::longest_waiting() const {
 void BufferBudget::enqueue(Account& account, std::size_t size) {
   account.wanted_ = size;
   if (!account.is_waiting()) {
-    account.ticket_ = ++last_ticket_;
+    account.wait_number_ = ++last_wait_number_;
     ++waiters_;
     (account.held_ == 0 ? empty_accounts_ : other_accounts_).push_back(account);
   }
 }
 
 void BufferBudget::dequeue(Account& account) {
-  if (std::exchange(account.ticket_, 0) != 0) {
+  if (std::exchange(account.wait_number_, 0) != 0) {
     account.waiting_.unlink();
     --waiters_;
     wake_next();
@@ -92,8 +93,8 @@ void BufferBudget::give_back(const Charge& charge) {
   const std::lock_guard lock(mutex_);
   Account& account = *charge.account_;
   account.held_ -= charge.size_;
-  if (charge.is_overdraft_) {
-    is_overdrawn_ = false;
+  if (charge.is_excess_) {
+    has_excess_ = false;
   } else {
     used_ -= charge.size_;
   }
@@ -107,10 +108,10 @@ void BufferBudget::give_back(const Charge& charge) {
 
 /// Wakes only the first of each queue. Each that stops waiting wakes the one behind it.
 void BufferBudget::wake_next() const {
-  const Account* next_to_overdraw = is_overdrawn_ ? nullptr : longest_waiting();
+  const Account* next_to_exceed = has_excess_ ? nullptr : longest_waiting();
   for (const Queue* queue : {&empty_accounts_, &other_accounts_}) {
     if (!queue->empty() &&
-        (&queue->front() == next_to_overdraw || fits(queue->front(), queue->front().wanted_))) {
+        (&queue->front() == next_to_exceed || fits(queue->front(), queue->front().wanted_))) {
       queue->front().waker_.wake();
     }
   }

@@ -2,7 +2,7 @@
 //
 // A record's size is not known until its last fragment, so relays that each hold part of a record
 // could wait for one another. To prevent that, one record at a time may exceed the limit. That
-// overdraft goes to the relay that has waited longest, so a large record is not starved either.
+// excess goes to the relay that has waited longest, so a large record is not starved either.
 #pragma once
 
 #include <atomic>
@@ -42,12 +42,12 @@ class BufferBudget : Immovable {
     void swap(Charge& other) noexcept {
       std::swap(account_, other.account_);
       std::swap(size_, other.size_);
-      std::swap(is_overdraft_, other.is_overdraft_);
+      std::swap(is_excess_, other.is_excess_);
     }
 
     Account* account_ = nullptr;
     std::size_t size_ = 0;
-    bool is_overdraft_ = false;
+    bool is_excess_ = false;
   };
 
   /// One relay's share. Only that relay's thread uses it.
@@ -62,7 +62,7 @@ class BufferBudget : Immovable {
     /// For memory that has been allocated already.
     void raise_without_waiting(Charge& charge, std::size_t size);
     void stop_waiting();
-    [[nodiscard]] bool is_waiting() const { return ticket_ != 0; }
+    [[nodiscard]] bool is_waiting() const { return wait_number_ != 0; }
 
    private:
     friend class BufferBudget;
@@ -76,7 +76,7 @@ class BufferBudget : Immovable {
     std::size_t held_ = 0;
     std::size_t wanted_ = 0;
     /// Tells who has waited longest; 0 while the account does not wait.
-    std::uint64_t ticket_ = 0;
+    std::uint64_t wait_number_ = 0;
     ListHook waiting_;
   };
 
@@ -96,10 +96,10 @@ class BufferBudget : Immovable {
 
   std::size_t limit_;
   std::mutex mutex_;
-  /// Without the overdraft.
+  /// Without the excess.
   std::size_t used_ = 0;
-  bool is_overdrawn_ = false;
-  std::uint64_t last_ticket_ = 0;
+  bool has_excess_ = false;
+  std::uint64_t last_wait_number_ = 0;
   std::atomic<std::size_t> waiters_ = 0;
   /// The accounts that wait and hold nothing, and those that wait for more.
   Queue empty_accounts_;

@@ -65,7 +65,7 @@ void CallsToRdma::call(Record record) {
   call.flags = RPCRDMA_COUNT_REPLY;
   rpcrdma_error error;  // NOLINT(*-member-init): filled in if it is needed
   if (ops().call(relay_.connection(), &call, &exchange.reply, &error) != 0) {
-    retire(exchange);
+    recycle(exchange);
     throw Failure(to_error(error));
   }
   unanswered_.push_back(exchange);
@@ -75,12 +75,12 @@ void CallsToRdma::on_reply(Exchange& exchange) noexcept {
   const rpcrdma_reply& reply = *exchange.reply;
   const auto code = static_cast<Errc>(-reply.error);
   exchange.unanswered.unlink();
-  relay_.touch();
+  relay_.run_soon();
   // The reply to the first call with an XID answers a client's retransmission too.
   // A batched call gets nothing: a client that leaves with bytes unread resets its connection.
   if (relay_.writer().is_closed() || code == Errc::duplicate_xid ||
       (reply.flags & RPCRDMA_NO_REPLY) != 0) {
-    retire(exchange);
+    recycle(exchange);
   } else if (code == Errc{}) {
     exchange.held += reply.size;
     held_ += reply.size;
@@ -96,7 +96,7 @@ void CallsToRdma::on_reply(Exchange& exchange) noexcept {
     if (relay_.role() == Role::server) {
       refuse(exchange);
     } else {
-      retire(exchange);
+      recycle(exchange);
     }
   }
 }
@@ -107,7 +107,7 @@ void CallsToRdma::refuse(Exchange& exchange) {
     relay_.on_lost_callback();
   }
   if (relay_.writer().is_closed()) {
-    retire(exchange);
+    recycle(exchange);
     return;
   }
   store(exchange.refusal, 0, raw(exchange.xid));
@@ -117,7 +117,7 @@ void CallsToRdma::refuse(Exchange& exchange) {
   relay_.writer().push(exchange, wire::MessageType::reply, {&exchange.piece, 1});
 }
 
-void CallsToRdma::retire(Exchange& exchange) {
+void CallsToRdma::recycle(Exchange& exchange) {
   if (rpcrdma_reply* reply = std::exchange(exchange.reply, nullptr)) {
     ops().release(reply);
   }

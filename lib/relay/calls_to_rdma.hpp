@@ -27,7 +27,7 @@ class CallsToRdma : Immovable {
   /// Makes the calls of the backlog that there is room for.
   void advance();
   /// The writer gives back one of this direction's messages, written or not.
-  void on_written(Outgoing& message) { retire(static_cast<Exchange&>(message)); }
+  void on_written(Outgoing& message) { recycle(static_cast<Exchange&>(message)); }
 
   /// Before the connection is closed, so that no call which waits is sent.
   void cancel_all();
@@ -52,7 +52,7 @@ class CallsToRdma : Immovable {
   void call(Record record);
   void on_reply(Exchange& exchange) noexcept;
   void refuse(Exchange& exchange);
-  void retire(Exchange& exchange);
+  void recycle(Exchange& exchange);
 
   Relay& relay_;
   Recycler<Exchange> exchanges_;

@@ -36,7 +36,7 @@ bool DescriptorLimit::is_nearly_reached(int any) const {
   return number_of(Descriptor(::fcntl(any, F_DUPFD_CLOEXEC, 0))) >= limit_ - limit_ / 20;
 }
 
-std::string DescriptorLimit::objection() const {
+std::string DescriptorLimit::refusal() const {
   return fmt::format(
       "RLIMIT_NOFILE (`ulimit -n`) is {}, which leaves no descriptors for another "
       "client",

@@ -19,7 +19,7 @@ class DescriptorLimit {
   /// Whatever has taken them, hardly any descriptors are left. `any` is one that is open.
   [[nodiscard]] bool is_nearly_reached(int any) const;
   /// Why a client is turned away, for the log.
-  [[nodiscard]] std::string objection() const;
+  [[nodiscard]] std::string refusal() const;
 
  private:
   std::size_t limit_;

@@ -1,10 +1,19 @@
+# A worker has an EventLoop of its own, and reaches the library's only through the C table.
+loop_library = static_library(
+  'rpcrdma-loop',
+  '../loop/event_loop.cpp',
+  '../loop/spinner.cpp',
+  dependencies: base,
+  override_options: one_unit,
+  gnu_symbol_visibility: 'inlineshidden',
+  build_by_default: false,
+)
 relay = declare_dependency(
   link_with: static_library(
     'rpcrdma-relay',
     'buffer_budget.cpp',
     'call_key.cpp',
     'calls_to_rdma.cpp',
-    'crew.cpp',
     'descriptor_limit.cpp',
     'pooled_reader.cpp',
     'port_queue.cpp',
@@ -16,7 +25,9 @@ relay = declare_dependency(
     'requests_to_stream.cpp',
     'table.cpp',
     'worker.cpp',
+    'worker_pool.cpp',
     'xid_locks.cpp',
+    link_with: loop_library,
     dependencies: [base, threads, xxhash],
     override_options: one_unit,
     gnu_symbol_visibility: 'inlineshidden',

@@ -12,7 +12,7 @@ namespace {
 class RdmaFront final : public Task {
  public:
   RdmaFront(Worker& worker, Backend backend, const DescriptorLimit& limit)
-      : worker_(worker), backend_(std::move(backend)), limit_(limit) {}
+      : Task(worker), backend_(std::move(backend)), limit_(limit) {}
 
   /// Shares `first`, unless that is null.
   rpcrdma_listener* listen(const std::string& address, const std::string& options,
@@ -23,20 +23,20 @@ class RdmaFront final : public Task {
     };
     handlers.context = this;
     if (first == nullptr) {
-      check(ops().listen, worker_.loop(), address.c_str(), options.c_str(), &handlers, &listener_);
+      check(ops().listen, worker().loop(), address.c_str(), options.c_str(), &handlers, &listener_);
     } else {
-      check(ops().listener_share, first, worker_.loop(), &handlers, &listener_);
+      check(ops().listener_share, first, worker().loop(), &handlers, &listener_);
     }
     return listener_;
   }
 
-  void run(std::uint32_t /*events*/) override {}
+  void run() override {}
 
   void drain() override {
     const auto drained = [](void* context) noexcept {
       auto& front = *static_cast<RdmaFront*>(context);
       front.end();
-      front.worker_.touch(front);
+      front.run_soon();
     };
     ops().listener_drain(listener_, drained, this);
   }
@@ -47,7 +47,7 @@ class RdmaFront final : public Task {
     }
   }
 
-  [[nodiscard]] bool is_spent() const override { return listener_ == nullptr; }
+  [[nodiscard]] bool can_be_freed() const override { return listener_ == nullptr; }
 
  private:
   /// The other handlers get the relay as their context, or do not run.
@@ -56,19 +56,18 @@ class RdmaFront final : public Task {
     try {
       // A connection takes one descriptor on the built-in fabric, and two on a device.
       const std::size_t own = std::string_view(info.device).empty() ? 1 : 2;
-      Places::Place place = worker_.shared().descriptors.take(own + backend_.descriptors_per_stream,
-                                                              limit_.for_clients());
-      if (!place || limit_.is_nearly_reached(ops().descriptor(worker_.loop()))) {
-        throw Failure(Errc::rejected, "turned away: " + limit_.objection());
+      Slots::Slot slot = worker().shared().descriptors.take(own + backend_.descriptors_per_stream,
+                                                            limit_.for_clients());
+      if (!slot || limit_.is_nearly_reached(ops().descriptor(worker().loop()))) {
+        throw Failure(Errc::rejected, "turned away: " + limit_.refusal());
       }
-      Relay::serve(worker_, connection, backend_.make_stream(info), std::move(place));
+      Relay::serve(worker(), connection, backend_.make_stream(info), std::move(slot));
     } catch (const std::exception& failure) {
-      worker_.log(LogLevel::error, Address(info.peer), failure.what());
+      worker().log(LogLevel::error, Address(info.peer), failure.what());
       ops().close(connection);
     }
   }
 
-  Worker& worker_;
   Backend backend_;
   DescriptorLimit limit_;
   rpcrdma_listener* listener_ = nullptr;
@@ -76,17 +75,17 @@ class RdmaFront final : public Task {
 
 }  // namespace
 
-rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const Backend& backend) {
-  const Settings& settings = crew.settings();
+rpcrdma_info open_rdma_front(WorkerPool& pool, const std::string& address, const Backend& backend) {
+  const Settings& settings = pool.settings();
   const DescriptorLimit limit(backend.shares_descriptors);
   const std::size_t max_clients = limit.for_clients() / (1 + backend.descriptors_per_stream);
   const std::string options = fmt::format("{},max_connections_by_nofile={}", settings.text,
                                           max_clients + limit.max_handshakes());
-  SharedState& shared = crew.shared();
+  SharedState& shared = pool.shared();
   shared.max_idle_streams = std::min(shared.max_idle_streams, max_clients / 2);
 
   rpcrdma_listener* first = nullptr;
-  for (Worker& worker : crew.workers()) {
+  for (Worker& worker : pool.workers()) {
     auto owner = std::make_unique<RdmaFront>(worker, backend, limit);
     RdmaFront& front = *owner;
     worker.adopt(std::move(owner));

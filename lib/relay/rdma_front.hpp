@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "relay/crew.hpp"
 #include "relay/stream.hpp"
+#include "relay/worker_pool.hpp"
 
 namespace rpcrdma::relay {
 
@@ -17,7 +17,7 @@ struct Backend {
   bool shares_descriptors = false;
 };
 
-/// Listens for a crew that has not started yet, and returns the listener's info. Throws Failure.
-rpcrdma_info open_rdma_front(Crew& crew, const std::string& address, const Backend& backend);
+/// Listens for a pool that has not started yet, and returns the listener's info. Throws Failure.
+rpcrdma_info open_rdma_front(WorkerPool& pool, const std::string& address, const Backend& backend);
 
 }  // namespace rpcrdma::relay

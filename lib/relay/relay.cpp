@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <linux/sockios.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 
@@ -35,12 +34,12 @@ wire::MessageType type_of(const Record& record) {
 
 Relay::Relay(Worker& worker, Role role, const Address& peer, const Origin& origin,
              std::unique_ptr<Stream> stream)
-    : worker_(worker),
+    : Task(worker),
       role_(role),
       peer_(peer),
       stream_(std::move(stream)),
       is_open_(role == Role::client),
-      shortcut_(stream_->shortcut()),
+      bypass_(stream_->bypass()),
       account_(worker.shared().buffers, waker()),
       // The reply to a callback goes inline, so it never waits for memory that calls hold.
       reader_(std::in_place, options().max_message, std::max(options().inline_size, 4 * kib),
@@ -65,13 +64,13 @@ rpcrdma_handlers Relay::handlers() {
 }
 
 void Relay::serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<Stream> server,
-                  Places::Place place) {
+                  Slots::Slot slot) {
   const rpcrdma_info& info = *ops().info(accepted);
   auto owner = std::make_unique<Relay>(worker, Role::server, Address(info.peer), Origin(info),
                                        std::move(server));
   Relay& relay = *owner;
   worker.adopt(std::move(owner));
-  relay.place_ = std::move(place);
+  relay.slot_ = std::move(slot);
   relay.connection_ = accepted;
   ops().set_context(accepted, &relay);
 }
@@ -84,7 +83,7 @@ void Relay::dial(Worker& worker, std::unique_ptr<Stream> client, const Address& 
   try {
     rpcrdma_handlers own = handlers();
     own.context = &relay;
-    worker.watch(relay, relay.stream_->socket());
+    relay.watch(std::array{relay.stream_->socket()});
     check(ops().connect, worker.loop(), address.c_str(), options.c_str(), &own, &relay.connection_);
   } catch (const std::exception&) {
     relay.lose_stream(current_error(), LogLevel::error);
@@ -92,38 +91,48 @@ void Relay::dial(Worker& worker, std::unique_ptr<Stream> client, const Address& 
 }
 
 void Relay::log(LogLevel level, std::string_view text) const noexcept {
-  worker_.log(level, peer_, text);
+  worker().log(level, peer_, text);
 }
 
 void Relay::on_request(rpcrdma_request* request) noexcept {
   try {
     requests_.add(request);
-    touch();
+    run_soon();
   } catch (const std::bad_alloc&) {
     hang_up(current_error());
     ops().drop(request);
   }
 }
 
-void Relay::run(std::uint32_t events) {
-  hung_up_ |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
-  readable_ |= hung_up_ || (events & EPOLLIN) != 0;
-  writable_ |= hung_up_ || (events & EPOLLOUT) != 0;
+void Relay::signalled(int /*socket*/, std::uint32_t events) {
+  readable_ |= has_hung_up() || (events & EPOLLIN) != 0;
+  writable_ |= has_hung_up() || (events & EPOLLOUT) != 0;
+  // A client that only stops sending still gets its replies. This one has left, so its connection
+  // ends before the library can send any more of its calls.
+  if (role_ == Role::client && (events & EPOLLERR) != 0) {
+    has_client_left_ = true;
+    close_connection();
+  }
+}
+
+void Relay::run() {
   try {
-    // A client that only stops sending still gets its replies. This one has left.
-    if (role_ == Role::client && (events & EPOLLERR) != 0) {
+    if (has_client_left_) {
       end();
     }
     if (phase_ <= Phase::finishing) {
       advance_requests();
-      if (!is_open_ && !writer_.empty()) {
+      if (!is_open_ && requests_.awaits_stream()) {
         open();
+      }
+      if (is_open_ && bypass_ != nullptr) {
+        bypass_->flush(worker().now(), writer_.begun() == nullptr);
       }
       read();
     }
-    wind_down();
+    finish_ending();
     write();
-    keep_time();
+    check_deadlines();
   } catch (const std::exception&) {
     on_failure(current_error());
   }
@@ -139,21 +148,17 @@ void Relay::advance_requests() {
 }
 
 void Relay::open() {
-  open_by_ = std::min(open_by_, worker_.now() + options().connect_timeout);
+  unwatch();  // the stream may close its socket, and open another with the same number
   const bool is_open = stream_->open(waker());
-  worker_.watch(*this, stream_->socket());
-  // It may have been an earlier socket that failed.
-  pollfd state{stream_->socket(), POLLRDHUP, 0};
-  hung_up_ = hung_up_ && is_open && ::poll(&state, 1, 0) != 0;
+  watch(std::array{stream_->socket()});
   is_open_ = is_open;
-  open_by_ = is_open ? never : open_by_;
 }
 
 // Writing to the stream and reading from it.
 
 void Relay::write() {
   // An edge comes only when a third of the socket's buffer is free, so a slow reader makes none.
-  if (!is_open_ || writer_.empty() || !(writable_ || worker_.now() >= write_by_)) {
+  if (!is_open_ || writer_.empty() || !(writable_ || worker().now() >= write_by_)) {
     return;
   }
   const RecordWriter::Output output = writer_.write(stream_->socket());
@@ -170,7 +175,7 @@ void Relay::write() {
   }
   if ((writable_ && !writer_.empty()) ||
       (has_written && (!had_room || phase_ == Phase::finishing))) {
-    touch();
+    run_soon();
   }
 }
 
@@ -190,21 +195,21 @@ void Relay::read() {
     return;
   }
   const RecordReader::Input input = reader_->fill(stream_->socket());
-  // First, so that no callback overtakes a reply that came by the shortcut.
-  if (shortcut_ != nullptr) {
-    advance_requests();
+  // First, so that no callback overtakes a reply that came by the bypass.
+  if (bypass_ != nullptr) {
+    requests_.take_from_bypass();
   }
   if (input == RecordReader::Input::ended) {
     on_end_of_stream();
     return;
   }
   // The end of the stream may lie behind what was read, and makes no new edge.
-  readable_ = input == RecordReader::Input::more || hung_up_;
+  readable_ = input == RecordReader::Input::more || has_hung_up();
   if (!is_memory_awaited()) {
     read_by_ = never;
   }
   if (pass_on_records() && readable_) {
-    touch();
+    run_soon();
   }
 }
 
@@ -241,20 +246,17 @@ bool Relay::pass_on_call(Record& record) {
 
 // Deadlines and endings.
 
-void Relay::keep_time() {
-  const Time now = worker_.now();
+void Relay::check_deadlines() {
+  const Time now = worker().now();
   if (now >= end_at_) {
     end();
   }
   if (phase_ >= Phase::lingering) {
-    worker_.schedule(*this, end_at_);
+    schedule(end_at_);
     return;
   }
-  if (now >= open_by_) {
-    throw Failure(Errc::timed_out, "the server took no connection within `connect_timeout`");
-  }
   if (connection_ != nullptr && now >= requests_.first_deadline()) {
-    ++worker_.past().counters.timeouts;
+    ++worker().closed_totals().counters.timeouts;
     hang_up(requests_.timeout_error());
   }
   // Without a connection, each call that the server has still gets all of its time.
@@ -264,21 +266,21 @@ void Relay::keep_time() {
     end();
     return;
   }
-  worker_.schedule(*this, std::min({open_by_, is_open_ ? never : stream_->retry_at(), reply_by,
-                                    watch_stream(), idle_until_ > now ? idle_until_ : never}));
+  schedule(std::min({is_open_ ? never : stream_->retry_at(), reply_by, check_for_stall(),
+                     idle_until_ > now ? idle_until_ : never}));
 }
 
 /// While it is, only a whole record counts as progress on the stream.
 bool Relay::is_memory_awaited() const {
-  return worker_.shared().buffers.has_waiters() ||
-         (role_ == Role::client && ops().is_memory_awaited(worker_.loop()) != 0);
+  return worker().shared().buffers.has_waiters() ||
+         (role_ == Role::client && ops().is_memory_awaited(worker().loop()) != 0);
 }
 
 /// Returns when the stream will have stood still for too long. Throws Failure once it has.
-Time Relay::watch_stream() {
+Time Relay::check_for_stall() {
   // A server may be slow to read for as long as it may be slow to reply.
   const bool is_client = role_ == Role::client;
-  const Time now = worker_.now();
+  const Time now = worker().now();
   const Time limit = now + (is_client ? options().stall_timeout : options().reply_timeout);
   // A wait for memory is no stall, unless the reply that would free memory may be stuck behind it.
   const bool should_read =
@@ -301,7 +303,7 @@ Time Relay::watch_stream() {
   return std::min(read_by_, write_by_);
 }
 
-void Relay::wind_down() {
+void Relay::finish_ending() {
   // A client that has stopped sending answers no callback, which its calls may be waiting for.
   if (phase_ == Phase::finishing && !reader_) {
     requests_.drop_awaited();
@@ -323,7 +325,7 @@ void Relay::wind_down() {
     std::array<std::byte, 16 * kib> discarded;  // NOLINT(*-member-init)
     const ssize_t size = ::recv(stream_->socket(), discarded.data(), discarded.size(), 0);
     if (size > 0) {
-      touch();
+      run_soon();
     } else if (size == 0 || errno != EAGAIN) {
       end();
     }
@@ -335,19 +337,19 @@ bool Relay::is_needed_for_resends() {
   if (requests_.awaits_stream() || requests_.awaits_redirects()) {
     return true;
   }
-  if (!requests_.takes_redirects() || worker_.now() >= idle_until_) {
+  if (!requests_.takes_redirects() || worker().now() >= idle_until_) {
     return false;
   }
-  if (!idle_place_) {
-    SharedState& shared = worker_.shared();
-    idle_place_ = shared.idle_streams.take(1, shared.max_idle_streams);
+  if (!idle_slot_) {
+    SharedState& shared = worker().shared();
+    idle_slot_ = shared.idle_streams.take(1, shared.max_idle_streams);
   }
-  if (!idle_place_) {
+  if (!idle_slot_) {
     log(LogLevel::error, fmt::format("the stream is not kept for RPCSEC_GSS resends: {} others "
                                      "are, which is the most",
-                                     worker_.shared().max_idle_streams));
+                                     worker().shared().max_idle_streams));
   }
-  return idle_place_ != nullptr;
+  return idle_slot_ != nullptr;
 }
 
 /// Ends our half of the stream, and gives the other end that long to end its own.
@@ -357,7 +359,7 @@ void Relay::linger(Duration time) {
   requests_.end();
   ::shutdown(stream_->socket(), SHUT_WR);
   phase_ = Phase::lingering;
-  end_at_ = worker_.now() + time;
+  end_at_ = worker().now() + time;
 }
 
 void Relay::drain() {
@@ -385,8 +387,8 @@ void Relay::log_hang_up(const Error& why, LogLevel level) const noexcept {
 void Relay::on_failure(const Error& why) noexcept {
   // Ending the stream would unlock the XIDs of calls that the server is still running.
   const bool server_has_calls = role_ == Role::server && requests_.awaits_stream();
-  if (!server_has_calls || !is_open_ || hung_up_) {
-    lose_stream(why, hung_up_ && !server_has_calls ? LogLevel::info : LogLevel::error);
+  if (!server_has_calls || !is_open_ || has_hung_up()) {
+    lose_stream(why, has_hung_up() && !server_has_calls ? LogLevel::info : LogLevel::error);
   } else if (connection_ != nullptr) {
     hang_up(why);  // the stream gets another try, which needs nothing of the connection
   } else {
@@ -403,8 +405,8 @@ void Relay::wait_out_calls(const Error& why) noexcept {
   close_reader();
   close_writer();
   phase_ = Phase::lingering;
-  end_at_ = requests_.awaits_stream() ? requests_.last_deadline() : worker_.now();
-  touch();
+  end_at_ = requests_.awaits_stream() ? requests_.last_deadline() : worker().now();
+  run_soon();
 }
 
 void Relay::lose_stream(const Error& why, LogLevel level) noexcept {
@@ -412,8 +414,8 @@ void Relay::lose_stream(const Error& why, LogLevel level) noexcept {
   if (!is_open_ && connection_ != nullptr) {
     close_stream();
     phase_ = Phase::lingering;
-    end_at_ = worker_.now() + linger_for_server;
-    worker_.schedule(*this, end_at_);
+    end_at_ = worker().now() + linger_for_server;
+    schedule(end_at_);
   } else {
     end();
   }
@@ -432,16 +434,17 @@ void Relay::hang_up(const Error& why) noexcept {
 void Relay::lose_connection() noexcept {
   close_connection();
   phase_ = std::max(phase_, Phase::finishing);
-  idle_until_ = worker_.now() + redirect_window;
+  idle_until_ = worker().now() + redirect_window;
   if (role_ == Role::client) {
     close_reader();
   }
   requests_.stop();
-  touch();
+  run_soon();
 }
 
 void Relay::log_undelivered() const noexcept {
-  if (role_ == Role::client || !requests_.has_batched() || (delivers_after_close_ && !hung_up_)) {
+  if (role_ == Role::client || !requests_.has_batched() ||
+      (delivers_after_close_ && !has_hung_up())) {
     return;
   }
   // TCP counts the end of the stream as one byte.
@@ -464,17 +467,17 @@ void Relay::close_writer() {
 
 void Relay::close_stream() {
   close_reader();
-  shortcut_ = nullptr;
+  bypass_ = nullptr;
   if (stream_) {
     log_undelivered();
-    worker_.unwatch(stream_->socket());
+    unwatch();
     stream_.reset();
   }
 }
 
 void Relay::close_connection() {
   if (connection_ != nullptr) {
-    worker_.past().add(connection_);
+    worker().closed_totals().add(connection_);
     calls_.cancel_all();
     ops().close(std::exchange(connection_, nullptr));
   }
@@ -487,13 +490,13 @@ void Relay::end() {
   close_connection();
   close_writer();
   requests_.end();
-  place_.reset();
-  idle_place_.reset();
+  slot_.reset();
+  idle_slot_.reset();
   phase_ = Phase::over;
   end_at_ = never;
 }
 
-bool Relay::is_spent() const {
+bool Relay::can_be_freed() const {
   return phase_ == Phase::over && calls_.is_idle() && requests_.is_idle();
 }
 

@@ -17,9 +17,9 @@ namespace rpcrdma::relay {
 class Relay final : public Task {
  public:
   /// Joins an accepted connection, whose listener has handlers(), to the stream of a server.
-  /// `place` is held for as long as the relay lasts.
+  /// `slot` is held for as long as the relay lasts.
   static void serve(Worker& worker, rpcrdma_connection* accepted, std::unique_ptr<Stream> server,
-                    Places::Place place);
+                    Slots::Slot slot);
   /// Joins the stream of the client `peer` to a new connection. Both throw std::bad_alloc.
   static void dial(Worker& worker, std::unique_ptr<Stream> client, const Address& peer,
                    const std::string& address, const std::string& options);
@@ -29,24 +29,23 @@ class Relay final : public Task {
   Relay(Worker& worker, Role role, const Address& peer, const Origin& origin,
         std::unique_ptr<Stream> stream);
 
-  void run(std::uint32_t events) override;
+  void signalled(int socket, std::uint32_t events) override;
+  void run() override;
   void drain() override;
   void end() override;
-  [[nodiscard]] bool is_spent() const override;
+  [[nodiscard]] bool can_be_freed() const override;
   [[nodiscard]] rpcrdma_connection* connection() const override { return connection_; }
 
   // For the two directions.
 
-  [[nodiscard]] Worker& worker() const { return worker_; }
-  [[nodiscard]] const Options& options() const { return worker_.options(); }
+  [[nodiscard]] const Options& options() const { return worker().options(); }
   [[nodiscard]] Role role() const { return role_; }
   [[nodiscard]] const Address& peer() const { return peer_; }
-  [[nodiscard]] Shortcut* shortcut() const { return shortcut_; }
+  [[nodiscard]] SocketBypass* bypass() const { return bypass_; }
   RecordWriter& writer() { return writer_; }
-  Waker waker() { return {worker_, *this}; }
-  void touch() { worker_.touch(*this); }
+  Waker waker() { return Waker(*this); }
   void log(LogLevel level, std::string_view text) const noexcept;
-  /// Closes the connection, if it is still open, and says why. The stream is wound down.
+  /// Closes the connection, if it is still open, and says why. The stream ends after it.
   void hang_up(const Error& why) noexcept;
   /// The server has to learn that its client is gone, so the stream is not kept for resends.
   void on_lost_callback() { requests_.refuse_redirects(); }
@@ -71,10 +70,10 @@ class Relay final : public Task {
   bool pass_on_records();
   bool pass_on_call(Record& record);
 
-  void keep_time();
+  void check_deadlines();
   [[nodiscard]] bool is_memory_awaited() const;
-  Time watch_stream();
-  void wind_down();
+  Time check_for_stall();
+  void finish_ending();
   [[nodiscard]] bool is_needed_for_resends();
   void linger(Duration time);
   void on_end_of_stream();
@@ -89,24 +88,22 @@ class Relay final : public Task {
   void close_stream();
   void close_connection();
 
-  Worker& worker_;
   Role role_;
   Address peer_;
   Phase phase_ = Phase::relaying;
-  Places::Place place_;
-  Places::Place idle_place_;
+  Slots::Slot slot_;
+  Slots::Slot idle_slot_;
   rpcrdma_connection* connection_ = nullptr;
   std::unique_ptr<Stream> stream_;
   /// A server's stream is opened for the first call.
   bool is_open_;
-  Shortcut* shortcut_;
+  SocketBypass* bypass_;
   BufferBudget::Account account_;
   std::optional<PooledReader> reader_;
   RecordWriter writer_;
   RequestsToStream requests_;
   CallsToRdma calls_;
 
-  Time open_by_ = never;
   Time read_by_ = never;
   Time write_by_ = never;
   /// Until when a server's stream is kept for redirects.
@@ -114,7 +111,7 @@ class Relay final : public Task {
   Time end_at_ = never;
   bool readable_ = true;
   bool writable_ = true;
-  bool hung_up_ = false;
+  bool has_client_left_ = false;
   bool delivers_after_close_ = false;
 };
 

@@ -39,8 +39,8 @@ void RequestsToStream::add(rpcrdma_request* request) {
 }
 
 void RequestsToStream::advance() {
-  if (Shortcut* shortcut = relay_.shortcut()) {
-    take_from_shortcut(*shortcut);
+  if (relay_.bypass() != nullptr) {
+    take_from_bypass();
   }
   collect_redirected();
   take_redirects();
@@ -81,12 +81,11 @@ void RequestsToStream::start(Exchange& exchange) {
     return;
   }
   const Bytes call = message_of(*exchange.request);
-  // A call without a reply is over when it has been written, which is too early to end a loan.
-  if (Shortcut* shortcut = relay_.shortcut();
-      shortcut != nullptr && wants_reply(*exchange.request)) {
-    exchange.loan = shortcut->lend(call);
+  // A call without a reply is over once it is passed on, and the server could then not read it.
+  if (relay_.bypass() != nullptr && wants_reply(*exchange.request)) {
+    exchange.borrowed = relay_.bypass()->queue_call(call);
   }
-  enqueue(exchange, exchange.loan ? exchange.loan->note() : call);
+  pass_on(exchange, call);
 }
 
 /// False if the call has to go down this relay's own stream.
@@ -117,12 +116,16 @@ bool RequestsToStream::handle_resend(Exchange& exchange) {
   return true;
 }
 
-void RequestsToStream::enqueue(Exchange& exchange, Bytes message) {
-  exchange.piece = to_iovec(message);
+void RequestsToStream::pass_on(Exchange& exchange, Bytes message) {
   exchange.deadline = relay_.worker().now() + relay_.options().reply_timeout;
   exchange.stage.unlink();
   started_.push_back(exchange);
-  relay_.writer().push(exchange, wire::MessageType::call, {&exchange.piece, 1});
+  if (exchange.borrowed) {
+    awaited_.insert(exchange);
+  } else {
+    exchange.piece = to_iovec(message);
+    relay_.writer().push(exchange, wire::MessageType::call, {&exchange.piece, 1});
+  }
 }
 
 void RequestsToStream::take_redirects() {
@@ -134,10 +137,10 @@ void RequestsToStream::take_redirects() {
       return;
     }
     exchange.xid = Xid{load<std::uint32_t>(exchange.redirect->call())};
-    if (Shortcut* shortcut = relay_.shortcut()) {
-      shortcut->admit_call(exchange.xid);  // the original is over, since the resend has its lock
+    if (SocketBypass* bypass = relay_.bypass()) {
+      bypass->admit_call(exchange.xid);  // the original is over, since the resend has its lock
     }
-    enqueue(exchange, exchange.redirect->call());
+    pass_on(exchange, exchange.redirect->call());
   }
 }
 
@@ -178,23 +181,24 @@ void RequestsToStream::on_reply(Record record) {
       static_cast<Exchange*>(begun)->xid == xid) {
     static_cast<Exchange*>(begun)->early = std::move(record);
   } else {
-    ++relay_.worker().past().counters.dropped_unknown_xid;
+    ++relay_.worker().closed_totals().counters.dropped_unknown_xid;
   }
 }
 
-void RequestsToStream::take_from_shortcut(Shortcut& shortcut) {
-  while (std::unique_ptr<Parcel> parcel = shortcut.take_reply()) {
-    const std::span pieces = parcel->pieces();
+void RequestsToStream::take_from_bypass() {
+  SocketBypass& bypass = *relay_.bypass();
+  while (std::unique_ptr<DirectReply> direct_reply = bypass.take_reply()) {
+    const std::span pieces = direct_reply->pieces();
     Exchange* exchange = take_awaited(Xid{load<std::uint32_t>(to_bytes(pieces.front()))});
     if (exchange == nullptr) {
-      ++relay_.worker().past().counters.dropped_unknown_xid;
+      ++relay_.worker().closed_totals().counters.dropped_unknown_xid;
       continue;
     }
-    exchange->parcel = std::move(parcel);
+    exchange->direct_reply = std::move(direct_reply);
     keep_reply(*exchange, pieces);
     send_reply(*exchange, pieces, nullptr);
   }
-  while (const auto xid = relay_.connection() == nullptr ? shortcut.take_skipped() : std::nullopt) {
+  while (const auto xid = relay_.connection() == nullptr ? bypass.take_skipped() : std::nullopt) {
     if (Exchange* exchange = take_awaited(*xid)) {
       drop(*exchange);
     }
@@ -270,12 +274,12 @@ void RequestsToStream::send_reply(Exchange& exchange, std::span<const iovec> pie
     auto& sent = *static_cast<Exchange*>(context);
     sent.owner->recycle(sent);
     if (sent.owner->relay_.connection() == nullptr) {
-      sent.owner->relay_.touch();
+      sent.owner->relay_.run_soon();
     }
   };
   exchange.owner = this;
   const bool is_over_limit = total_size(pieces) > relay_.options().max_message;
-  const bool is_borrowed = exchange.charge || exchange.parcel;
+  const bool is_borrowed = exchange.charge || exchange.direct_reply;
   const rpcrdma_message reply{pieces.data(), pieces.size(), buffer.release()};
   const int result =
       ops().reply(end_call(exchange), &reply, is_borrowed ? +on_sent : nullptr, &exchange);
@@ -302,7 +306,9 @@ rpcrdma_request* RequestsToStream::end_call(Exchange& exchange) {
   }
   exchange.stage.unlink();
   exchange.by_xid.unlink();
-  exchange.loan.reset();
+  if (const auto borrowed = std::exchange(exchange.borrowed, nullptr)) {
+    borrowed->withdraw();
+  }
   exchange.early = {};
   exchange.key.reset();
   exchange.lock.release();
@@ -311,7 +317,7 @@ rpcrdma_request* RequestsToStream::end_call(Exchange& exchange) {
 
 void RequestsToStream::recycle(Exchange& exchange) {
   exchange.charge = {};
-  exchange.parcel.reset();
+  exchange.direct_reply.reset();
   exchanges_.put(exchange);
 }
 
@@ -342,8 +348,8 @@ void RequestsToStream::stop() {
     }
     if (relay_.writer().withdraw(exchange)) {
       drop(exchange);
-    } else if (relay_.shortcut() != nullptr && wants_reply(*exchange.request)) {
-      relay_.shortcut()->skip_call(exchange.xid);
+    } else if (relay_.bypass() != nullptr && wants_reply(*exchange.request)) {
+      relay_.bypass()->skip_call(exchange.xid);
     }
   }
 }

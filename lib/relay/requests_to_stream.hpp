@@ -9,7 +9,7 @@
 #include "relay/pooled_reader.hpp"
 #include "relay/record_writer.hpp"
 #include "relay/shared_state.hpp"
-#include "relay/shortcut.hpp"
+#include "relay/socket_bypass.hpp"
 
 namespace rpcrdma::relay {
 
@@ -24,13 +24,15 @@ class RequestsToStream : Immovable {
   /// Starts the calls that need wait no longer, and passes on the replies that came by other ways
   /// than the socket. Throws std::bad_alloc.
   void advance();
+  /// Only the replies that came by the relay's SocketBypass.
+  void take_from_bypass();
   void on_reply(Record record);
   /// The writer gives back one of this direction's messages.
   void on_written(Outgoing& message);
   void on_abandoned(Outgoing& message);
 
   /// The connection has ended: drops the calls that have not begun to be written. A server with a
-  /// shortcut also skips those that it has not read.
+  /// bypass also skips those that it has not read.
   void stop();
   /// No reply can come any more: drops the calls that have been written.
   void drop_awaited();
@@ -66,7 +68,7 @@ class RequestsToStream : Immovable {
     std::shared_ptr<Redirect> redirect;
 
     iovec piece{};
-    std::unique_ptr<Loan> loan;
+    std::shared_ptr<BorrowedCall> borrowed;
     Time deadline;
     /// A reply that came before all of the call was written.
     Record early;
@@ -74,7 +76,7 @@ class RequestsToStream : Immovable {
     // What the reply lies in while the library sends it.
     RequestsToStream* owner = nullptr;
     BufferBudget::Charge charge;
-    std::unique_ptr<Parcel> parcel;
+    std::unique_ptr<DirectReply> direct_reply;
   };
   using Exchanges = List<Exchange, &Exchange::stage>;
 
@@ -82,10 +84,9 @@ class RequestsToStream : Immovable {
   bool lock_xid(Exchange& exchange);
   void start(Exchange& exchange);
   bool handle_resend(Exchange& exchange);
-  void enqueue(Exchange& exchange, Bytes message);
+  void pass_on(Exchange& exchange, Bytes message);
   void take_redirects();
   void collect_redirected();
-  void take_from_shortcut(Shortcut& shortcut);
 
   Exchange* take_awaited(Xid xid);
   void answer(Exchange& exchange, Record record);
@@ -114,7 +115,7 @@ class RequestsToStream : Immovable {
   Exchanges started_;
   /// On the streams of other relays.
   Exchanges redirected_;
-  /// Those of `started_` that have been written.
+  /// Those of `started_` that have been written, or have taken the bypass.
   SortedSet<Exchange, &Exchange::by_xid, &Exchange::xid> awaited_;
 };
 

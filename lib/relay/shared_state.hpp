@@ -4,13 +4,14 @@
 
 #include "base/options.hpp"
 #include "relay/buffer_budget.hpp"
-#include "relay/places.hpp"
 #include "relay/reply_cache.hpp"
+#include "relay/slots.hpp"
 #include "relay/xid_locks.hpp"
 
 namespace rpcrdma::relay {
 
-/// How `process_memory` is divided. The last eighth is left for the BufferBudget's overdraft.
+/// How `process_memory` is divided. The last eighth is left for the one record that may exceed the
+/// BufferBudget.
 struct MemoryShares {
   explicit MemoryShares(const Options& options)
       : library(std::max(options.process_memory / 8 * 3, 64 * kib)),
@@ -33,9 +34,9 @@ struct SharedState {
   XidLocks xids;
   ReplyCache replies;
   /// Those that RDMA clients have, or will need for their streams.
-  Places descriptors;
+  Slots descriptors;
   /// The streams that stay open only for RPCSEC_GSS resends. Each takes one of the ports.
-  Places idle_streams;
+  Slots idle_streams;
   std::size_t max_idle_streams;
 };
 

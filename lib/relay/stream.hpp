@@ -1,6 +1,6 @@
 #pragma once
 
-#include "relay/shortcut.hpp"
+#include "relay/socket_bypass.hpp"
 #include "relay/waker.hpp"
 
 namespace rpcrdma::relay {
@@ -20,7 +20,7 @@ class Stream : Immovable {
   /// Asks that what has been written still reach the server once this is gone. False if it cannot.
   virtual bool deliver_after_close() { return false; }
   /// Null if it has none. It lasts as long as the stream.
-  virtual Shortcut* shortcut() { return nullptr; }
+  virtual SocketBypass* bypass() { return nullptr; }
 };
 
 }  // namespace rpcrdma::relay

@@ -1,22 +1,24 @@
 #pragma once
 
-namespace rpcrdma::relay {
+#include "loop/source.hpp"
 
-class Task;
-class Worker;
+namespace rpcrdma::relay {
 
 /// Lets any thread have a task run soon. Whoever holds a Waker gives it up before the task ends.
 class Waker {
  public:
   /// Wakes nobody.
   Waker() = default;
-  Waker(Worker& worker, Task& task) : worker_(&worker), task_(&task) {}
+  explicit Waker(loop::Source& task) : task_(&task) {}
 
-  void wake() const noexcept;
+  void wake() const noexcept {
+    if (task_ != nullptr) {
+      task_->wake();
+    }
+  }
 
  private:
-  Worker* worker_ = nullptr;
-  Task* task_ = nullptr;
+  loop::Source* task_ = nullptr;
 };
 
 }  // namespace rpcrdma::relay

@@ -1,4 +1,4 @@
-// One thread's event loop: an RDMA loop, and tasks with their sockets and deadlines.
+// One thread's work: tasks on an EventLoop, in which the library's loop is one more source.
 #pragma once
 
 #include <future>
@@ -7,16 +7,17 @@
 #include <vector>
 
 #include "base/counters.hpp"
-#include "base/doorbell.hpp"
-#include "base/list.hpp"
 #include "base/options.hpp"
+#include "loop/event_loop.hpp"
 #include "relay/shared_state.hpp"
 #include "relay/table.hpp"
 
 namespace rpcrdma::relay {
 
-struct Tally {
-  void add(const Tally& other);
+class Worker;
+
+struct Totals {
+  void add(const Totals& other);
   void add(rpcrdma_connection* connection);
 
   std::uint64_t connections = 0;
@@ -24,32 +25,38 @@ struct Tally {
   Counters counters;
 };
 
-/// A relay or a listener. None of its functions may throw.
-class Task : Immovable {
+/// A relay or a listener. None of its virtual functions may throw.
+class Task : public loop::Source {
  public:
-  virtual ~Task() = default;
+  explicit Task(Worker& worker);
 
-  /// Does a bounded amount of work. `events` are epoll's edges since the last time.
-  virtual void run(std::uint32_t events) = 0;
+  /// Does a bounded amount of work.
+  virtual void run() = 0;
   /// Takes on nothing new, and ends when it is done with the rest.
   virtual void drain() = 0;
   /// Ends now.
   virtual void end() = 0;
-  /// Asked after run(). The library must have no more use for it.
-  [[nodiscard]] virtual bool is_spent() const = 0;
+  /// Asked after run(). The library must have no more use for the task.
+  [[nodiscard]] virtual bool can_be_freed() const = 0;
   /// The connection that it has now, if any.
   [[nodiscard]] virtual rpcrdma_connection* connection() const { return nullptr; }
+
+  /// For the worker's own thread, within run() too.
+  void run_soon() {
+    runs_again_ = true;
+    rouse();
+  }
+  [[nodiscard]] Worker& worker() const { return worker_; }
 
  private:
   friend class Worker;
 
-  ListHook ready_;
-  /// The worker's mutex guards this one.
-  ListHook woken_;
-  SetHook timer_;
+  bool poll(Time now) final;
+
+  Worker& worker_;
   std::list<std::unique_ptr<Task>>::iterator place_;
-  std::uint32_t events_ = 0;
-  Time due_ = never;
+  ListHook ended_;
+  bool runs_again_ = false;
 };
 
 class Worker : Immovable {
@@ -62,27 +69,13 @@ class Worker : Immovable {
 
   /// Returns after stop_by().
   void run();
-  /// Has run() do `job`. This and the next two may be called from any thread.
+  /// Has run() do `job`. This and the next may be called from any thread.
   void post(Job job);
-  /// Has `task` run soon.
-  void wake(Task& task) noexcept;
   /// Drains the tasks, and stops when they have ended, or at `deadline`.
   void stop_by(Time deadline) noexcept;
-  [[nodiscard]] Tally tally() const;
 
   void adopt(std::unique_ptr<Task> task);
-  /// Has `task` run soon.
-  void touch(Task& task) {
-    if (!task.ready_.is_linked()) {
-      ready_.push_back(task);
-    }
-  }
-  /// Has `task` run at `due`, or earlier if an earlier call asked for that.
-  void schedule(Task& task, Time due);
-  /// Does nothing if `socket` is watched already. Throws Failure.
-  void watch(Task& task, int socket);
-  void unwatch(int socket);
-
+  [[nodiscard]] Totals totals() const;
   void log(LogLevel level, const Address& subject, std::string_view text) const noexcept;
 
   [[nodiscard]] const Options& options() const { return options_; }
@@ -90,33 +83,43 @@ class Worker : Immovable {
   [[nodiscard]] rpcrdma_loop* loop() const { return loop_.get(); }
   /// When the worker last woke.
   [[nodiscard]] Time now() const { return now_; }
-  /// What no present connection counts.
-  Tally& past() { return past_; }
+  /// Of the connections that have been closed, with the relays' own drops and timeouts.
+  Totals& closed_totals() { return closed_totals_; }
 
  private:
-  void add_to_set(int descriptor, std::uint32_t events, void* owner);
-  bool wait(bool busy);
-  void answer_doorbell();
-  void run_tasks();
-  void run_task(Task& task);
+  friend class Task;
+
+  /// Stands for the library's descriptor, and for the requests of other threads.
+  struct OwnSource final : loop::Source {
+    explicit OwnSource(Worker& owner);
+    void signalled(int /*descriptor*/, std::uint32_t /*events*/) override { has_signal = true; }
+    bool poll(Time now) override;
+
+    Worker& worker;
+    bool has_signal = false;
+  };
+
+  void begin_work(Time now);
+  void take_requests();
 
   const Options& options_;
   SharedState& shared_;
-  Descriptor epoll_;
-  Doorbell doorbell_;
-  /// Guards what other threads ask for: the next three.
+  loop::EventLoop events_;
+  /// Guards what other threads ask for: the next two.
   std::mutex mutex_;
   std::vector<Job> jobs_;
-  List<Task, &Task::woken_> woken_;
   Time asked_to_stop_by_ = never;
 
   std::list<std::unique_ptr<Task>> tasks_;
-  List<Task, &Task::ready_> ready_;
-  SortedSet<Task, &Task::timer_, &Task::due_> timers_;
+  /// To be freed, which a source may not be while the loop polls.
+  List<Task, &Task::ended_> ended_;
   Loop loop_;
+  OwnSource own_{*this};
+  /// The library has to be polled before the thread sleeps.
+  bool is_library_busy_ = false;
   Time now_ = std::chrono::steady_clock::now();
   Time stop_by_ = never;
-  Tally past_;
+  Totals closed_totals_;
 };
 
 }  // namespace rpcrdma::relay

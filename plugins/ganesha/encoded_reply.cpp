@@ -11,7 +11,7 @@ struct Release {
   void operator()(xdr_uio* uio) const { uio->uio_release(uio, UIO_FLAG_NONE); }
 };
 
-class EncodedReply final : public relay::Parcel {
+class EncodedReply final : public relay::DirectReply {
  public:
   EncodedReply() : own_(kib) {
     static const XDR::xdr_ops operations = make_operations();
@@ -109,7 +109,7 @@ class EncodedReply final : public relay::Parcel {
 
 }  // namespace
 
-std::unique_ptr<relay::Parcel> encode_reply(const svc_req& request) {
+std::unique_ptr<relay::DirectReply> encode_reply(const svc_req& request) {
   auto reply = std::make_unique<EncodedReply>();
   return reply->encode(request.rq_msg) ? std::move(reply) : nullptr;
 }

@@ -1,7 +1,7 @@
 // Has Ganesha encode a reply that refers to the data of a READ, and does not copy it.
 #pragma once
 
-#include "relay/shortcut.hpp"
+#include "relay/socket_bypass.hpp"
 
 struct svc_req;
 
@@ -9,6 +9,6 @@ namespace rpcrdma::ganesha {
 
 /// For a call that succeeded, and whose flavour has no verifier. Null if Ganesha's routine fails.
 /// That gives its buffers away, so it cannot be run again.
-std::unique_ptr<relay::Parcel> encode_reply(const svc_req& request);
+std::unique_ptr<relay::DirectReply> encode_reply(const svc_req& request);
 
 }  // namespace rpcrdma::ganesha

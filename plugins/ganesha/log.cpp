@@ -19,12 +19,12 @@ constexpr int level_warn = 4;
 constexpr int level_event = 5;
 
 void sink(void* /*context*/, int priority, const char* line) {
-  say(priority, line);
+  log_line(priority, line);
 }
 
 }  // namespace
 
-void say(int priority, const char* line) noexcept {
+void log_line(int priority, const char* line) noexcept {
   if (&DisplayLogComponentLevel != nullptr) {
     DisplayLogComponentLevel(component_log, "ganesha.so", 0, "rpcrdma",
                              priority <= LOG_ERR ? level_warn : level_event, "rpcrdma: %s", line);

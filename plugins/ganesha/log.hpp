@@ -5,7 +5,7 @@
 namespace rpcrdma::ganesha {
 
 /// Writes to Ganesha's log. `priority` is as for syslog().
-void say(int priority, const char* line) noexcept;
+void log_line(int priority, const char* line) noexcept;
 
 /// Sends there what the relay and the library have to say, as far as `level` asks for it.
 void route_log(LogLevel level);

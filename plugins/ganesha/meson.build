@@ -1,13 +1,13 @@
 # It is not linked with libntirpc: it has to load beside any version, if only to say which it needs.
 ganesha_module = shared_module(
   'ganesha',
+  'call_decoder.cpp',
   'encoded_reply.cpp',
-  'lent_call.cpp',
   'listen_address.cpp',
   'log.cpp',
   'module.cpp',
   'nfs_listener.cpp',
-  'shortcut.cpp',
+  'socket_bypass.cpp',
   name_prefix: '',
   include_directories: plugin_headers,
   dependencies: [relay, ntirpc.partial_dependency(compile_args: true), dependency('dl')],

@@ -1,4 +1,4 @@
-// Gets into an unmodified ganesha.nfsd by standing in for two functions of libntirpc.
+// Gets into an unmodified ganesha.nfsd by standing in for three functions of libntirpc.
 //
 // Ganesha has daemonized and blocked its signals by the time it creates its first listener, which
 // is that of NFS. Whatever goes wrong here costs one line in its log, and nothing else.
@@ -10,6 +10,7 @@
 #include "ganesha/log.hpp"
 #include "ganesha/nfs_listener.hpp"
 #include "ganesha/ntirpc.hpp"
+#include "ganesha/socket_bypass.hpp"
 #include "relay/rdma_front.hpp"
 
 /// Ganesha's own. Returns once it can serve.
@@ -24,8 +25,12 @@ Function* original(const char* name) {
 }
 
 /// The layout of a transport changes from one release to the next, and so does this version.
+bool has_expected_ntirpc() {
+  return ::dlvsym(RTLD_NEXT, "svc_vc_ncreatef", "NTIRPC_" NTIRPC_VERSION) != nullptr;
+}
+
 void check_ntirpc() {
-  if (::dlvsym(RTLD_NEXT, "svc_vc_ncreatef", "NTIRPC_" NTIRPC_VERSION) == nullptr) {
+  if (!has_expected_ntirpc()) {
     throw Failure(Errc::invalid_argument, "the module was built for libntirpc " NTIRPC_VERSION
                                           ", and Ganesha uses another; rebuild it against that");
   }
@@ -38,7 +43,7 @@ void or_stay_on_tcp(Action action) noexcept {
   } catch (const std::exception& failure) {
     std::array<char, 1024> line{};
     fmt::format_to_n(line.data(), line.size() - 1, "serving TCP only: {}", failure.what());
-    say(LOG_ERR, line.data());
+    log_line(LOG_ERR, line.data());
   }
 }
 
@@ -55,30 +60,30 @@ class Module {
 
   void stop() {
     starter_.join();
-    if (crew_) {
-      crew_->drain();
+    if (pool_) {
+      pool_->drain();
     }
   }
 
  private:
   void listen() {
     route_log(settings_.options.log);
-    auto crew = std::make_unique<relay::Crew>(settings_);
+    auto pool = std::make_unique<relay::WorkerPool>(settings_);
     const rpcrdma_info info = open_rdma_front(
-        *crew, listen_address(listener_.address(), listener_.is_ipv6_only(), settings_.options),
+        *pool, listen_address(listener_.address(), listener_.is_ipv6_only(), settings_.options),
         {.make_stream = [this](const rpcrdma_info& peer) { return listener_.stream_for(peer); },
          .descriptors_per_stream = 2,
          .shares_descriptors = true});
-    crew->start();
-    crew_ = std::move(crew);
-    say(LOG_INFO,
-        fmt::format("listening on rdma://{} ({})", Address(info.local).to_string(), info.fabric)
-            .c_str());
+    pool->start();
+    pool_ = std::move(pool);
+    log_line(LOG_INFO, fmt::format("listening on rdma://{} ({})", Address(info.local).to_string(),
+                                   info.fabric)
+                           .c_str());
   }
 
   relay::Settings settings_;
   NfsListener listener_;
-  std::unique_ptr<relay::Crew> crew_;
+  std::unique_ptr<relay::WorkerPool> pool_;
   std::thread starter_;
 };
 
@@ -89,6 +94,13 @@ std::atomic<Module*> running = nullptr;
 }  // namespace rpcrdma::ganesha
 
 using namespace rpcrdma::ganesha;  // NOLINT(google-build-using-namespace)
+
+[[gnu::visibility("default")]] bool svc_init(svc_init_params* parameters) {
+  if (has_expected_ntirpc()) {
+    SocketBypass::parameters = *parameters;
+  }
+  return original<decltype(svc_init)>("svc_init")(parameters);
+}
 
 // NOLINTNEXTLINE(*-inconsistent-declaration-parameter-name)
 [[gnu::visibility("default")]] SVCXPRT* svc_vc_ncreatef(const int socket, const u_int send_size,

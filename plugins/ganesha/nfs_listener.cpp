@@ -7,7 +7,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "ganesha/ntirpc.hpp"
-#include "ganesha/shortcut.hpp"
+#include "ganesha/socket_bypass.hpp"
 
 namespace rpcrdma::ganesha {
 namespace {
@@ -15,10 +15,10 @@ namespace {
 /// There are too few reserved ports for all clients to share one queue.
 constexpr std::size_t reserved_port_queues = 256;
 
-/// The shortcut rests on how this version encodes READ and decodes WRITE.
-constexpr bool has_shortcut = NTIRPC_VERSION_MAJOR == 4;
+/// The bypass rests on how this version encodes READ and decodes WRITE.
+constexpr bool has_bypass = NTIRPC_VERSION_MAJOR == 4;
 
-/// So that a READ or a WRITE without the shortcut passes in one piece.
+/// So that a READ or a WRITE without the bypass passes in one piece.
 void enlarge(int socket) {
   constexpr int size = mib;
   if (::setsockopt(socket, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size) != 0) {
@@ -33,26 +33,26 @@ void assign(rpc_address& field, const Address& address) {
 
 }  // namespace
 
-class NfsListener::Pair final : public relay::Stream {
+class NfsListener::SocketPair final : public relay::Stream {
  public:
-  Pair(const NfsListener& listener, const rpcrdma_info& info, relay::PortQueue::Lease port)
+  SocketPair(const NfsListener& listener, const rpcrdma_info& info, relay::PortQueue::Lease port)
       : listener_(listener),
         port_(std::move(port)),
         peer_(listener.as_accepted(Address(info.peer), port_.port())),
         local_(listener.as_accepted(Address(info.local), listener.address_.port())) {}
 
-  ~Pair() override {
-    if (shortcut_) {
-      shortcut_->detach();
+  ~SocketPair() override {
+    if (bypass_) {
+      bypass_->detach();
     }
   }
 
   [[nodiscard]] int socket() const override { return ours_.get(); }
-  relay::Shortcut* shortcut() override { return shortcut_.get(); }
+  relay::SocketBypass* bypass() override { return bypass_.get(); }
 
   bool open(relay::Waker relay) override {
     // Allocated first, so that nothing throws while the transport is half made.
-    auto share = std::make_unique<Shortcut::Share>(shortcut_);
+    auto share = std::make_unique<SocketBypass::Share>(bypass_);
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw Failure(system_error("cannot create a socket pair"));
@@ -83,7 +83,7 @@ class NfsListener::Pair final : public relay::Stream {
 
  private:
   /// What libntirpc does after accept().
-  [[nodiscard]] bool adopt(SVCXPRT& transport, std::unique_ptr<Shortcut::Share> share,
+  [[nodiscard]] bool adopt(SVCXPRT& transport, std::unique_ptr<SocketBypass::Share> share,
                            relay::Waker relay) const {
     SVCXPRT* parent = listener_.transport_;
     assign(transport.xp_remote, peer_);
@@ -91,8 +91,8 @@ class NfsListener::Pair final : public relay::Stream {
     // This hook lets go of the duplicate request cache. It is unset until a TCP client has come.
     SVC_CONTROL(&transport, SVCSET_XP_FREE_USER_DATA,
                 reinterpret_cast<void*>(parent->xp_ops->xp_free_user_data));
-    if (shortcut_) {
-      Shortcut::install(std::move(share), transport, relay);
+    if (bypass_) {
+      SocketBypass::install(std::move(share), transport, socket(), relay);
     }
     SVC_REF(parent, SVC_REF_FLAG_NONE);
     transport.xp_parent = parent;
@@ -105,7 +105,7 @@ class NfsListener::Pair final : public relay::Stream {
   Address peer_;
   Address local_;
   Descriptor ours_;
-  std::shared_ptr<Shortcut> shortcut_ = has_shortcut ? std::make_shared<Shortcut>() : nullptr;
+  std::shared_ptr<SocketBypass> bypass_ = has_bypass ? std::make_shared<SocketBypass>() : nullptr;
 };
 
 NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size,
@@ -153,7 +153,7 @@ std::unique_ptr<relay::Stream> NfsListener::stream_for(const rpcrdma_info& info)
                   fmt::format("turned away: all {} source ports{} are in use", queue.capacity(),
                               ports_.size() > 1 ? " of `resvport`" : ""));
   }
-  return std::make_unique<Pair>(*this, info, std::move(port));
+  return std::make_unique<SocketPair>(*this, info, std::move(port));
 }
 
 }  // namespace rpcrdma::ganesha

@@ -29,7 +29,7 @@ class NfsListener {
   [[nodiscard]] std::unique_ptr<relay::Stream> stream_for(const rpcrdma_info& info);
 
  private:
-  class Pair;
+  class SocketPair;
 
   [[nodiscard]] Address as_accepted(const Address& address, std::uint16_t port) const;
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
 import api_costs
+import ganesha_costs
 
 
 @dataclasses.dataclass
@@ -23,8 +24,14 @@ def api() -> Iterator[Count]:
     yield Count("Instructions that the C++ API and `rdma_rpcping` add to a call, 32 in flight", added, 800)
 
 
+def ganesha() -> Iterator[Count]:
+    ours, on_tcp = ganesha_costs.system_calls_per_getattr()
+    yield Count(f"System calls for a GETATTR through the Ganesha module; its own TCP takes {on_tcp:.1f}", ours, 12)
+
+
 COUNTERS: list[Callable[[], Iterable[Count]]] = [
     api,
+    ganesha,
 ]
 
 

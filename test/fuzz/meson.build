@@ -7,7 +7,6 @@ fuzz = executable(
   '../../lib/relay/buffer_budget.cpp',
   '../../lib/relay/pooled_reader.cpp',
   '../../lib/relay/table.cpp',
-  '../../lib/relay/worker.cpp',
   dependencies: harness,
   override_options: one_unit,
   link_args: '-fsanitize=fuzzer',

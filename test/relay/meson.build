@@ -1,6 +1,6 @@
 relay_environment = {
   'PYTHONDONTWRITEBYTECODE': '1',
-  'PYTHONPATH': meson.project_source_root() / 'test/interop',
+  'PYTHONPATH': [meson.project_source_root() / 'test/interop', meson.project_source_root() / 'test/bench'],
   'RPCRDMA_TEST_BUILD': meson.project_build_root(),
   'RPCRDMA_TEST_SANITIZED': sanitized.to_string(),
 }
@@ -21,7 +21,7 @@ test(
 # A sanitizer can start neither Ganesha nor a program whose operator new is replaced.
 foreach name, each : {
   'gateway': {
-    'modules': ['test_relay', 'test_gateway', 'test_resends', 'test_limits'],
+    'modules': ['test_relay', 'test_gateway', 'test_resends', 'test_limits', 'test_names'],
     'depends': [gateway, rdma_rpcping],
     'suite': ['unit', 'threads'],
   },

@@ -71,12 +71,12 @@ class Gateway(Logger):
         assert self.greeting.startswith("listening on "), log.read_text()
         self.port = int(re.search(r":(\d+)( |$)", self.greeting)[1])
 
-    def tally(self):
+    def totals(self):
         self.process.send_signal(signal.SIGUSR1)
         return json.loads(self.process.stdout.readline())
 
     def counters(self):
-        return self.tally()["counters"]
+        return self.totals()["counters"]
 
     def stop(self):
         self.process.terminate()

@@ -4,10 +4,12 @@ import fcntl
 import filecmp
 import os
 import re
+import select
 import signal
 import socket
 import struct
 
+import ganesha_costs
 from programs import BUILD, RPCPING, attempt, run
 from rdma_client import HAS_RUN, NO_REPLY, OPTIONS
 from records import NFS, call, lookup3, mount, nfs3, opaque, under_gss, word, words
@@ -78,7 +80,7 @@ class Serving(GaneshaCase):
         counters = front.counters()
         self.assertEqual((counters["read_chunk_bytes"], counters["write_chunk_bytes"]), (size, size))
 
-    def test_payloads_stay_off_the_socket_pair(self):
+    def test_nfs_calls_and_replies_stay_off_the_socket_pair(self):
         counter, environment = self.shared_file()
         preloaded = f"{BUILD}/test/relay/socket-pair-bytes.so:{MODULE}"
         ganesha = self.ganesha().start("", module=preloaded, environment=environment)
@@ -98,8 +100,12 @@ class Serving(GaneshaCase):
             self.assertEqual(word(results, 0), NFS3_OK)
             return results, struct.unpack_from("q", counter)[0] - before
 
-        # Around the size from which calls are lent, and with every length of padding.
-        for size in *range(16_250, 16_400, 13), 1_000_001:
+        client.send(call(bytes(5000)))  # of another program, which does take the socket pair
+        client.receive()
+        self.assertGreater(struct.unpack_from("q", counter)[0], 5000)
+
+        # Around the size of the part that is decoded in place, and with every length of padding.
+        for size in *range(1850, 2000, 13), 1_000_001:
             for version in 3, 4:
                 data = os.urandom(size)
                 if version == 3:
@@ -111,10 +117,47 @@ class Serving(GaneshaCase):
                 with self.subTest(size=size, version=version):
                     _, passed = results_and_bytes_on_the_pair(put)
                     self.assertTrue(file.read_bytes() == data)
-                    self.assertEqual(passed < 1000, len(put) >= 16 << 10)
+                    self.assertEqual(passed, 0)
                     results, passed = results_and_bytes_on_the_pair(get)
                     self.assertTrue(opaque(data) in results)
-                    self.assertLess(passed, 1000)
+                    self.assertEqual(passed, 0)
+
+    def test_replies_are_those_of_tcp(self):
+        ganesha = self.ganesha().start("")
+        for name in range(200):
+            (ganesha.home / f"open/{name}").symlink_to("target" * (1 + name))
+        root, port = self.handle_of(ganesha.home / "open"), self.front(RDMA_PORT).port
+        link = lookup3(self.connect(NFS_PORT), root, b"199")
+        lookup, access, readlink, readdir, readdirplus, pathconf, no_such_procedure = 3, 4, 5, 16, 17, 20, 22
+        for procedure, arguments in (
+            (0, b""), (GETATTR, root), (GETATTR, words(64)), (lookup, root + opaque(b"none")), (access, root + words(63)),
+            (readlink, link), (readdir, root + bytes(16) + words(4000)), (FSINFO, root), (pathconf, root),
+            (readdirplus, root + bytes(16) + words(60_000, 60_000)), (no_such_procedure, b""),
+        ):
+            with self.subTest(procedure):
+                self.answer(NFS_PORT, message := nfs3(procedure, arguments))  # the first may change a time of access
+                self.assertEqual(self.answer(port, message), self.answer(NFS_PORT, message))
+
+    def test_ganesha_closes_only_the_connections_that_are_idle(self):
+        self.ganesha(core="RPC_Idle_Timeout_S = 2;").start(OPTIONS)
+        busy, idle, tcp = self.connect_rdma(RDMA_PORT), self.connect_rdma(RDMA_PORT), self.connect(NFS_PORT)
+        for client in busy, idle:
+            client.results_of(nfs3(0, b""))
+
+        def has_closed_one():
+            for _ in range(200):  # libntirpc looks for idle connections after 1,024 events
+                for client in busy, tcp:
+                    client.results_of(nfs3(0, b""))
+            return select.select([idle.socket], [], [], 0)[0]
+
+        wait_for(has_closed_one, "the idle connection to be closed")
+        self.assertTrue(idle.ends())
+        has_closed_one()
+
+    def test_system_calls_for_a_getattr(self):
+        ours, on_tcp = ganesha_costs.system_calls_per_getattr()
+        print(f"\n{ours:.1f} system calls for a GETATTR through the module, {on_tcp:.1f} on Ganesha's own TCP")
+        self.assertLessEqual(ours, 11.5)  # 9, and by chance a futex for a contended lock
 
     def test_calls_that_ganesha_has_not_read_when_their_client_leaves_never_run(self):
         ganesha = self.ganesha(core="RPC_Ioq_ThrdMax = 8;").start(OPTIONS)
@@ -253,13 +296,14 @@ class Clients(GaneshaCase):
             self.assertEqual(self.operate(self.connect_rdma(port), destroy)[0], conn_not_bound_to_session)
             self.assertEqual(self.operate(owner, destroy)[0], 0)
 
-    def test_a_write_that_is_repeated_under_its_xid_is_answered_each_time(self):
+    def test_writes_that_share_an_xid_are_each_answered(self):
+        """Their offsets differ: Ganesha leaves a true repeat unanswered until it has cached the first reply."""
         handle, data = self.create("file"), bytes(20_000)
         for port in self.routes():
             client = self.connect_rdma(port)
             client.results_of(nfs3(0, b""))
-            for _ in range(50):
-                client.send(*[nfs3(WRITE, handle + words(0, 0, len(data), 0) + opaque(data))] * 16)
+            for xid in range(50):
+                client.send(*(nfs3(WRITE, handle + words(0, at, len(data), 0) + opaque(data), xid) for at in range(16)))
                 self.assertEqual([word(client.receive(), 6) for _ in range(16)], [NFS3_OK] * 16)
 
 

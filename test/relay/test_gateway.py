@@ -54,7 +54,7 @@ class Access(Chain):
         client, _ = self.pair(call())
         self.assert_turned_away(self.connect(self.near.port), self.near, ".*`max_connections`")
         client.reset()
-        wait_for(lambda: self.near.tally()["connections"] == 0, "room")
+        wait_for(lambda: self.near.totals()["connections"] == 0, "room")
         self.pair(call())
 
     def test_the_source_port_is_privileged_only_when_told(self):
@@ -80,8 +80,8 @@ class Running(Chain):
         for _ in range(6):
             self.pair(call())
         for gateway, name in (self.near, "calls_sent"), (self.back, "calls_received"):
-            tally = gateway.tally()
-            self.assertEqual((tally["connections"], tally["counters"][name]), (6, 6))
+            totals = gateway.totals()
+            self.assertEqual((totals["connections"], totals["counters"][name]), (6, 6))
             # Each thread has an epoll set, and so has its RDMA loop. Each of those holds two connections.
             process = f"/proc/{gateway.process.pid}"
             table = run("cat", f"{process}/net/tcp", f"{process}/net/tcp6")

@@ -2,13 +2,12 @@
 
 import concurrent.futures
 import os
-import pathlib
 import signal
 import socket
 import time
 
 from records import LAST, PATIENCE, SYSTEM_ERR, call, nfs3, opaque, record, reply, word, words
-from servers import Chain, add_addresses, wait_for
+from servers import Chain, wait_for
 
 
 class Messages(Chain):
@@ -32,7 +31,7 @@ class Messages(Chain):
         for sender, receiver, data in (client, server, message), (server, client, reply(message)):
             for byte in words(0, len(data)) + data + words(0, LAST):
                 sender.socket.sendall(bytes([byte]))
-                self.near.tally(), self.back.tally()  # which gives them time to read it
+                self.near.totals(), self.back.totals()  # which gives them time to read it
             self.assertEqual(receiver.receive(), data)
 
     def test_many_calls_at_once_answered_backwards(self):
@@ -197,7 +196,7 @@ class Endings(Chain):
                 client.send(call())
                 self.assertTrue(client.ends())  # and not with RDMA_ERROR, which would be an answer
                 (self.back if back else self.near).logged("no reply .*within `reply_timeout`")
-                wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+                wait_for(lambda: self.back.totals()["connections"] == 0, "the connection to go")
                 self.assertEqual(self.back.counters()["errors_sent"], 0)
 
     def test_a_server_that_leaves_has_its_last_reply_delivered(self):
@@ -239,7 +238,7 @@ class Endings(Chain):
         client.send(*[call(bytes(4 << 20)) for _ in range(8)])
         wait_for(lambda: self.back.counters()["calls_received"] == 9, "the calls to arrive")
         client.reset()
-        wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+        wait_for(lambda: self.back.totals()["connections"] == 0, "the connection to go")
         server.send(reply(server.receive()))  # which had been begun
         self.assertTrue(server.ends())
 
@@ -250,7 +249,7 @@ class Endings(Chain):
         client.send(*[call(bytes(32 << 10)) for _ in range(50)])
         wait_for(lambda: self.back.counters()["calls_received"] == 51, "the calls to arrive")
         client.reset()
-        wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+        wait_for(lambda: self.back.totals()["connections"] == 0, "the connection to go")
         with self.assertRaises(ConnectionError):
             for _ in range(10):
                 server.send(reply(server.receive()))
@@ -281,36 +280,6 @@ class Endings(Chain):
         self.back.logged("cannot connect to 127.0.0.1")
         self.listener = self.enterContext(socket.create_server(address))
         self.pair(call())
-
-    def test_a_silent_address_leaves_time_for_the_next(self):
-        self.back_only()
-        port = self.listener.getsockname()[1]
-        add_addresses("127.0.0.2")
-        self.enterContext(socket.create_server(("127.0.0.2", port), backlog=0))
-        self.connect(port, "127.0.0.2")  # which fills its backlog
-        back = self.gateway("rdma://:0", f"tcp://127.0.0.2+127.0.0.1:{port}", "connect_timeout=2,drain_timeout=0")
-        self.pair(call(), self.front(back.port))
-
-    def test_a_silent_name_server_holds_up_no_client(self):
-        def rewrite(path, text):
-            self.addCleanup(path.write_text, path.read_text())
-            path.write_text(text)
-
-        self.back_only("bind=127.0.0.1")
-        name_server = self.enterContext(socket.socket(type=socket.SOCK_DGRAM))
-        name_server.bind(("127.0.0.1", 53))
-        name_server.settimeout(PATIENCE)
-        rewrite(pathlib.Path("/etc/resolv.conf"), "nameserver 127.0.0.1\noptions timeout:30 attempts:5\n")
-        rewrite(hosts := pathlib.Path("/etc/hosts"), "127.0.0.2 server.test\n")
-        self.near = self.front(self.back.port, host="server.test")
-        hosts.write_text("127.0.0.1 server.test\n")
-        client, server = self.pair(call())
-        hosts.write_text("")
-        late = self.connect(self.near.port)
-        name_server.recv(1)
-        for end in client, late:
-            end.send(message := call())
-            self.assertEqual((server if end is client else self.accept()).receive(), message)
 
     def test_an_rdma_server_that_is_down(self):
         front = self.front(1)

@@ -52,9 +52,9 @@ class Resending(Chain):
         self.assert_runs(client, server, getattr3())
 
     def leave(self, client):
-        before = self.back.tally()["connections"]
+        before = self.back.totals()["connections"]
         client.reset()
-        wait_for(lambda: self.back.tally()["connections"] < before, "the connection to go")
+        wait_for(lambda: self.back.totals()["connections"] < before, "the connection to go")
 
 
 class SourcePorts(Resending):
@@ -375,5 +375,5 @@ class Batching(Resending):
     def test_the_log_says_when_batched_calls_may_be_lost(self):
         _, server, _ = self.batch()
         server.send(words(1))
-        wait_for(lambda: self.back.tally()["connections"] == 0, "the connection to go")
+        wait_for(lambda: self.back.totals()["connections"] == 0, "the connection to go")
         self.assertIn("batched calls may be lost", self.back.log.read_text())

@@ -88,13 +88,14 @@ void print_line(const std::string& line) {
   static_cast<void>(std::puts(line.c_str()));
 }
 
-void print_tally(const relay::Tally& tally) {
+void print_totals(const relay::Totals& totals) {
   std::string counters;
   for (const auto& [name, counter] : counter_names) {
     counters +=
-        fmt::format(R"({}"{}":{})", counters.empty() ? "" : ",", name, tally.counters.*counter);
+        fmt::format(R"({}"{}":{})", counters.empty() ? "" : ",", name, totals.counters.*counter);
   }
-  print_line(fmt::format(R"({{"connections":{},"counters":{{{}}}}})", tally.connections, counters));
+  print_line(
+      fmt::format(R"({{"connections":{},"counters":{{{}}}}})", totals.connections, counters));
 }
 
 /// A connection takes up to four.
@@ -122,35 +123,33 @@ void serve(const Url& listen, const Url& to, const relay::Settings& settings) {
   mask(SIG_BLOCK, {SIGPIPE});
   allow_all_descriptors();
 
-  // An RDMA server is looked up again for each client, but a wrong name should show now.
-  Server server{resolve(to.parts.host, to.parts.port.value_or(nfs_port)), options.connect_timeout,
-                options.proxy, SourcePorts(listen.rdma && options.resvport)};
-  relay::Crew crew(settings);
+  std::optional<TcpServer> server;
+  relay::WorkerPool pool(settings);
   std::string where;
   if (listen.rdma) {
+    server.emplace(to.parts.host, to.parts.port.value_or(nfs_port), options);
     const auto make_stream = [&server](const rpcrdma_info& peer) {
-      return std::make_unique<Upstream>(server, peer);
+      return std::make_unique<Upstream>(*server, peer);
     };
-    const rpcrdma_info info = open_rdma_front(crew, listen.address, {make_stream});
+    const rpcrdma_info info = open_rdma_front(pool, listen.address, {make_stream});
     where = fmt::format("rdma://{} ({})", Address(info.local).to_string(), info.fabric);
   } else {
     const auto addresses = resolve(listen.parts.host.empty() ? options.bind : listen.parts.host,
                                    listen.parts.port.value_or(nfs_port));
-    where = "tcp://" +
-            open_tcp_front(crew, addresses, ServerName(to.parts, server.addresses)).to_string();
+    where = "tcp://" + open_tcp_front(pool, addresses, to.parts).to_string();
   }
-  crew.start();
+  pool.start();
   print_line("listening on " + where);
 
   for (int signal = 0; ::sigwait(&signals, &signal) == 0 && signal == SIGUSR1;) {
     try {
-      print_tally(crew.tally());
+      print_totals(pool.totals());
     } catch (const std::bad_alloc&) {
       log(options, LogLevel::error, "SIGUSR1", "out of memory");
     }
   }
   mask(SIG_UNBLOCK, {SIGINT, SIGTERM});  // a second one ends it at once
-  crew.drain();
+  pool.drain();
 }
 
 void run(std::span<char*> arguments) {

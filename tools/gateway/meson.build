@@ -1,7 +1,9 @@
 gateway = executable(
   'rpcrdma-gateway',
+  'host_name.cpp',
   'main.cpp',
   'proxy_header.cpp',
+  'rdma_server.cpp',
   'source_ports.cpp',
   'tcp.cpp',
   'tcp_front.cpp',

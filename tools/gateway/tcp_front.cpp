@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/listening.hpp"
+#include "rdma_server.hpp"
 #include "relay/descriptor_limit.hpp"
 #include "relay/relay.hpp"
 #include "tcp.hpp"
@@ -39,66 +40,68 @@ class Client final : public relay::Stream {
 
 class TcpFront final : public relay::Task {
  public:
-  TcpFront(relay::Crew& crew, ServerName server)
-      : worker_(crew.workers().front()), settings_(crew.settings()), server_(std::move(server)) {
-    for (Worker& worker : crew.workers()) {
-      members_.push_back({&worker, std::make_shared<Load::element_type>()});
+  TcpFront(relay::WorkerPool& pool, const HostPort& server)
+      : Task(pool.workers().front()), server_(server, pool.settings()) {
+    for (Worker& worker : pool.workers()) {
+      workers_.push_back({&worker, std::make_shared<Load::element_type>()});
     }
   }
 
   Address listen(const std::vector<Address>& addresses) {
     sockets_ = TcpListener::on_each(addresses, addresses.front().port());
     for (const TcpListener& socket : sockets_) {
-      worker_.watch(*this, socket.descriptor());
+      watch(std::array{socket.descriptor()});
     }
     local_ = sockets_.front().address();
     return local_;
   }
 
-  void run(std::uint32_t /*events*/) override {
+  void run() override {
     try {
-      server_.collect();
       dial();
       for (const TcpListener& socket : sockets_) {
         accept(socket);
       }
     } catch (const std::exception&) {
       const Error why = current_error();
-      complain(Error::with_text(why.code, [&why] { return relay::with_remedy(why); }).text);
-      worker_.schedule(*this, worker_.now() + retry_interval);
+      log_error(Error::with_text(why.code, [&why] { return relay::with_remedy(why); }).text);
+      schedule(worker().now() + retry_interval);
     }
   }
 
   void drain() override { end(); }
-  void end() override { sockets_.clear(); }
-  [[nodiscard]] bool is_spent() const override { return sockets_.empty(); }
+  void end() override {
+    unwatch();
+    sockets_.clear();
+  }
+  [[nodiscard]] bool can_be_freed() const override { return sockets_.empty(); }
 
  private:
-  struct Member {
+  struct LoadedWorker {
     Worker* worker;
     Load load;
   };
 
-  struct Arrival {
+  struct AcceptedClient {
     Worker* worker;
     std::unique_ptr<Client> client;
     Address peer;
   };
 
-  void complain(std::string_view text) const { worker_.log(LogLevel::error, local_, text); }
+  void log_error(std::string_view text) const { worker().log(LogLevel::error, local_, text); }
 
   void accept(const TcpListener& listener) {
     Address peer;
     if (Descriptor socket = listener.accept(SOCK_NONBLOCK, peer)) {
-      worker_.touch(*this);
+      run_soon();
       tune_for_calls(socket);
       admit(std::move(socket), peer);
     }
   }
 
   /// Empty if there is none.
-  [[nodiscard]] std::string objection_to(const Address& peer) const {
-    const Options& options = settings_.options;
+  [[nodiscard]] std::string reason_to_refuse(const Address& peer) const {
+    const Options& options = worker().options();
     if (!admits(options.allow, peer)) {
       return "which is outside `allow`";
     }
@@ -107,55 +110,53 @@ class TcpFront final : public relay::Task {
       return "whose port is not below 1024; `insecure` admits it";
     }
     std::size_t clients = 0;
-    for (const Member& member : members_) {
-      clients += *member.load;
+    for (const LoadedWorker& each : workers_) {
+      clients += *each.load;
     }
     // Besides its socket, a client takes two descriptors for each connection on a device.
     const std::size_t per_connection = options.fabric == FabricChoice::iwarp ? 1 : 2;
     if ((clients + 1) * (1 + options.nconnect * per_connection) > descriptors_.for_clients()) {
-      return "as " + descriptors_.objection();
+      return "as " + descriptors_.refusal();
     }
     return clients >= options.max_connections ? "as all of `max_connections` are in use" : "";
   }
 
   void admit(Descriptor socket, const Address& peer) {
-    if (const std::string objection = objection_to(peer); !objection.empty()) {
-      complain(fmt::format("turned away {}, {}", peer.to_string(), objection));
+    if (const std::string refusal = reason_to_refuse(peer); !refusal.empty()) {
+      log_error(fmt::format("turned away {}, {}", peer.to_string(), refusal));
       return;
     }
-    const Member& member = *std::ranges::min_element(
-        members_, {}, [](const Member& each) { return each.load->load(); });
-    arrivals_.push_back(
-        {member.worker, std::make_unique<Client>(std::move(socket), member.load), peer});
-    server_.refresh(worker_.now());
+    const LoadedWorker& least = *std::ranges::min_element(
+        workers_, {}, [](const LoadedWorker& each) { return each.load->load(); });
+    accepted_.push_back(
+        {least.worker, std::make_unique<Client>(std::move(socket), least.load), peer});
+    server_.refresh(worker().now());
   }
 
   void dial() {
-    if (!arrivals_.empty() && server_.is_worth_waiting(worker_.now())) {
-      worker_.schedule(*this, worker_.now() + lookup_interval);
+    if (!accepted_.empty() && server_.is_worth_waiting(worker().now())) {
+      schedule(worker().now() + lookup_interval);
       return;
     }
-    while (!arrivals_.empty()) {
-      Arrival oldest = std::move(arrivals_.front());
-      arrivals_.pop_front();
-      Worker& worker = *oldest.worker;
-      worker.post(Worker::Job([&worker, arrival = std::move(oldest), server = server_.numeric(),
-                               &options = settings_.text]() mutable {
+    while (!accepted_.empty()) {
+      AcceptedClient oldest = std::move(accepted_.front());
+      accepted_.pop_front();
+      Worker& target = *oldest.worker;
+      target.post(Worker::Job([&target, accepted = std::move(oldest), server = server_.address(),
+                               options = server_.options()]() mutable {
         try {
-          relay::Relay::dial(worker, std::move(arrival.client), arrival.peer, server, options);
+          relay::Relay::dial(target, std::move(accepted.client), accepted.peer, server, options);
         } catch (const std::bad_alloc&) {
-          worker.log(LogLevel::error, arrival.peer, "turned away: out of memory");
+          target.log(LogLevel::error, accepted.peer, "turned away: out of memory");
         }
       }));
     }
   }
 
-  Worker& worker_;
-  const relay::Settings& settings_;
-  ServerName server_;
+  RdmaServer server_;
   /// Clients that wait for the name server.
-  std::list<Arrival> arrivals_;
-  std::vector<Member> members_;
+  std::list<AcceptedClient> accepted_;
+  std::vector<LoadedWorker> workers_;
   std::list<TcpListener> sockets_;
   Address local_;
   relay::DescriptorLimit descriptors_{false};
@@ -163,11 +164,11 @@ class TcpFront final : public relay::Task {
 
 }  // namespace
 
-Address open_tcp_front(relay::Crew& crew, const std::vector<Address>& addresses,
-                       ServerName server) {
-  auto front = std::make_unique<TcpFront>(crew, std::move(server));
+Address open_tcp_front(relay::WorkerPool& pool, const std::vector<Address>& addresses,
+                       const HostPort& server) {
+  auto front = std::make_unique<TcpFront>(pool, server);
   const Address local = front->listen(addresses);
-  crew.workers().front().adopt(std::move(front));
+  pool.workers().front().adopt(std::move(front));
   return local;
 }
 

@@ -1,13 +1,13 @@
 // Accepts TCP clients, and gives each a relay to an RDMA server.
 #pragma once
 
-#include "relay/crew.hpp"
-#include "server_name.hpp"
+#include "relay/worker_pool.hpp"
 
 namespace rpcrdma::gateway {
 
-/// Listens on `addresses` for a crew that has not started yet. Returns the first, with its port.
+/// Listens on `addresses` for a pool that has not started yet. Returns the first, with its port.
 /// Throws Failure.
-Address open_tcp_front(relay::Crew& crew, const std::vector<Address>& addresses, ServerName server);
+Address open_tcp_front(relay::WorkerPool& pool, const std::vector<Address>& addresses,
+                       const HostPort& server);
 
 }  // namespace rpcrdma::gateway

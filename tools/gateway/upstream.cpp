@@ -5,12 +5,17 @@
 namespace rpcrdma::gateway {
 
 bool Upstream::open(relay::Waker /*relay*/) {
+  const Time now = std::chrono::steady_clock::now();
+  if (addresses_.empty()) {
+    addresses_ = server_.name.addresses();
+  }
   for (;;) {
     try {
-      return try_address(server_.addresses.at(address_));
+      return try_address(addresses_.at(address_), now);
     } catch (const Failure&) {
       std::exchange(connection_, {});
-      if (++address_ == server_.addresses.size()) {
+      server_.name.refresh(now);
+      if (++address_ == addresses_.size()) {
         throw;
       }
     }
@@ -22,12 +27,10 @@ bool Upstream::deliver_after_close() {
   return true;
 }
 
-bool Upstream::try_address(const Address& address) {
-  const Time now = std::chrono::steady_clock::now();
+bool Upstream::try_address(const Address& address, Time now) {
   if (!connection_.socket) {
     connection_ = server_.ports.connect(address);
-    const bool is_last = address_ + 1 == server_.addresses.size();
-    give_up_at_ = is_last ? never : now + server_.connect_timeout / std::ssize(server_.addresses);
+    give_up_at_ = now + server_.options.connect_timeout / std::ssize(addresses_);
   }
   int error = 0;
   socklen_t size = sizeof error;
@@ -36,17 +39,20 @@ bool Upstream::try_address(const Address& address) {
   }
   if (Address::of_peer(socket()).family() == AF_UNSPEC) {
     if (now >= give_up_at_) {
-      throw Failure(Errc::timed_out, address.to_string() + " does not answer");
+      throw Failure(
+          Errc::timed_out,
+          address.to_string() + " took no connection within its share of `connect_timeout`");
     }
     return false;
   }
-  if (server_.proxy) {
-    introduce_peer();
+  server_.name.prefer(address);
+  if (server_.options.proxy) {
+    send_proxy_header();
   }
   return true;
 }
 
-void Upstream::introduce_peer() const {
+void Upstream::send_proxy_header() const {
   // The server judges privilege and finds its cache by this port, so it is ours, not the peer's.
   const auto header = proxy_header(peer_.with_port(Address::of_socket(socket()).port()), local_);
   // A new connection has room for it.

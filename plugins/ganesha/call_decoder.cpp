@@ -1,4 +1,4 @@
-#include "ganesha/lent_call.hpp"
+#include "ganesha/call_decoder.hpp"
 
 #include <algorithm>
 
@@ -10,15 +10,15 @@ namespace {
 /// libntirpc's inline routines read the head directly, and call us for what lies behind it.
 class Decoder : Immovable {
  public:
-  explicit Decoder(std::shared_ptr<LentCall> call) : call_(std::move(call)) {
+  explicit Decoder(std::shared_ptr<relay::BorrowedCall> call) : call_(std::move(call)) {
     static const XDR::xdr_ops operations = make_operations();
     xdr_.x_ops = &operations;
     xdr_.x_op = XDR_DECODE;
     xdr_.x_private = this;
-    set_window(xdr_, head_, head_.size());
+    set_window(xdr_, head(), head().size());
   }
 
-  bool read_head() { return call_->read(0, head_); }
+  bool read_head() { return call_->read(0, head()); }
   XDR* xdr() { return &xdr_; }
 
  private:
@@ -40,6 +40,7 @@ class Decoder : Immovable {
     return operations;
   }
 
+  MutableBytes head() { return MutableBytes(head_).first(std::min(head_.size(), call_->size())); }
   [[nodiscard]] std::size_t position() const { return used_of_window(xdr_) + beyond_head_; }
 
   bool get(MutableBytes into) {
@@ -53,28 +54,15 @@ class Decoder : Immovable {
   }
 
   XDR xdr_{};
-  alignas(word_size) std::array<std::byte, LentCall::min_size> head_{};
+  /// Has room for the RPC header, and the arguments that Ganesha's reply cache sums in place.
+  alignas(word_size) std::array<std::byte, 2 * kib> head_{};
   std::size_t beyond_head_ = 0;
-  std::shared_ptr<LentCall> call_;
+  std::shared_ptr<relay::BorrowedCall> call_;
 };
 
 }  // namespace
 
-bool LentCall::read(std::size_t position, MutableBytes into) {
-  const std::lock_guard lock(mutex_);
-  if (position > call_.size() || into.size() > call_.size() - position) {
-    return false;
-  }
-  copy(call_.subspan(position, into.size()), into);
-  return true;
-}
-
-void LentCall::withdraw() {
-  const std::lock_guard lock(mutex_);
-  call_ = {};
-}
-
-rpc_xdr* open_for_decoding(std::shared_ptr<LentCall> call) {
+rpc_xdr* open_for_decoding(std::shared_ptr<relay::BorrowedCall> call) {
   auto decoder = std::make_unique<Decoder>(std::move(call));
   return decoder->read_head() ? decoder.release()->xdr() : nullptr;
 }

@@ -17,16 +17,16 @@ struct Settings {
   Options options;
 };
 
-class Crew : Immovable {
+class WorkerPool : Immovable {
  public:
   /// Throws Failure, as do the next three.
-  explicit Crew(Settings settings);
+  explicit WorkerPool(Settings settings);
   /// Until this, the workers may be used directly.
   void start();
-  Tally tally();
+  Totals totals();
   /// Returns when the calls in progress have been answered, or soon after `drain_timeout`.
   void drain();
-  ~Crew();
+  ~WorkerPool();
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
   SharedState& shared() { return shared_; }

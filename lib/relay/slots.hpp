@@ -8,22 +8,22 @@
 namespace rpcrdma::relay {
 
 /// Counts something that all threads together may have only so many of.
-class Places : Immovable {
+class Slots : Immovable {
   struct GiveBack {
-    void operator()(Places* places) const { places->taken_ -= count; }
+    void operator()(Slots* slots) const { slots->taken_ -= count; }
     std::size_t count;
   };
 
  public:
-  using Place = std::unique_ptr<Places, GiveBack>;
+  using Slot = std::unique_ptr<Slots, GiveBack>;
 
   /// Null if more than `limit` would then be taken.
-  Place take(std::size_t count, std::size_t limit) {
-    Place place(this, {count});
+  Slot take(std::size_t count, std::size_t limit) {
+    Slot slot(this, {count});
     if (taken_.fetch_add(count) + count > limit) {
-      place.reset();
+      slot.reset();
     }
-    return place;
+    return slot;
   }
 
  private:

@@ -1,4 +1,4 @@
-#include "relay/crew.hpp"
+#include "relay/worker_pool.hpp"
 
 #include <fmt/core.h>
 #include <pthread.h>
@@ -38,17 +38,18 @@ Settings::Settings(std::string_view defaults, std::string_view given) {
   }
 }
 
-Crew::Crew(Settings settings) : settings_(std::move(settings)), shared_(settings_.options) {
+WorkerPool::WorkerPool(Settings settings)
+    : settings_(std::move(settings)), shared_(settings_.options) {
   for (std::size_t count = thread_count(settings_.options); count != 0; --count) {
     workers_.emplace_back(settings_.options, shared_);
   }
 }
 
-Crew::~Crew() {
+WorkerPool::~WorkerPool() {
   stop(0s);
 }
 
-void Crew::start() {
+void WorkerPool::start() {
   for (Worker& worker : workers_) {
     threads_.emplace_back([&worker] {
       ::pthread_setname_np(::pthread_self(), "rpcrdma-relay");
@@ -57,10 +58,10 @@ void Crew::start() {
   }
 }
 
-Tally Crew::tally() {
-  Tally sum;
+Totals WorkerPool::totals() {
+  Totals sum;
   for (Worker& worker : workers_) {
-    Worker::Job job([&] { sum.add(worker.tally()); });
+    Worker::Job job([&] { sum.add(worker.totals()); });
     std::future<void> done = job.get_future();
     worker.post(std::move(job));
     done.get();
@@ -68,12 +69,12 @@ Tally Crew::tally() {
   return sum;
 }
 
-void Crew::drain() {
+void WorkerPool::drain() {
   // The listeners keep that time themselves, and should be the first to act on it.
   stop(settings_.options.drain_timeout + 100ms);
 }
 
-void Crew::stop(Duration grace) {
+void WorkerPool::stop(Duration grace) {
   if (threads_.empty()) {
     return;
   }
