@@ -1,11 +1,15 @@
 """A client host, a router that spoils single connections, and this host as the server."""
 
 import contextlib
+import itertools
+import json
 
 from programs import run
 
 CLIENT, SERVER = "10.9.1.2", "10.9.2.2"
 ON_CLIENT = ("ip", "netns", "exec", "client")
+TC, DEVICE = ("tc", "-n", "router"), ("dev", "to-server")
+QUEUE_NUMBERS = itertools.count(2)
 
 
 def set_up():
@@ -28,21 +32,37 @@ def set_up():
 
 
 @contextlib.contextmanager
-def slow_lane():
-    """The queue that slow_down() uses. All connections are at full speed again afterwards."""
-    run("tc", "-n", "router", "qdisc", "add", "dev", "to-server", "root", "handle", "1:", "htb")
+def queues():
+    """What holding() needs. All connections are at full speed again afterwards."""
+    run(*TC, "qdisc", "add", *DEVICE, "root", "handle", "1:", "htb")
     try:
-        run("tc", "-n", "router", "class", "add", "dev", "to-server", "classid", "1:1", "htb",
-            "rate", "100kbit", "burst", "100", "cburst", "100")
         yield
     finally:
-        run("tc", "-n", "router", "qdisc", "del", "dev", "to-server", "root")
+        run(*TC, "qdisc", "del", *DEVICE, "root")
 
 
-def slow_down(port):
-    """Lets the packets from that client port through one by one."""
-    run("tc", "-n", "router", "filter", "add", "dev", "to-server", "protocol", "ip", "prio", 1, "u32",
-        "match", "ip", "sport", port, "0xffff", "flowid", "1:1")
+def queue_statistics():
+    """By handle."""
+    return {each["handle"]: each for each in json.loads(run(*TC, "-s", "-json", "qdisc", "show", *DEVICE))}
+
+
+@contextlib.contextmanager
+def holding(port, late):
+    """Keeps what the connection from that client port sends in the router, where a reset cannot discard it.
+
+    Afterwards it goes on slowly, or the end of the connection would arrive with its calls, and the server would
+    skip them. The list `late` gets the number of bytes that were held, less the most that headers can take.
+    """
+    number = f"{next(QUEUE_NUMBERS):x}"
+    queue = (*DEVICE, "parent", f"1:{number}", "handle", f"{number}:", "tbf", "burst", 1600, "limit", "1M", "rate")
+    run(*TC, "class", "add", *DEVICE, "classid", f"1:{number}", "htb", "rate", "100mbit", "quantum", 1600)
+    run(*TC, "qdisc", "add", *queue, "80bit")
+    run(*TC, "filter", "add", *DEVICE, "protocol", "ip", "prio", 1, "u32",
+        "match", "ip", "sport", port, "0xffff", "flowid", f"1:{number}")
+    yield
+    held = queue_statistics()[f"{number}:"]
+    late.append(held["backlog"] - held["qlen"] * (14 + 20 + 60))
+    run(*TC, "qdisc", "change", *queue, "200kbit")
 
 
 @contextlib.contextmanager
@@ -67,9 +87,10 @@ def reset(port, at_client):
 
 
 def is_quiet():
-    """Whether no socket of the client host has bytes left to send, and the server has read all that came."""
+    """Whether neither the client host nor the router has bytes left to send, and the server has read all."""
     def queued(column, *command):
         return any(int(line.split()[column]) for line in run(*command).splitlines())
 
     sockets = ("ss", "--tcp", "--no-header", "state", "connected")
-    return not queued(2, *ON_CLIENT, *sockets) and not queued(1, *sockets, "dst", CLIENT)
+    return not (queued(2, *ON_CLIENT, *sockets) or any(each["qlen"] for each in queue_statistics().values())
+                or queued(1, *sockets, "dst", CLIENT))

@@ -1,4 +1,4 @@
-"""Clients of one host work on Ganesha while their connections are cut and reset. See docs/testing.md."""
+"""Clients of one host work on Ganesha while their connections are cut, reset and delayed. See docs/testing.md."""
 
 import collections
 import concurrent.futures
@@ -16,7 +16,7 @@ from nfs_client import PROCEDURES, NfsClient
 from workload import BLOCK_SIZE, FILE, Workload
 
 FIRST_SEED, ROUNDS = int(os.environ["SOAK_FIRST_SEED"]), int(os.environ["SOAK_ROUNDS"])
-FAULTS = ["drop calls", "drop replies", "drop both", "reset"] * 2
+FAULTS = ["drop calls", "drop replies", "drop both", "reset", "reset", "delay", "delay", "delay"]
 IMPATIENT = "probe_interval=200ms,stall_timeout=500ms"
 THREADS_OF_EACH_KIND = 6
 
@@ -25,7 +25,7 @@ def setUpModule():
     network.set_up()
 
 
-def inflict(fault, dice, client, stop):
+def inflict(fault, dice, client, stop, late):
     """Returns once the client has replies on a new connection."""
     old = client.connection
     port = old.port
@@ -38,19 +38,20 @@ def inflict(fault, dice, client, stop):
             time.sleep(dice.uniform(0, 0.1))
             network.reset(port, at_client=dice.random() < 0.5)
         wait_for_reconnect()
-        return
-    with network.dropping(port, calls=fault != "drop replies", replies=fault != "drop calls"):
-        wait_for_reconnect()
-        time.sleep(dice.uniform(0.1, 0.3))
-        # At full speed, the end of the old connection would arrive with its calls, and the server would skip them.
-        network.slow_down(port)
+    elif fault == "delay":
+        with network.holding(port, late):
+            wait_for_reconnect()
+            time.sleep(dice.uniform(0.1, 0.3))  # for newer calls to be acknowledged
+    else:
+        with network.dropping(port, calls=fault != "drop replies", replies=fault != "drop calls"):
+            wait_for_reconnect()
 
 
-def inflict_all(dice, client, stop):
+def inflict_all(dice, client, stop, late):
     servers.wait_for(lambda: client.connection.port or stop.is_set(), "a first reply")
     for fault in dice.sample(FAULTS, len(FAULTS)):
         if not stop.wait(dice.uniform(0.1, 0.3)):
-            inflict(fault, dice, client, stop)
+            inflict(fault, dice, client, stop, late)
 
 
 class Round(servers.Case):
@@ -92,7 +93,7 @@ class Round(servers.Case):
                     name = f"{index}-{thread}"
                     work.append(threads.submit(workload.overwrite_blocks, self.dice("blocks", name), client, sizes))
                     work.append(threads.submit(workload.cycle_names, self.dice("names", name), client, name))
-                faults.append(threads.submit(inflict_all, self.dice("faults", index), client, workload.stop))
+                faults.append(threads.submit(inflict_all, self.dice("faults", index), client, workload.stop, self.late))
             for finished in concurrent.futures.as_completed(work + faults):
                 finished.result()
                 if all(each.done() for each in faults):
@@ -104,7 +105,8 @@ class Round(servers.Case):
         workload = Workload(directory)
         root = records.mount(self.connect(servers.MOUNT_PORT), directory)
         file = records.lookup3(self.connect(servers.NFS_PORT), root, FILE.encode())
-        with network.slow_lane():
+        self.late = []
+        with network.queues():
             clients = self.run_clients(workload, functools.partial(NfsClient, port, directory=root, file=file))
             servers.wait_for(network.is_quiet, "old connections to deliver what they hold")
         time.sleep(0.5)  # for calls that the server has read to run
@@ -112,6 +114,8 @@ class Round(servers.Case):
 
         resent = sum((client.across_reconnect for client in clients), collections.Counter())
         print(f"{len(workload.blocks)} blocks, {workload.runs} short runs, across a reconnect: {dict(resent)}")
+        print(f"bytes of old connections that came after the new one's replies: {self.late}")
+        self.assertGreater(sum(size > 0 for size in self.late), len(self.late) / 2)
         self.assertEqual(set(resent), set(PROCEDURES))
         self.assertGreater(workload.runs, 1)
         for client in clients:
