@@ -49,7 +49,13 @@ simulate = executable(
   override_options: ['debug=false'] + one_unit,
 )
 test('simulation', simulate, args: sanitized ? '1000' : '4000', suite: 'unit', timeout: 300)
-test('breaks for the simulation', find_program('sim/mutations'))
+test(
+  'breaks for the simulation',
+  find_program('sim/mutations'),
+  args: meson.project_build_root(),
+  priority: 1,
+  timeout: 900,
+)
 
 if '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
   subdir('fuzz')

@@ -74,6 +74,9 @@ struct rpcrdma_reply {
 /* The reply counts against `connection_memory` and `process_memory` until release(), so holding
    it makes further calls wait. For a caller that passes replies on to a slower reader. */
 #define RPCRDMA_COUNT_REPLY 4U
+/* The caller expects a reply that fits inline, so a call without a binding offers no room. A server
+   of this library can still send any size. */
+#define RPCRDMA_SHORT_REPLY 8U
 
 struct rpcrdma_call {
   /* The list of pieces is copied. Their bytes must stay as they are until `done` runs. */
@@ -84,7 +87,7 @@ struct rpcrdma_call {
   /* Runs once, if call() returned 0. The peer can no longer touch the caller's memory. */
   void (*done)(void* context, struct rpcrdma_reply* reply);
   void* context;
-  unsigned flags; /* 0, or any of the three above */
+  unsigned flags; /* 0, or any of the four above */
 };
 
 /* A call from the peer, with its chunks put back in place. Valid until reply(), finish() or

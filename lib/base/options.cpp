@@ -174,8 +174,9 @@ std::vector<Entry> make_table() {
        "The same for callbacks: what a server asks for, and the most a client grants"},
       {"nconnect", "1", number(&O::nconnect, 1, max_paths),
        "How many connections a client spreads its calls over, each with `credits` of its own"},
-      {"inline", "4K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
-       "The largest Send. The lower of the two ends' values holds"},
+      {"inline", "5K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
+       "The largest Send. The lower of the two ends' values holds. 5K has room for a READ or WRITE "
+       "of 4K"},
       {"private_data", "on", on_or_off(&O::private_data),
        "Negotiate as in RFC 8797. With off, Sends are 1K at most and invalidate nothing"},
       {"extensions", "on", one_of(&O::extensions, {"anonymous", "on", "off"}),

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/clock.hpp"
 #include "base/permanent.hpp"
 
 namespace rpcrdma::capi {
@@ -93,7 +94,7 @@ ConnectionHandle::ConnectionHandle(LoopHandle& loop,
   for (transport::ManagedConnection* connection : transport_->connections()) {
     connection->set_driver(sources_.emplace_back(*this, *connection));
   }
-  transport_->start(std::chrono::steady_clock::now());
+  transport_->start(read_clock());
   loop.events.allow_spinning(transport_->options().spin_us);
 }
 
@@ -136,7 +137,8 @@ void ConnectionHandle::buffer_put(rpcrdma_buffer* buffer) {
 }
 
 void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handle) {
-  constexpr unsigned known_flags = RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY | RPCRDMA_COUNT_REPLY;
+  constexpr unsigned known_flags =
+      RPCRDMA_IN_ORDER | RPCRDMA_NO_REPLY | RPCRDMA_COUNT_REPLY | RPCRDMA_SHORT_REPLY;
   constexpr std::uint64_t longest_timeout = std::uint64_t{1} << 62;
   memory::Block staged = take_buffer(arguments.message.buffer);
   if (arguments.done == nullptr || (arguments.flags & ~known_flags) != 0) {
@@ -159,11 +161,12 @@ void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handl
     call.in_order = (arguments.flags & RPCRDMA_IN_ORDER) != 0;
     call.no_reply = (arguments.flags & RPCRDMA_NO_REPLY) != 0;
     call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
+    call.short_reply = (arguments.flags & RPCRDMA_SHORT_REPLY) != 0;
   }
   Source& first = sources_.front();
   const bool has_timeout = arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout;
   if (has_timeout || first.managed().is_idle_client()) {
-    const Time now = std::chrono::steady_clock::now();
+    const Time now = read_clock();
     call.deadline = has_timeout ? now + Duration(arguments.timeout_ns) : never;
     if (first.is_unwatched(now)) [[unlikely]] {
       first.managed().connection().ask_for_review();
@@ -237,7 +240,7 @@ bool ConnectionHandle::Source::is_unwatched(Time now) const {
 
 [[gnu::flatten]] void ConnectionHandle::Source::flush() {
   if (managed_.may_have_missed_loss()) {
-    catch_up_if_idle(std::chrono::steady_clock::now());
+    catch_up_if_idle(read_clock());
   }
   managed_.flush();
 }
@@ -292,7 +295,7 @@ bool ConnectionHandle::Source::deliver() {
 
 [[gnu::noinline]] bool ConnectionHandle::Source::review(Time now, bool worked) {
   if (worked && managed_.may_have_missed_loss()) {
-    catch_up_if_idle(std::chrono::steady_clock::now());  // a handler may have taken long
+    catch_up_if_idle(read_clock());  // a handler may have taken long
   }
   worked = managed_.review(now, worked);
   schedule(managed_.next_due());

@@ -45,7 +45,8 @@ void BufferPool::trim() {
   }
 }
 
-Errc BufferPool::attach() {
+Errc BufferPool::attach(std::size_t buffer_size) {
+  buffer_size_ = buffer_size;
   for (Slab& slab : slabs_) {
     if (const Errc why = registrar_.register_lasting(slab.pages.bytes(), slab.registration);
         why != Errc{}) {

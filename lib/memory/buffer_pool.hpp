@@ -33,8 +33,7 @@ class BufferPool : Immovable {
   /// Buffers that the fabric has, oldest first. Each has to be put() back.
   using Queue = Fifo<Slot, &Slot::hook>;
 
-  BufferPool(Registrar& registrar, std::size_t buffer_size)
-      : registrar_(registrar), buffer_size_(buffer_size) {}
+  explicit BufferPool(Registrar& registrar) : registrar_(registrar) {}
 
   /// Whether work would stop without another buffer, or only have to wait for one.
   enum class Need : bool { optional, vital };
@@ -66,8 +65,8 @@ class BufferPool : Immovable {
   [[nodiscard]] bool has_grown() const { return slabs_.size() > 1; }
   [[nodiscard]] bool may_shrink() const { return has_grown() && gets_ != gets_when_shrunk_; }
 
-  /// The fabric's connection has begun, or ended.
-  Errc attach();
+  /// The fabric's connection has begun, or ended. The size is the same each time.
+  Errc attach(std::size_t buffer_size);
   void detach();
 
  private:
@@ -82,7 +81,7 @@ class BufferPool : Immovable {
   Errc grow(Need need);
 
   Registrar& registrar_;
-  std::size_t buffer_size_;
+  std::size_t buffer_size_ = kib;
   std::list<Slab> slabs_;
   boost::intrusive::slist<Slot, boost::intrusive::member_hook<Slot, FifoHook, &Slot::hook>,
                           boost::intrusive::constant_time_size<false>,

@@ -2,9 +2,9 @@
 
 namespace rpcrdma::memory {
 
-Errc ReceiveQueue::attach(fabric::Endpoint& endpoint) {
+Errc ReceiveQueue::attach(fabric::Endpoint& endpoint, std::size_t buffer_size) {
   endpoint_ = &endpoint;
-  return pool_.attach();
+  return pool_.attach(buffer_size);
 }
 
 void ReceiveQueue::detach() {

@@ -10,9 +10,9 @@ class ReceiveQueue {
   /// Posting this many more than are needed lets one doorbell serve several messages.
   static constexpr std::size_t batch = 8;
 
-  ReceiveQueue(Registrar& registrar, std::size_t buffer_size) : pool_(registrar, buffer_size) {}
+  explicit ReceiveQueue(Registrar& registrar) : pool_(registrar) {}
 
-  Errc attach(fabric::Endpoint& endpoint);
+  Errc attach(fabric::Endpoint& endpoint, std::size_t buffer_size);
   void detach();
 
   /// Has at least `wanted` posted, or as many as the device and the memory allow. Only for the

@@ -4,10 +4,10 @@ namespace rpcrdma::memory {
 
 using fabric::Opcode;
 
-Errc SendQueue::attach(fabric::Endpoint& endpoint) {
+Errc SendQueue::attach(fabric::Endpoint& endpoint, std::size_t buffer_size) {
   endpoint_ = &endpoint;
   limit_ = depth_ = endpoint.properties().send_depth;
-  return pool_.attach();
+  return pool_.attach(buffer_size);
 }
 
 void SendQueue::detach() {

@@ -15,9 +15,9 @@ class SendQueue {
   /// Write is longer. So a message near `max_message` needs no faster a network than one of these.
   static constexpr std::size_t stride = 16 * mib;
 
-  SendQueue(Registrar& registrar, std::size_t buffer_size) : pool_(registrar, buffer_size) {}
+  explicit SendQueue(Registrar& registrar) : pool_(registrar) {}
 
-  Errc attach(fabric::Endpoint& endpoint);
+  Errc attach(fabric::Endpoint& endpoint, std::size_t buffer_size);
   void detach();
 
   Ticket push(const fabric::Work& work);

@@ -14,7 +14,7 @@ void check_locked_memory(const Options& options, const fabric::Config& config) {
   const memory::Memlock memlock = memory::Memlock::of_process();
   const bool is_first = memory::Budget::of_process().lasting == 0;
   const std::size_t room = memlock.limit - std::min(memlock.limit, is_first ? memlock.pinned : 0);
-  const std::size_t pools = protocol::Resources::least_locked(options);
+  const std::size_t pools = protocol::Resources::least_locked(options.inline_size);
   if (memlock.exempt || room >= pools + 2 * mib) {
     return;
   }

@@ -3,9 +3,9 @@
 #include <rpcrdma/transport.h>
 
 #include <array>
-#include <boost/intrusive/set_hook.hpp>
 #include <boost/intrusive/unordered_set.hpp>
 
+#include "base/deadlines.hpp"
 #include "protocol/call_plan.hpp"
 
 namespace rpcrdma::protocol {
@@ -21,7 +21,8 @@ struct CallHandle : rpcrdma_reply {
 };
 
 /// One RPC, from CallQueue::draft() to CallQueue::release().
-struct Call : CallHandle, Immovable {
+// NOLINTNEXTLINE(misc-multiple-inheritance)
+struct Call : CallHandle, Timed {
   using Unlinks = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
 
   enum class Stage : std::uint8_t {
@@ -54,7 +55,6 @@ struct Call : CallHandle, Immovable {
   // From the caller.
   Gather message;
   memory::Block staged;
-  Time deadline = never;
   MutableBytes result_buffer;
   std::size_t max_reply = 0;
 
@@ -66,10 +66,11 @@ struct Call : CallHandle, Immovable {
 
   // These lie together because a call that is released clears them all.
 
-  /// As RPCRDMA_IN_ORDER, RPCRDMA_NO_REPLY and RPCRDMA_COUNT_REPLY.
+  /// As RPCRDMA_IN_ORDER, RPCRDMA_NO_REPLY, RPCRDMA_COUNT_REPLY and RPCRDMA_SHORT_REPLY.
   bool in_order = false;
   bool no_reply = false;
   bool counts_reply = false;
+  bool short_reply = false;
   /// The peer says that it has run, and has no reply.
   bool has_run = false;
   /// It takes the primary path. Set only if there are several.
@@ -83,7 +84,7 @@ struct Call : CallHandle, Immovable {
   Kept kept = Kept::no;
   std::uint16_t transmissions = 0;
   /// With a longer Reply chunk, and under an XID that the caller never sees.
-  std::uint32_t retries = 0;
+  std::uint16_t retries = 0;
 
   // What its header and its binding make of it.
   wire::RpcCall rpc;
@@ -109,7 +110,6 @@ struct Call : CallHandle, Immovable {
   ListHook by_stage;
   FifoHook by_finish;
   ListHook by_order;
-  boost::intrusive::set_member_hook<Unlinks> by_deadline;
   boost::intrusive::unordered_set_member_hook<Unlinks> by_xid_on_any_path;
 
   // How its chunks travel on the present connection. Exposures go before the memory they expose.

@@ -46,7 +46,8 @@ ReplyBound bound_reply(const Resources& resources, const Call& call) {
     return {std::min(resources.long_replies.room_for(call.rpc), limit), 0};
   }
   if (!call.shape.results) {
-    return {call.max_reply != 0 ? limit : std::min(options.reply_size, limit), 0};
+    const std::size_t guess = call.short_reply ? 0 : options.reply_size;
+    return {call.max_reply != 0 ? limit : std::min(guess, limit), 0};
   }
   const binding::Bound& results = *call.shape.results;
   const std::size_t total =

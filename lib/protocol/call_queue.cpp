@@ -70,7 +70,7 @@ void CallQueue::submit(Call& call) {
     in_order_.push_back(call);
   }
   if (call.deadline != never) {
-    deadlines_.insert(deadlines_.end(), call);
+    deadlines_.add(call);
   }
 }
 
@@ -102,14 +102,13 @@ void CallQueue::cancel_all() {
 bool CallQueue::expire(Time now) {
   const bool any = next_deadline() <= now;
   while (next_deadline() <= now) {
-    Call& call = *deadlines_.begin();
-    call.by_deadline.unlink();
+    auto& call = static_cast<Call&>(deadlines_.take_next());
     if (call.stage != Call::Stage::revoking) {
       ++timeouts_;
       give_up(call, Errc::timed_out);
     } else if (!std::exchange(call.overdue, true)) {
       call.deadline = now + time_to_revoke;
-      deadlines_.insert(call);
+      deadlines_.add(call);
     } else {
       call.requester->give_up_revoking();
     }
@@ -178,8 +177,8 @@ void CallQueue::complete(Call& call) {
     call.results_offset = 0;
   }
   call.finished = true;
-  if (call.by_deadline.is_linked()) {
-    call.by_deadline.unlink();
+  if (call.deadline != never) {
+    Deadlines::remove(call);
   }
   if (call.in_order) [[unlikely]] {
     call.by_order.unlink();
@@ -226,7 +225,8 @@ void CallQueue::recycle(Call& call) {
   call.results_offset = 0;
   call.failure.code = {};
   call.reply.clear();
-  call.in_order = call.no_reply = call.counts_reply = call.has_run = call.is_pinned = false;
+  call.in_order = call.no_reply = call.counts_reply = call.short_reply = false;
+  call.has_run = call.is_pinned = false;
   call.follows_original = call.finished = call.released = call.overdue = false;
   call.kept = Call::Kept::no;
   call.transmissions = 0;

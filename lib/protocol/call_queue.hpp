@@ -4,8 +4,6 @@
 // depend on a connection: deadlines, the order of calls, and those that are finished.
 #pragma once
 
-#include <boost/intrusive/set.hpp>
-
 #include "base/recycler.hpp"
 #include "protocol/call.hpp"
 
@@ -28,9 +26,7 @@ class CallQueue : Immovable {
   void cancel_all();
   /// Gives up the calls whose deadline has come. True if there were any.
   bool expire(Time now);
-  [[nodiscard]] Time next_deadline() const {
-    return deadlines_.empty() ? never : deadlines_.begin()->deadline;
-  }
+  [[nodiscard]] Time next_deadline() const { return deadlines_.next(); }
   Call* take_finished() { return take_front(finished_); }
   [[nodiscard]] bool has_finished() const { return !finished_.empty(); }
   void release(Call& call);
@@ -61,14 +57,6 @@ class CallQueue : Immovable {
   void drop_memory();
 
  private:
-  struct DeadlineOf {
-    using type = Time;
-    Time operator()(const Call& call) const { return call.deadline; }
-  };
-  using ByDeadline = boost::intrusive::multiset<
-      Call, boost::intrusive::member_hook<Call, decltype(Call::by_deadline), &Call::by_deadline>,
-      boost::intrusive::constant_time_size<false>, boost::intrusive::key_of_value<DeadlineOf>>;
-
   void give_up(Call& call, Errc why);
   /// `missing` will not reach the server, so the in-order calls that wait behind it must not.
   void fail_in_order_after(std::uint64_t missing, const Error& why);
@@ -81,7 +69,7 @@ class CallQueue : Immovable {
   /// Those with `in_order` that are not finished, oldest first.
   List<Call, &Call::by_order> in_order_;
   Fifo<Call, &Call::by_finish> finished_;
-  ByDeadline deadlines_;
+  Deadlines deadlines_;
   std::uint64_t last_sequence_ = 0;
   std::uint64_t timeouts_ = 0;
   Error obstacle_;

@@ -51,6 +51,17 @@ Error Connection::detach() {
   return why;
 }
 
+/// A server knows its client's thresholds in time to lock no more than that client can use. It
+/// keeps to Linux's 4 KiB for one that states less.
+std::size_t Connection::buffer_size() const {
+  const std::size_t own = resources_.options.inline_size;
+  if (resources_.role == Role::client) {
+    return own;
+  }
+  const auto peer = wire::PrivateData::decode(resources_.endpoint->properties().peer_private_data);
+  return std::min(own, std::max({peer.send_size, peer.receive_size, 4 * kib}));
+}
+
 wire::PrivateData Connection::own_private_data() const {
   const Options& options = resources_.options;
   if (!options.private_data) {
@@ -63,8 +74,8 @@ wire::PrivateData Connection::own_private_data() const {
                         ? fabric.windows
                         : fabric.sends_invalidate || options.invalidate == Policy::on;
   return {.remote_invalidation = able && options.invalidate != Policy::off,
-          .send_size = options.inline_size,
-          .receive_size = options.inline_size,
+          .send_size = buffer_size(),
+          .receive_size = buffer_size(),
           .features =
               options.extensions == Extensions::off ? wire::Features::none : wire::Features::all,
           .identity = resources_.role == Role::client && options.extensions == Extensions::on
@@ -83,14 +94,14 @@ wire::PrivateData Connection::own_private_data() const {
       identity_ = wire::PrivateData::decode(endpoint.properties().peer_private_data).identity;
     }
     if (Error why =
-            resources_.registrar.refuse_connection(Resources::least_locked(resources_.options))) {
+            resources_.registrar.refuse_connection(Resources::least_locked(buffer_size()))) {
       fail(std::move(why));
       return;
     }
   }
-  Errc why = resources_.sends.attach(endpoint);
+  Errc why = resources_.sends.attach(endpoint, buffer_size());
   if (why == Errc{}) {
-    why = resources_.receives.attach(endpoint);
+    why = resources_.receives.attach(endpoint, buffer_size());
   }
   if (why == Errc{}) {
     why = resources_.top_up();

@@ -87,6 +87,7 @@ class Connection : Immovable {
   Responder& responder() { return responder_; }
 
  private:
+  [[nodiscard]] std::size_t buffer_size() const;
   [[nodiscard]] wire::PrivateData own_private_data() const;
   void on_prepared();
   void on_established();

@@ -12,8 +12,8 @@ Resources::Resources(Role side, Options settings, const Environment& environment
       call_quota(memory::Quota::Side::requester, *environment.budget, options),
       request_quota(memory::Quota::Side::responder, *environment.budget, options),
       bulk(*environment.budget, options),
-      receives(registrar, options.inline_size),
-      sends(registrar, options.inline_size),
+      receives(registrar),
+      sends(registrar),
       bouncer(options.bounce, bulk, registrar, counters),
       exposer(registrar, bouncer, sends, counters) {}
 

@@ -54,8 +54,8 @@ struct Resources : Immovable {
   Resources(Role side, Options settings, const Environment& environment);
 
   /// What the pools of a new connection lock.
-  static std::size_t least_locked(const Options& options) {
-    return 2 * memory::BufferPool::slab_size_for(options.inline_size);
+  static std::size_t least_locked(std::size_t buffer_size) {
+    return 2 * memory::BufferPool::slab_size_for(buffer_size);
   }
 
   /// Posts Receives for all that the peer may send.

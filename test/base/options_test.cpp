@@ -30,7 +30,7 @@ TEST_CASE("options have the documented defaults") {
   const Options options = Options::parse("");
   CHECK(options.fabric == FabricChoice::automatic);
   CHECK(options.port == 20049);
-  CHECK(options.inline_size == 4096);
+  CHECK(options.inline_size == 5120);
   CHECK(options.max_message == 256 * mib);
   CHECK(options.reply_size == mib + 8 * kib);
   CHECK(options.crc);

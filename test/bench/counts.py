@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import api_costs
 import ganesha_costs
+import table_costs
 
 
 @dataclasses.dataclass
@@ -19,6 +20,13 @@ class Count:
         return f"| {self.what} | {self.measured:,.{0 if self.measured >= 100 else 1}f} | {self.goal:,g}{missed} |"
 
 
+def table() -> Iterator[Count]:
+    yield Count("Instructions for a NULL call, both ends, on the C table", table_costs.instructions("null", False), 1500)
+    yield Count("The same with the built-in fabric", table_costs.instructions("null", True), 2500)
+    yield Count("The same for 100 bytes with a timeout and no bound on the reply, without the fabric",
+                table_costs.instructions("rpcgen", False), 2000)
+
+
 def api() -> Iterator[Count]:
     added, _ = api_costs.instructions_added()
     yield Count("Instructions that the C++ API and `rdma_rpcping` add to a call, 32 in flight", added, 800)
@@ -30,6 +38,7 @@ def ganesha() -> Iterator[Count]:
 
 
 COUNTERS: list[Callable[[], Iterable[Count]]] = [
+    table,
     api,
     ganesha,
 ]

@@ -219,17 +219,19 @@ void replay(const Arguments& arguments) {
 }
 
 void call_in_step(const Arguments& arguments) {
+  // Under a profiler, a slow handshake would teach the loops not to spin.
+  const char* options = "fabric=iwarp,spin_us=1000000";
   InStep ends;
   const rpcrdma_handlers handlers{nullptr, nullptr, answer, nullptr};
   rpcrdma_listener* listener = nullptr;
-  require(ops().listen(ends.server.get(), "127.0.0.1:0", "fabric=iwarp", &handlers, &listener,
-                       nullptr) == 0,
-          "cannot listen");
+  require(
+      ops().listen(ends.server.get(), "127.0.0.1:0", options, &handlers, &listener, nullptr) == 0,
+      "cannot listen");
   const std::string address = Address(ops().listener_info(listener)->local).to_string();
-  require(ops().connect(ends.client.get(), address.c_str(), "fabric=iwarp", nullptr,
-                        &ends.connection, nullptr) == 0,
+  require(ops().connect(ends.client.get(), address.c_str(), options, nullptr, &ends.connection,
+                        nullptr) == 0,
           "cannot connect");
-  if (arguments.text("as") == "rpcgen") {
+  if (arguments.text("kind") == "rpcgen") {
     // 100 bytes for a program without a description, with rpcgen's timeout.
     ends.message = test::echo_call(0, Buffer(100), test::unbound_program);
     ends.timeout_ns = 25'000'000'000;

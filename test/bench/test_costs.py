@@ -9,12 +9,13 @@ import time
 import unittest
 
 import api_costs
+import table_costs
 from contest import RPCPING, Setup, listener, peer, run
 from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 # A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
-MAX_INSTRUCTIONS = 3500
+MAX_INSTRUCTIONS = {("null", False): 1850, ("null", True): 3800, ("rpcgen", False): 2100}
 MAX_ADDED_BY_API = 1020
 
 
@@ -44,21 +45,13 @@ class Costs(unittest.TestCase):
             runs.append([*self.totals("client"), *self.totals("server")])
         return [(many - few) / (counts[1] - counts[0]) for few, many in zip(*runs)]
 
-    def instructions_for(self, calls):
-        """In all, and in a function that only the fabric calls."""
-        profile = self.directory / "profile"
-        run("valgrind", "--tool=callgrind", f"--callgrind-out-file={profile}", "--toggle-collect=*InStep::counted_calls*",
-            "--toggle-collect=*iwarp::Stream::poll*", "--toggle-collect=*iwarp::Stream::post*", *peer("in-step", calls=calls))
-        summary = run("callgrind_annotate", "--auto=no", "--threshold=100", profile).replace(",", "")
-        return [int(re.search(rf"^ *(\d+) .*{name}", summary, re.M)[1]) for name in ("PROGRAM TOTALS", r":send\b")]
-
-    def test_instructions_per_null_call(self):
-        # The difference leaves out the warm-up, in which it is the fabric that is counted.
-        instructions, in_fabric = ((many - few) / 1000 for few, many in zip(*map(self.instructions_for, (500, 1500))))
-        self.assertEqual(in_fabric, 0)
-        self.assertGreater(instructions, 0)
-        print(f"\n{instructions:.0f} instructions a call, at both ends, without the fabric")
-        self.assertLessEqual(instructions, MAX_INSTRUCTIONS)
+    def test_instructions_per_call(self):
+        for (kind, with_fabric), limit in MAX_INSTRUCTIONS.items():
+            with self.subTest(kind=kind, with_fabric=with_fabric):
+                instructions = table_costs.instructions(kind, with_fabric)
+                print(f"\n{kind}: {instructions:.0f} instructions a call, at both ends, with{'' if with_fabric else 'out'} the fabric")
+                self.assertGreater(instructions, 0)
+                self.assertLessEqual(instructions, limit)
 
     def test_instructions_added_by_the_cpp_api(self):
         added, bare = api_costs.instructions_added()
@@ -88,7 +81,7 @@ class Costs(unittest.TestCase):
         # With this, glibc touches all that it allocates, so that unused room counts too.
         with SETUP.serving(["env", "MALLOC_PERTURB_=1", *listener(SETUP)]) as (pid, port):
             before = status(pid, "VmRSS")
-            command = peer("replay", host=SETUP.host, port=port, seconds=1, head=NULL.hex(), connections=count, depth=64, linger="yes")
+            command = peer("replay", host=SETUP.host, port=port, seconds=1, head=NULL.hex(), out=4096, connections=count, depth=64, linger="yes")
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as client:
                 self.assertGreaterEqual(json.loads(client.stdout.readline())["calls"], 64 * count)
 

@@ -42,7 +42,7 @@ class Ping(unittest.TestCase):
 
     def test_a_line_per_reply_and_a_summary(self):
         lines = run(RPCPING, "-c", 3, self.address, 12345, 6).splitlines()
-        self.assertRegex(lines[0], r"^127.0.0.1:\d+ on iwarp: inline 4096/4096, credits \d\d, remote invalidation offered, CRC on$")
+        self.assertRegex(lines[0], r"^127.0.0.1:\d+ on iwarp: inline 5120/5120, credits \d\d, remote invalidation offered, CRC on$")
         self.assertEqual([line.split(":")[0] for line in lines[1:4]], ["call 1", "call 2", "call 3"])
         self.assertTrue(lines[4].startswith("3 calls on iwarp, 0 failed"))
         self.assertEqual(len(run(RPCPING, "-q", "-c", 3, self.address).splitlines()), 2)
@@ -155,15 +155,15 @@ class Sweep(unittest.TestCase):
                 rows = json.loads(run(RPCPING, "--sweep", "--json", "-W", 60, "-c", 3, "--verify", "--op", op,
                                       f"127.0.0.1:{ports['port']}"))["sweep"]
                 self.assertEqual([(row["size"], row["path"]) for row in rows],
-                                 [(size, "inline") for size in (0, 64, 256, 1024, 2048)]
-                                 + [(4096 << 2 * i, path) for i in range(6) for path in ("chunk", "long")])
+                                 [(size, "inline") for size in (0, 64, 256, 1024, 2048, 4096)]
+                                 + [(4096 << 2 * i, path) for i in range(1, 6) for path in ("chunk", "long")])
                 for row in rows:
                     for way in [row] if row["path"] == "long" else [row, row["tcp"]]:
                         self.assertEqual(way["calls"], 3)
                         self.assertAlmostEqual(way["bytes_per_second"] / way["calls_per_second"],
                                                row["size"] * (2 if op == "echo" else 1), delta=1)
-        table = run(RPCPING, "--sweep", "-c", 1, "--size", "4K", f"127.0.0.1:{ports['port']}")
-        self.assertRegex(table, r"size +path .* TCP: calls/s.*\n +0 +inline( +[\d.]+){6}\n(.*\n){5} +4K +long( +[\d.]+){3}\n$")
+        table = run(RPCPING, "--sweep", "-c", 1, "--size", "16K", f"127.0.0.1:{ports['port']}")
+        self.assertRegex(table, r"size +path .* TCP: calls/s.*\n +0 +inline( +[\d.]+){6}\n(.*\n){6} +16K +long( +[\d.]+){3}\n$")
 
     def test_without_tcp_and_up_to_a_failure(self):
         with listener("127.0.0.1", "max_message=2M") as address:

@@ -50,12 +50,12 @@ TEST_CASE("a reply of any size comes, and its procedure runs once", "[fabric]") 
   Pair pair("reply_size=16K", "");
   pair.server.copy_replies = GENERATE(false, true);
   // Around the inline threshold, below `reply_size`, and far beyond it.
-  const std::size_t size = GENERATE(4040, 4044, 10'000, 16'384, 1'500'001);
+  const std::size_t size = GENERATE(5064, 5068, 10'000, 16'384, 1'500'001);
   CHECK(pair.echoes(unbound_echo(1, size)));
   CHECK(pair.server.served == std::vector<std::uint32_t>{1});
   const Counters client = pair.client.counters();
   const Counters server = pair.server.counters();
-  CHECK(client.kept_replies == (size > 4040 ? 1 : 0));
+  CHECK(client.kept_replies == (size > 5064 ? 1 : 0));
   CHECK(server.kept_replies == client.kept_replies);
   CHECK(std::tuple(client.calls_sent, client.replies_received, client.errors_received) ==
         std::tuple(1, 1, 0));
@@ -218,6 +218,15 @@ TEST_CASE("a client offers exactly the size that it is told, once") {
   bench.peer.send(words({7, 1, 16, 4, 2}));
   bench.wiring.settle();
   CHECK_SAYS(outcome.error.text, "has run");
+}
+
+TEST_CASE("a call that expects a short reply offers no server room") {
+  const bool is_ours = GENERATE(false, true);
+  Pair pair("", is_ours ? "" : "extensions=off");
+  CHECK(pair.echoes(unbound_echo(1, 8), {.short_reply = true}));
+  CHECK(pair.client.counters().pool_bytes == 0);
+  CHECK(pair.wait(pair.client.call(unbound_echo(2, 10'000), {.short_reply = true})).error.code ==
+        (is_ours ? Errc{} : Errc::err_chunk));
 }
 
 TEST_CASE("a server claims memory for another client's Reply chunk only when it is used") {

@@ -90,7 +90,7 @@ TEST_CASE("a disconnect fails each waiting callback exactly once", "[fabric]") {
 TEST_CASE("a callback that does not fit inline is refused, and its reply too", "[fabric]") {
   Pair pair;
   REQUIRE(pair.echoes(null_call(100)));
-  const std::size_t largest = 4096 - 28 - 48;
+  const std::size_t largest = 5120 - 28 - 48;
   CHECK_FALSE(pair.wait(pair.server.call(callback(1, largest))).error);
   const Error error = pair.wait(pair.server.call(callback(2, largest + 1))).error;
   CHECK(error.code == Errc::too_big);
@@ -100,7 +100,7 @@ TEST_CASE("a callback that does not fit inline is refused, and its reply too", "
   Outcome& outcome = pair.server.call(callback(3));
   pair.wiring.until([&] { return !pair.client.held.empty(); });
   CHECK(pair.client.connection.responder().reply(*pair.client.held[0],
-                                                 Gather(rpc_reply(3, noise(4096))), nullptr,
+                                                 Gather(rpc_reply(3, noise(5120))), nullptr,
                                                  protocol::Lent::no) == Errc::too_big);
   CHECK(pair.wait(outcome).error.code == Errc::err_chunk);
 }

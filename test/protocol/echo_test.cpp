@@ -33,7 +33,7 @@ TEST_CASE("every size comes back, around both thresholds and up to 8 MiB", "[fab
   Pair pair(options, options);
   pair.server.copy_replies = forced;
   REQUIRE(pair.client.connection.resources().negotiated.send_threshold ==
-          (negotiated ? 4 * kib : kib));
+          (negotiated ? 5 * kib : kib));
 
   std::uint32_t xid = 0;
   for (const std::size_t size : sizes()) {

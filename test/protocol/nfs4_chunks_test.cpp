@@ -33,6 +33,29 @@ Errc answer(Stack& server, protocol::Request& request, const Compound& operation
 
 }  // namespace
 
+TEST_CASE("between our own ends, a READ or WRITE of 4 KiB needs no chunk", "[fabric]") {
+  Pair pair;
+  pair.server.hold = true;
+  const Buffer data = noise(4 * kib);
+  const Nfs4Case sequence{53, Buffer(32), Buffer(40)};
+  const Nfs4Case putfh{22, opaque(noise(128)), words({0})};
+  const Compound operations{sequence, putfh,
+                            GENERATE(false, true) ? nfs4_read(4 * kib, data) : nfs4_write(data)};
+  // With as long a credential as RPC allows.
+  Outcome& outcome = pair.client.call(join({words({1, 0, 2, 100003, 4, 1, 1}), opaque(noise(400)),
+                                            words({0, 0}), compound_arguments(1, operations)}));
+  protocol::Request& request = held(pair.wiring, pair.server);
+  CHECK_FALSE(request.header.has_chunks());
+  answer(pair.server, request, operations);
+  CHECK(pair.wait(outcome).reply == rpc_reply(1, compound_results(operations)));
+  CHECK(pair.client.counters().kept_replies == 0);
+}
+
+TEST_CASE("a server's buffers are no bigger than its client can use") {
+  const Bench bench(Role::server, "inline=64K");
+  CHECK(bench.ours.budget.lasting == 128 * kib);
+}
+
 TEST_CASE("a COMPOUND offers what its operations need", "[fabric]") {
   Bench bench(Role::client);
   const auto header_of = [&bench](const Compound& operations) {

@@ -151,8 +151,8 @@ TEST_CASE("a server calls back, and the client hears when it has to bind again",
   scene.connect();
   echo_forever(scene.client);
   const rpcrdma_info info = scene.client.info();
-  CHECK(info.callback_request_size == 4068);
-  CHECK(info.callback_reply_size == 4068);
+  CHECK(info.callback_request_size == 5092);
+  CHECK(info.callback_reply_size == 5092);
   CHECK(info.callback_slots == 16);
   auto lost = scene.client.async_wait_disconnect(info.generation, asio::use_future);
 

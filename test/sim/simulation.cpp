@@ -34,7 +34,7 @@ std::string some_options(Dice& dice) {
   const std::array values{
       dice.pick({"credits=1", "credits=2", "credits=5", "credits=64"}),
       dice.pick({"callback_credits=1", "callback_credits=4"}),
-      dice.pick({"inline=1K", "inline=4K", "inline=4K", "private_data=off"}),
+      dice.pick({"inline=1K", "inline=4K", "inline=5K", "private_data=off"}),
       dice.pick({"bounce=auto", "bounce=off", "bounce=off", "bounce=on"}),
       dice.pick({"invalidate=auto", "invalidate=off"}),
       dice.pick({"retransmit=auto", "retransmit=auto", "retransmit=on", "retransmit=off"}),

@@ -29,6 +29,7 @@ Outcome& Stack::submit(Outcome& outcome, const Gather& message, const How& how) 
   call.deadline = how.deadline;
   call.max_reply = how.max_reply;
   call.no_reply = how.no_reply;
+  call.short_reply = how.short_reply;
   call.context = &outcome;
   try {
     calls.submit(call);

@@ -24,6 +24,7 @@ struct How {
   Time deadline = never;
   std::size_t max_reply = 0;
   bool no_reply = false;
+  bool short_reply = false;
 };
 
 /// The protocol under test, at one end. It answers as the echo programs do.
