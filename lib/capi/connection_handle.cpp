@@ -163,14 +163,8 @@ void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handl
     call.counts_reply = (arguments.flags & RPCRDMA_COUNT_REPLY) != 0;
     call.short_reply = (arguments.flags & RPCRDMA_SHORT_REPLY) != 0;
   }
-  Source& first = sources_.front();
-  const bool has_timeout = arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout;
-  if (has_timeout || first.managed().is_idle_client()) {
-    const Time now = read_clock();
-    call.deadline = has_timeout ? now + Duration(arguments.timeout_ns) : never;
-    if (first.is_unwatched(now)) [[unlikely]] {
-      first.managed().connection().ask_for_review();
-    }
+  if (arguments.timeout_ns != 0 && arguments.timeout_ns < longest_timeout) {
+    call.deadline = read_clock() + Duration(arguments.timeout_ns);
   }
   call.owner = this;
   call.done = arguments.done;
@@ -227,12 +221,8 @@ void ConnectionHandle::Source::rely_on_edges(bool relies) {
   }
 }
 
-bool ConnectionHandle::Source::is_unwatched(Time now) const {
-  return now - polled_at_ >= unwatched_after;
-}
-
-[[gnu::noinline]] void ConnectionHandle::Source::catch_up_if_idle(Time now) {
-  if (is_unwatched(now)) {
+void ConnectionHandle::Source::catch_up_if_idle(Time now) {
+  if (now - polled_at_ >= unwatched_after) [[unlikely]] {
     rely_on_edges(false);
     managed_.catch_up();
   }
@@ -285,7 +275,12 @@ bool ConnectionHandle::Source::deliver() {
     managed_.connection().on_hang_up();
   }
   bool worked = managed_.poll(now);
-  worked |= deliver();
+  if (deliver()) {
+    worked = true;
+    if (managed_.may_have_missed_loss()) {
+      catch_up_if_idle(read_clock());  // a handler may have taken long
+    }
+  }
   if (managed_.finish_steady_pass()) [[likely]] {
     schedule(managed_.next_due());
     return worked;
@@ -294,9 +289,6 @@ bool ConnectionHandle::Source::deliver() {
 }
 
 [[gnu::noinline]] bool ConnectionHandle::Source::review(Time now, bool worked) {
-  if (worked && managed_.may_have_missed_loss()) {
-    catch_up_if_idle(read_clock());  // a handler may have taken long
-  }
   worked = managed_.review(now, worked);
   schedule(managed_.next_due());
 

@@ -23,10 +23,6 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
     void drop(protocol::Request& request);
     [[nodiscard]] rpcrdma_resend resend_kind(const protocol::Request& request) const;
 
-    transport::ManagedConnection& managed() { return managed_; }
-    /// Whether it has gone unpolled for long enough to have missed the end of its connection.
-    [[nodiscard]] bool is_unwatched(Time now) const;
-
     bool poll(Time now) override;
     void flush() override;
     bool arm() override { return managed_.arm(); }

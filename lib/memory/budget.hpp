@@ -104,7 +104,7 @@ class Budget : Immovable {
     }
   }
   [[nodiscard]] bool has_claim_waiters() const {
-    return !std::ranges::all_of(claim_queues, &WaitQueue::empty);
+    return awaited_overdrafts != 0 || !std::ranges::all_of(claim_queues, &WaitQueue::empty);
   }
 
   /// Gives `area` its registration, and leaves it held.
@@ -134,6 +134,7 @@ class Budget : Immovable {
   std::array<WaitQueue, 2> claim_queues;
   /// How many of those claims went beyond a limit.
   std::array<std::atomic<std::size_t>, 2> overdrafts{};
+  std::atomic<std::size_t> awaited_overdrafts{0};
   /// Kept in pools for later calls.
   std::atomic<std::size_t> idle{0};
   /// By how much the blocks in use are bigger than was asked for.

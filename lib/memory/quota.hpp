@@ -54,6 +54,8 @@ class Quota : Immovable {
   void overdraw(std::size_t size, Claim& claim);
   /// The same, unless this side of the process has an overdraft already.
   bool overdraw_alone(std::size_t size, Claim& claim);
+  /// Tells those who hold memory that somebody waits for it.
+  [[nodiscard]] Charge await_overdraft() const { return {budget_.awaited_overdrafts, 1}; }
 
   [[nodiscard]] std::size_t claimed() const { return claimed_; }
   /// A claim that went beyond a limit has not been given back yet.
@@ -62,9 +64,12 @@ class Quota : Immovable {
   [[nodiscard]] bool has_plenty() const {
     return claimed_ == 0 && of_process() < options_.process_memory / 2;
   }
-  /// Whether `size` more would take a process that has an overdraft past twice its limit.
+  /// Whether one more overdraft of `size` would be too much. A connection's further ones leave half
+  /// of the process's memory to the others, and all together stay within twice the limit.
   [[nodiscard]] bool is_far_beyond(std::size_t size) const {
-    return budget_.overdrafts[raw(side_)] != 0 && of_process() + size > 2 * options_.process_memory;
+    const std::size_t limit = options_.process_memory;
+    return budget_.overdrafts[raw(side_)] != 0 &&
+           of_process() + size > (is_overdrawn() ? limit / 2 : 2 * limit);
   }
 
   WaitQueue::Waiter waiter;

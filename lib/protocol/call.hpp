@@ -46,6 +46,7 @@ struct Call : CallHandle, Timed {
       source.clear();
       sink.clear();
       claim.shrink(0);
+      awaited_overdraft = {};
       placed = written = 0;
       plan = {};
       has_chunks = false;
@@ -124,7 +125,10 @@ struct Call : CallHandle, Timed {
   std::size_t placed = 0;
   std::size_t written = 0;
   std::size_t kept_size = 0;
+  /// While it needs room.
   ListHook by_room;
+  Duration waited_for_room{};
+  memory::Charge awaited_overdraft;
   Xid callers_xid{};
   std::array<std::byte, word_size> retry_xid{};
 };

@@ -271,7 +271,19 @@ bool goes_inline(const Resources& resources, const Call& call) {
 }
 
 Errc prepare_chunks(Resources& resources, Call& call) {
-  return goes_inline(resources, call) ? Errc{} : plan_and_expose(resources, call);
+  if (goes_inline(resources, call)) {
+    return {};
+  }
+  const Errc why = plan_and_expose(resources, call);
+  if (why != Errc::locked_memory || call.plan.offer != Offer::reply_chunk ||
+      !waits_for_size(resources, call)) {
+    return why;
+  }
+  // The room was only a guess.
+  resources.long_replies.forget(call.rpc);
+  call.drop_plan();
+  call.failure = {};
+  return plan_and_expose(resources, call);
 }
 
 Errc prepare_room(Resources& resources, Call& call) {
@@ -284,8 +296,10 @@ Errc prepare_room(Resources& resources, Call& call) {
   memory::Quota& quota = resources.call_quota;
   if (!quota.claim(call.kept_size, call.claim, resources.bulk.idle_bytes()) &&
       !quota.overdraw_alone(call.kept_size, call.claim)) {
+    call.awaited_overdraft = quota.await_overdraft();
     return try_later;
   }
+  call.awaited_overdraft = {};
   return stage_and_expose(resources, call, call.kept_size);
 }
 

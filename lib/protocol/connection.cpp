@@ -265,7 +265,7 @@ void Connection::flush() {
   if (!resources_.failure) {
     resources_.top_up();  // replaces the Receives of messages that were discarded
   }
-  return !resources_.failure;
+  return !resources_.failure && !resources_.endpoint->error();
 }
 
 [[gnu::noinline]] void Connection::queue_for_memory(bool is_starved) {

@@ -21,11 +21,16 @@ class LongReplies {
     return entry != entries_.end() ? entry->room : 0;
   }
 
+  void forget(const wire::RpcCall& call) {
+    entries_.erase(std::ranges::remove(entries_, key_of(call), &Entry::key).begin(),
+                   entries_.end());
+  }
+
   /// A reply has come, with `size` bytes in its Reply chunk.
   void note(const wire::RpcCall& call, std::size_t size) {
     auto entry = std::ranges::find(entries_, key_of(call), &Entry::key);
     const bool is_known = entry != entries_.end();
-    if (size == 0 || size > most_ || (is_known && size < entry->room / 8)) {
+    if (size == 0 || (is_known && size < entry->room / 8)) {
       if (is_known && ++entry->misses == max_misses) {
         entries_.erase(entry);
       }

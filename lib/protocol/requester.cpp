@@ -86,7 +86,11 @@ void Requester::send_or_lend(Call& call) {
     lend(call);
     return;
   }
+  const bool was_idle = !has_callers();
   send(call, link);
+  if (was_idle) {
+    first_after_idle_ = call.last_send;
+  }
   call.requester = this;
   ++load_;
   call.transmissions = 1;
@@ -442,6 +446,7 @@ void Requester::queue_for_room(Call& call) {
   call.by_stage.unlink();
   const auto is_newer = [&call](const Call& other) { return other.sequence > call.sequence; };
   sent_.insert(std::ranges::find_if(sent_, is_newer), call);
+  call.waited_for_room = {};
   needing_room_.push_back(call);
   if (call.finished) {
     return;
@@ -452,6 +457,19 @@ void Requester::queue_for_room(Call& call) {
   }
   if (call.failure) {
     give_up(call);
+  }
+}
+
+void Requester::age_needing_room(Duration time) {
+  for (Call& call : needing_room_) {
+    call.waited_for_room += time;
+    if (!call.finished && call.waited_for_room > resources_.options.stall_timeout) {
+      call.failure = {
+          static_cast<Errc>(ENOMEM),
+          "the call has run, but for all of `stall_timeout` there was no memory for its "
+          "long reply"};
+      give_up(call);
+    }
   }
 }
 
@@ -526,6 +544,7 @@ bool Requester::may_resend(const Call& call) const {
 }
 
 void Requester::on_disconnect(const Error& why) {
+  first_after_idle_ = {};
   while (!revoking_.empty()) {
     revoking_.front().exposures.clear();  // its windows may be bound still, and cannot be reused
     on_revoked(revoking_.front());

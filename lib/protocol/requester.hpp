@@ -53,6 +53,11 @@ class Requester : Immovable {
   [[nodiscard]] bool has_callers() const {
     return resources_.credits.in_flight() != abandoned_ + (probe_ != nullptr ? 1 : 0);
   }
+  /// Whether there are calls to post, and none that a caller waits for has been posted.
+  [[nodiscard]] bool is_leaving_idle() const {
+    return !resources_.sends.is_posted(first_after_idle_) ||
+           (resources_.needs_review && has_waiting() && !has_callers());
+  }
 
   // For the connection.
 
@@ -74,6 +79,8 @@ class Requester : Immovable {
 
   /// Spends the reserved credit, if there is one, on a NULL call that nobody waits for.
   void probe();
+  /// That much time has passed. Gives up the calls whose kept reply is gone by now.
+  void age_needing_room(Duration time);
   [[nodiscard]] bool is_probing() const { return probe_ != nullptr; }
   /// Whether a call in flight has a deadline that is still ahead.
   [[nodiscard]] bool has_patient_calls() const;
@@ -135,6 +142,7 @@ class Requester : Immovable {
   std::size_t load_ = 0;
   bool short_of_credit_ = false;
   bool is_blocked_ = false;
+  memory::SendQueue::Ticket first_after_idle_{};
   Call* probe_ = nullptr;
   wire::Header header_;
   Gather payload_;

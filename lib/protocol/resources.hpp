@@ -95,7 +95,7 @@ struct Resources : Immovable {
   std::vector<std::string> refusals;
 
   Credits credits{role, options};
-  LongReplies long_replies{options.reply_size};
+  LongReplies long_replies{options.max_message};
 
   // Declared in the order of their dependence, so that they are destroyed safely.
   std::unique_ptr<fabric::Endpoint> endpoint;

@@ -261,6 +261,7 @@ void Responder::examine(Request& request) {
 }
 
 [[gnu::cold, gnu::noinline]] void Responder::reject(Request& request) {
+  resources_.needs_review = true;
   if (request.wants_no_reply()) {
     answer_with_error(request, wire::ErrorCode::chunk);
     return;
@@ -367,7 +368,7 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
       resources_.request_quota.is_far_beyond(message.size())) {
     resources_.note_refusal(
         request.header.xid,
-        fmt::format("its reply of {} bytes would take the process past twice `process_memory`",
+        fmt::format("its reply of {} bytes is too much for `process_memory` beside those that wait",
                     message.size()));
     drop(request);
     return Errc::too_big;

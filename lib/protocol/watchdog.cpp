@@ -28,7 +28,8 @@ Time Watchdog::next_due(Time now) {
   // A client that has just had a reply is likely to call again before the tick.
   const bool awaits_replies =
       credits.probes() ? credits.in_flight() != 0 || heard_ : requester_.awaits_resend();
-  if (awaits_replies || responder_.oldest_transfer() || responder_.has_kept()) {
+  if (awaits_replies || requester_.owes_room() || responder_.oldest_transfer() ||
+      responder_.has_kept()) {
     due_ = now + interval_;
   }
   return due_;
@@ -48,6 +49,7 @@ bool Watchdog::keep_time(Time now) {
   watch_transfers();
   watch_replies();
   watch_resends();
+  requester_.age_needing_room(interval_);
   responder_.age_kept(interval_);
   return true;
 }

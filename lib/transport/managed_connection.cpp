@@ -191,7 +191,7 @@ bool ManagedConnection::poll(Time now) {
 }
 
 bool ManagedConnection::finish_steady_pass() {
-  if (is_dirty_ && !connection_.needs_review()) {
+  if (!connection_.needs_review()) {
     flush();
   }
   return !connection_.needs_review();

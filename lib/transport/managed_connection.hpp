@@ -30,14 +30,9 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// After a poll() that found nothing: false if there is something to poll for already.
   bool arm();
   /// Nobody polls a client that has no caller. If its server has left meanwhile, a call would go
-  /// into the dead connection, and could then not be told from one that has run. So a driver that
-  /// has not polled lately asks for a review before it submits a call, and then catches up.
-  [[nodiscard]] bool is_idle_client() const {
-    return role_ == Role::client && !connection_.requester().has_callers();
-  }
+  /// into the dead connection, and could then not be told from one that has run.
   [[nodiscard]] bool may_have_missed_loss() const {
-    return connection_.needs_review() && connection_.requester().has_waiting() && is_up_ &&
-           is_idle_client();
+    return connection_.requester().is_leaving_idle() && is_up_ && role_ == Role::client;
   }
   /// Takes what the fabric has, without waiting for an edge.
   void catch_up();

@@ -184,21 +184,50 @@ TEST_CASE("a kept reply goes on counting against its peer's credits") {
   CHECK(bench.ours.ended.code == Errc::protocol_violation);
 }
 
-TEST_CASE("replies that nobody could foresee stop at twice process_memory") {
-  Pair pair("", "process_memory=1M,reply_size=16K");
+TEST_CASE("one connection's unforeseen replies leave half of process_memory to the others") {
+  Pair pair("", "process_memory=4M,connection_memory=512K,reply_size=16K");
   REQUIRE(pair.echoes(null_call(100)));
   pair.server.hold = true;
-  for (std::uint32_t xid = 1; xid <= 3; ++xid) {
+  for (std::uint32_t xid = 1; xid <= 4; ++xid) {
     pair.client.call(unbound_echo(xid, 8));
   }
-  pair.wiring.until([&pair] { return pair.server.held.size() == 3; });
-  CHECK(answer_with(pair.wiring, pair.server, 3 * mib) == Errc{});
-  CHECK(answer_with(pair.wiring, pair.server, mib) == Errc::too_big);
+  pair.wiring.until([&pair] { return pair.server.held.size() == 4; });
+  CHECK(answer_with(pair.wiring, pair.server, 900'000) == Errc{});
+  CHECK(answer_with(pair.wiring, pair.server, 900'000) == Errc{});
+  CHECK(answer_with(pair.wiring, pair.server, 900'000) == Errc::too_big);
   CHECK_SAYS(pair.server.connection.refusals().front(), "`process_memory`");
   CHECK(answer_with(pair.wiring, pair.server, 16'000) == Errc{});
-  CHECK(pair.wait(pair.client.outcomes[1]).reply.size() == reply_header_size + 3 * mib);
-  CHECK(pair.wait(pair.client.outcomes[2]).error.code == Errc::err_chunk);
-  CHECK(pair.wait(pair.client.outcomes[3]).reply.size() == reply_header_size + 16'000);
+  CHECK(pair.wait(pair.client.outcomes[2]).reply.size() == reply_header_size + 900'000);
+  CHECK(pair.wait(pair.client.outcomes[3]).error.code == Errc::err_chunk);
+  CHECK(pair.wait(pair.client.outcomes[4]).reply.size() == reply_header_size + 16'000);
+}
+
+TEST_CASE("a call that finds no memory for its kept reply says so, and holds up no other") {
+  using namespace std::chrono_literals;
+  Pair pair("connection_memory=64K,probe_interval=0", "");
+  REQUIRE(pair.echoes(null_call(100)));
+  // Another connection of the process has the one overdraft, and this one a call with a chunk.
+  pair.client.budget.overdrafts[0] = 1;
+  pair.server.hold = true;
+  Outcome& kept = pair.client.call(unbound_echo(1, 8));
+  pair.client.call(echo_call(2, noise(20'000)));
+  answer_with(pair.wiring, pair.server, 100'000);
+  pair.wiring.settle();
+  CHECK(pair.client.budget.has_claim_waiters());
+
+  pass_ticks(pair.client, 38s);
+  CHECK_SAYS(pair.wait(kept).error.text, "no memory");
+  CHECK_FALSE(pair.client.budget.has_claim_waiters());
+  pair.server.hold = false;
+  CHECK(pair.echoes(null_call(3)));
+}
+
+TEST_CASE("room that cannot be locked is not offered on a guess") {
+  Pair pair("", "", Wiring(sim::Device{.lock_limit = 2 * mib}));
+  REQUIRE(pair.echoes(null_call(100)));
+  pair.client.connection.resources().long_replies.note({{}, 2, unbound_program, 1, echo_one},
+                                                       8 * mib);
+  CHECK(pair.echoes(unbound_echo(1, 8)));
 }
 
 TEST_CASE("a client offers exactly the size that it is told, once") {

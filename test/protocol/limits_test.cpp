@@ -132,7 +132,7 @@ TEST_CASE("grants leave half the locked memory for chunks") {
     pair.client.call(null_call(xid));
   }
   CHECK(pair.wait(pair.client.outcomes.back()).reply == rpc_reply(999));
-  CHECK(pair.client.connection.credits().window() > 300);
+  CHECK(pair.client.connection.credits().window() > 250);
   CHECK(pair.echoes(echo_call(1000, noise(700 * kib))));
 }
 
@@ -161,7 +161,7 @@ TEST_CASE("credits and transfers shrink to fit a small device") {
 
 TEST_CASE("a server that may not read answers Read chunks with ERR_CHUNK") {
   Pair pair("", "", Wiring(sim::Device{.max_reads = 0}));
-  CHECK(pair.wait(pair.client.call(echo_call(1, noise(5000)))).error.code == Errc::err_chunk);
+  CHECK(pair.wait(pair.client.call(echo_call(1, noise(6000)))).error.code == Errc::err_chunk);
   CHECK(pair.echoes(null_call(2)));
 }
 

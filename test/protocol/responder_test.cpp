@@ -331,4 +331,14 @@ TEST_CASE("a dropped call gets RDMA_ERROR, but one of NFS ends the connection", 
   CHECK(bench.peer.inbox.empty());
 }
 
+TEST_CASE("an answer that no handler gave is not left behind by a steady pass") {
+  Bench bench(Role::server);
+  protocol::Connection& connection = bench.ours.connection;
+  connection.end_review();
+  REQUIRE_FALSE(connection.needs_review());
+  bench.peer.send(header_for(1), words({1, 0, 3, 400000, 1, 0, 0, 0, 0, 0}));
+  CHECK(bench.next().payload == words({1, 1, 1, 0, 2, 2}));
+  CHECK(connection.needs_review());
+}
+
 }  // namespace rpcrdma::test

@@ -353,4 +353,44 @@ TEST_CASE("the log is rate-limited, and text from outside stays on its line") {
   CHECK(lines.back() == "peer: last");
 }
 
+TEST_CASE("a call that has not left when its server goes away takes the next connection") {
+  Rig server;
+  Rig client;
+  server.listen();
+  client.address = server.address;
+  rpcrdma_connection* connection = client.connect();
+  const auto run_until = [&](const std::function<bool()>& condition) {
+    while (!condition()) {
+      ops().poll(server.loop);
+      ops().poll(client.loop);
+    }
+  };
+  for (std::uint32_t xid = 1; xid < 4; ++xid) {
+    const Result& result = client.call(connection, null_call(xid));
+    run_until([&result] { return result.times_done != 0; });
+  }
+
+  // A handler makes a call that may not be resent, and then takes its time.
+  const Result* next = nullptr;
+  std::function<void()> handler = [&] {
+    next = &client.call(connection, echo_call(5, noise(8), unbound_program));
+    ops().listener_close(server.listener);
+    while (ops().poll(server.loop) != 0) {
+    }
+    server.listen();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  };
+  const auto on_done = [](void* context, rpcrdma_reply* reply) {
+    ops().release(reply);
+    (*static_cast<std::function<void()>*>(context))();
+  };
+  const Buffer message = null_call(4);
+  const iovec piece = to_iovec(message);
+  const rpcrdma_call call{{&piece, 1, nullptr}, {}, 0, 0, on_done, &handler, 0};
+  REQUIRE(ops().call(connection, &call, nullptr, nullptr) == 0);
+  run_until([&next] { return next != nullptr && next->times_done != 0; });
+  CHECK(next->error_text.empty());
+  CHECK(counter(connection, "calls_sent") == 5);
+}
+
 }  // namespace rpcrdma::test

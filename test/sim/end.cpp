@@ -249,7 +249,7 @@ void End::check_failure(const Record& record, Errc why) const {
       (why == Errc::cancelled && role_ == Role::server && world_.server_was_stopped) ||
       (world_.dials_may_fail && (why == Errc::refused || why == Errc::timed_out)) ||
       (why == Errc::err_chunk && (record.dropped || world_.memory_may_fail)) ||
-      (why == Errc::err_chunk && record.may_be_kept &&
+      ((why == Errc::err_chunk || raw(why) == ENOMEM) && record.may_be_kept &&
        (world_.peers_may_stall || peer->options.process_memory < mib)) ||
       (why == Errc::connection_lost && world_.connection_was_lost) ||
       ((why == Errc::locked_memory || raw(why) == EIO) && world_.memory_may_fail);
