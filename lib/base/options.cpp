@@ -94,7 +94,10 @@ std::optional<decltype(Options::spin_us)> parse_spin(std::string_view text) {
     return decltype(Options::spin_us)();
   }
   const auto value = within(parse_number, 0U, 1'000'000U)(text);
-  return value ? std::optional(std::optional(std::chrono::microseconds(*value))) : std::nullopt;
+  if (!value) {
+    return std::nullopt;
+  }
+  return std::chrono::microseconds(*value);
 }
 
 /// Items joined by `+`, or "any", which gives an empty list.

@@ -95,6 +95,14 @@ MutableBytes SendQueue::send(std::size_t size, std::optional<Handle> invalidate,
   return bytes;
 }
 
+void SendQueue::retract(Ticket first) {
+  end_ -= pushed_ + 1 - raw(first);
+  pushed_ = raw(first) - 1;
+  for (BufferPool::Slot& slot : sending_) {
+    slot.position = std::min(slot.position, pushed_);
+  }
+}
+
 void SendQueue::flush() {
   if (is_flushed()) {
     return;

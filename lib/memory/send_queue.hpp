@@ -28,6 +28,9 @@ class SendQueue {
   /// The buffer is used again once the Send is done.
   MutableBytes send(std::size_t size, std::optional<Handle> invalidate, bool notify);
 
+  /// Takes back the Sends from `first` on, none of which has been posted.
+  void retract(Ticket first);
+
   void flush();
   void complete(std::uint64_t count);
 

@@ -119,6 +119,9 @@ bool CallQueue::expire(Time now) {
 void CallQueue::give_up(Call& call, Errc why) {
   call.failure = Error(why);
   if (call.stage == Call::Stage::sent) {
+    call.requester->take_back_unposted();
+  }
+  if (call.stage == Call::Stage::sent) {
     complete(call);
     call.requester->abandon(call);
     return;

@@ -523,6 +523,31 @@ void Requester::give_up_revoking() {
   resources_.fail({Errc::timed_out, "the device did not end the peer's access in time"});
 }
 
+void Requester::take_back_unposted() {
+  auto first = raw(resources_.sends.last()) + 1;
+  while (!sent_.empty() && raw(sent_.back().last_send) == first - 1 &&
+         !resources_.sends.is_posted(sent_.back().last_send) && !sent_.back().has_chunks &&
+         !sent_.back().finished) {
+    Call& call = sent_.back();
+    first = raw(call.last_send);
+    return_credit(in_flight_.link_to(call.rpc.xid));
+    uncount(call);
+    call.stage = Stage::waiting;
+    waiting_.push_front(call);
+    resources_.needs_review = true;
+  }
+  if (first <= raw(resources_.sends.last())) {
+    resources_.sends.retract(memory::SendQueue::Ticket{first});
+    first_after_idle_ = std::min(first_after_idle_, resources_.sends.last());
+  }
+}
+
+/// The call's Send was queued, but has never left.
+void Requester::uncount(Call& call) {
+  Counters& counters = resources_.counters;
+  --(--call.transmissions == 0 ? counters.calls_sent : counters.retransmits);
+}
+
 void Requester::abandon(Call& call) {
   ++abandoned_;
   if (!resources_.exposer.withdraw(call.exposures, call.ticket)) {
@@ -563,8 +588,7 @@ void Requester::on_disconnect(const Error& why) {
     unplan(call);
     const bool has_left = resources_.sends.is_posted(call.last_send);
     if (!has_left && !call.finished) {
-      Counters& counters = resources_.counters;
-      --(--call.transmissions == 0 ? counters.calls_sent : counters.retransmits);
+      uncount(call);
     }
     if (!call.finished && (!has_left || (why.code != Errc::cancelled && may_resend(call)))) {
       call.stage = Stage::waiting;

@@ -92,6 +92,9 @@ class Requester : Immovable {
 
   // For the queue.
 
+  /// The calls without chunks whose Sends are last in the queue wait again, so that one which is
+  /// given up before a flush never leaves.
+  void take_back_unposted();
   /// The caller of a call in flight has been told that it is over.
   void abandon(Call& call);
   void give_up_revoking();
@@ -126,6 +129,7 @@ class Requester : Immovable {
   bool offer_room();
   /// Ends a call in flight with the `failure` that it has.
   void give_up(Call& call);
+  void uncount(Call& call);
   void free_chunks(Call& call);
   void note_refusal(const Call& call);
   [[nodiscard]] bool may_resend(const Call& call) const;

@@ -353,6 +353,22 @@ TEST_CASE("the log is rate-limited, and text from outside stays on its line") {
   CHECK(lines.back() == "peer: last");
 }
 
+TEST_CASE("a call that is cancelled before the next poll is not sent") {
+  Rig rig;
+  rig.listen();
+  rpcrdma_connection* connection = rig.connect();
+  for (std::uint32_t xid = 1; xid < 4; ++xid) {
+    rig.wait(rig.call(connection, null_call(xid)));
+  }
+  Result& cancelled = rig.call(connection, null_call(4));
+  Result& next = rig.call(connection, null_call(5));
+  ops().cancel(cancelled.handle);
+  CHECK(rig.wait(cancelled).error == -ECANCELED);
+  CHECK(rig.wait(next).reply == rpc_reply(5));
+  CHECK(counter(rig.accepted, "calls_received") == 4);
+  CHECK(counter(connection, "calls_sent") == 4);
+}
+
 TEST_CASE("a call that has not left when its server goes away takes the next connection") {
   Rig server;
   Rig client;

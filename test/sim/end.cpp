@@ -137,11 +137,16 @@ void End::submit(Record& record, std::optional<Duration> timeout) {
   protocol::Call& call = record.transport->calls().draft();
   lay_out(record, call);
   const bool unbound = load<std::uint32_t>(record.whole, 3 * word_size) == test::unbound_program;
-  const std::size_t reply =
-      unbound ? std::max({options.reply_size, peer->options.reply_size, record.whole.size()})
-              : 2 * record.whole.size() + 9 * kib;
   record.may_be_kept = unbound && world_.replies_are_kept && record.whole.size() > 900;
-  world_.largest_call = std::max(world_.largest_call, record.whole.size() + reply);
+  std::size_t size = record.whole.size();
+  std::size_t reply =
+      unbound ? std::max(options.reply_size, peer->options.reply_size) : 2 * size + 9 * kib;
+  if (unbound && world_.replies_are_kept) {
+    // A call is offered the room that the replies of others have needed, and some more.
+    size = largest_unbound_ = std::max(largest_unbound_, size);
+    reply = std::max(reply, size + size / 4 + 4 * kib);
+  }
+  world_.largest_call = std::max(world_.largest_call, size + reply);
   record.has_deadline = timeout.has_value();
   world_.keys_were_withdrawn |= record.has_deadline;
   call.deadline = timeout ? world_.now + *timeout : never;

@@ -131,6 +131,7 @@ class End final : public Runner::User, Immovable {
   Role role_;
   std::deque<Record> records_;
   std::size_t open_calls_ = 0;
+  std::size_t largest_unbound_ = 0;
   /// The writes to the present block, oldest first. A write that fails ends the block.
   std::vector<Record*> writes_;
   std::vector<Held> held_;
