@@ -205,7 +205,7 @@ void Relay::read() {
   }
   // The end of the stream may lie behind what was read, and makes no new edge.
   readable_ = input == RecordReader::Input::more || has_hung_up();
-  if (!is_memory_awaited()) {
+  if (!worker().shared().buffers.has_waiters()) {
     read_by_ = never;
   }
   if (pass_on_records() && readable_) {
@@ -270,7 +270,8 @@ void Relay::check_deadlines() {
                      idle_until_ > now ? idle_until_ : never}));
 }
 
-/// While it is, only a whole record counts as progress on the stream.
+/// While it is, only a whole record counts as progress. A client's replies hold the library's
+/// memory.
 bool Relay::is_memory_awaited() const {
   return worker().shared().buffers.has_waiters() ||
          (role_ == Role::client && ops().is_memory_awaited(worker().loop()) != 0);
@@ -477,7 +478,12 @@ void Relay::close_stream() {
 
 void Relay::close_connection() {
   if (connection_ != nullptr) {
-    worker().closed_totals().add(connection_);
+    const Totals own(connection_);
+    worker().closed_totals().add(own);
+    if (options().log == LogLevel::debug) {
+      log(LogLevel::debug,
+          Error::with_text({}, [&own] { return "counters: " + own.to_json(); }).text);
+    }
     calls_.cancel_all();
     ops().close(std::exchange(connection_, nullptr));
   }

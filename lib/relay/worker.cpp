@@ -4,22 +4,6 @@
 
 namespace rpcrdma::relay {
 
-void Totals::add(const Totals& other) {
-  connections += other.connections;
-  for (const auto& [name, counter] : counter_names) {
-    counters.*counter += other.counters.*counter;
-  }
-}
-
-void Totals::add(rpcrdma_connection* connection) {
-  // The library lists them in the order of counter_names.
-  std::array<rpcrdma_counter, counter_names.size()> values{};
-  ops().counters(connection, values.data(), values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    counters.*counter_names.at(i).second += values.at(i).value;
-  }
-}
-
 Task::Task(Worker& worker) : loop::Source(worker.events_), worker_(worker) {
   set_passive(true);
 }
@@ -109,7 +93,7 @@ Totals Worker::totals() const {
   for (const auto& task : tasks_) {
     if (rpcrdma_connection* connection = task->connection()) {
       ++sum.connections;
-      sum.add(connection);
+      sum.add(Totals(connection));
     }
   }
   return sum;

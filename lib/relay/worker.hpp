@@ -6,24 +6,14 @@
 #include <mutex>
 #include <vector>
 
-#include "base/counters.hpp"
 #include "base/options.hpp"
 #include "loop/event_loop.hpp"
 #include "relay/shared_state.hpp"
-#include "relay/table.hpp"
+#include "relay/totals.hpp"
 
 namespace rpcrdma::relay {
 
 class Worker;
-
-struct Totals {
-  void add(const Totals& other);
-  void add(rpcrdma_connection* connection);
-
-  std::uint64_t connections = 0;
-  /// Those of docs/counters.md, over the connections of the present and of the past.
-  Counters counters;
-};
 
 /// A relay or a listener. None of its virtual functions may throw.
 class Task : public loop::Source {

@@ -69,7 +69,7 @@ TEST_CASE("half of the budget is left for relays that hold nothing") {
   BufferBudget::Account other(budget, {});
   std::array<BufferBudget::Charge, 4> charges;
   REQUIRE(busy.raise(charges[0], mib / 2));
-  REQUIRE(busy.raise(charges[1], kib));  // the overdraft
+  REQUIRE(busy.raise(charges[1], kib));  // the excess
 
   CHECK_FALSE(busy.raise(charges[2], kib));
   CHECK(other.raise(charges[3], mib / 2));

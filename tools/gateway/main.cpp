@@ -89,13 +89,8 @@ void print_line(const std::string& line) {
 }
 
 void print_totals(const relay::Totals& totals) {
-  std::string counters;
-  for (const auto& [name, counter] : counter_names) {
-    counters +=
-        fmt::format(R"({}"{}":{})", counters.empty() ? "" : ",", name, totals.counters.*counter);
-  }
   print_line(
-      fmt::format(R"({{"connections":{},"counters":{{{}}}}})", totals.connections, counters));
+      fmt::format(R"({{"connections":{},"counters":{}}})", totals.connections, totals.to_json()));
 }
 
 /// A connection takes up to four.
