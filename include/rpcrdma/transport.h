@@ -266,6 +266,10 @@ struct rpcrdma_ops {
      readable. It promises a poll() before the thread sleeps. That poll() looks for no new events,
      and call() and reply() leave all their sending to it. */
   void (*resume)(struct rpcrdma_loop* loop);
+  /* After a poll() that returned 0, for a thread that has nothing else to watch: sleeps until the
+     descriptor is readable, but no longer than `timeout_ns` unless that is 0. It may return early.
+     A poll() has to follow, and saves a system call. */
+  void (*wait)(struct rpcrdma_loop* loop, uint64_t timeout_ns);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

@@ -1,6 +1,7 @@
 // The C table. No exception gets past it.
 #include <rpcrdma/transport.h>
 
+#include "base/clock.hpp"
 #include "base/log.hpp"
 #include "capi/listener_handle.hpp"
 #include "transport/client_transport.hpp"
@@ -110,6 +111,11 @@ void loop_destroy(rpcrdma_loop* loop) noexcept {
   return attempt(nullptr, [loop] { return self(loop).poll() ? 1 : 0; }) != 0 ? 1 : 0;
 }
 
+void wait(rpcrdma_loop* loop, std::uint64_t timeout_ns) noexcept {
+  const bool is_endless = timeout_ns == 0 || timeout_ns >= std::uint64_t{1} << 62;
+  self(loop).events.wait(is_endless ? never : read_clock() + Duration(timeout_ns));
+}
+
 int describe(rpcrdma_loop* loop, const rpcrdma_program* program, rpcrdma_error* error) noexcept {
   return attempt(error, [&] {
     self(loop).environment.catalog.describe(*program);
@@ -211,6 +217,7 @@ constexpr rpcrdma_ops table{
     .stop_connecting = [](rpcrdma_connection* client) noexcept { self(client).stop_connecting(); },
     .is_memory_awaited = is_memory_awaited,
     .resume = [](rpcrdma_loop* loop) noexcept { self(loop).events.resume(); },
+    .wait = wait,
 };
 
 }  // namespace

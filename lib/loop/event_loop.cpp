@@ -203,19 +203,33 @@ void EventLoop::poll_awake(Time now) {
   }
 }
 
+/// Makes an edge at `due`, unless one comes earlier.
+void EventLoop::set_timer(Time due) {
+  if (due < timer_set_for_) {
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(due.time_since_epoch());
+    const itimerspec setting{{}, {seconds.count(), (due.time_since_epoch() - seconds).count()}};
+    static_cast<void>(::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr));
+    timer_set_for_ = due;
+  }
+}
+
 [[gnu::noinline]] bool EventLoop::prepare_to_sleep() {
   for (auto each = awake_.begin(); each != awake_.end();) {
     if (Source& source = *each++; source.arm()) {
       rest(source);
     }
   }
-  if (const Time due = next_due(); due != never && due != timer_set_for_) {
-    const auto seconds = std::chrono::floor<std::chrono::seconds>(due.time_since_epoch());
-    const itimerspec setting{{}, {seconds.count(), (due.time_since_epoch() - seconds).count()}};
-    static_cast<void>(::timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr));
-    timer_set_for_ = due;
-  }
+  set_timer(next_due());
   return awake_.empty();
+}
+
+/// Takes the edges. With `is_sample`, the spinner learns how long that took.
+void EventLoop::look(Time now, bool is_sample) {
+  looked_at_ = now;
+  edges_taken_ = take_edges();
+  if (is_sample && edges_taken_ <= 1 && spinner_.adapts()) {
+    spinner_.on_wake_up(read_clock() - now);
+  }
 }
 
 /// Rouses the sources that have an edge or are due.
@@ -223,17 +237,16 @@ void EventLoop::poll_awake(Time now) {
   const bool has_slept = std::exchange(asleep_, false);
   if (!std::exchange(is_resumed_, false) &&
       (has_slept || now >= looked_at_ + look_interval || !asks_all_sources() || awake_.empty())) {
-    looked_at_ = now;
-    edges_taken_ = take_edges();
-    if (has_slept && edges_taken_ == 1 && spinner_.adapts()) {
-      spinner_.on_wake_up(read_clock() - now);
-    }
+    // After wait(), only the looks by the clock can be timed.
+    look(now, has_slept || (!spins_on_sources_ && awake_count_ <= max_spun_on));
   } else if (has_woken_) {
     rouse_woken();
   }
   run_timers(now);
   spins_on_sources_ = spinner_.spins(now) && awake_count_ <= max_spun_on;
-  review_at_ = asks_all_sources() ? std::min(looked_at_ + look_interval, next_due()) : Time();
+  review_at_ = asks_all_sources()
+                   ? std::min({looked_at_ + look_interval, next_due(), timer_set_for_})
+                   : Time();
 }
 
 /// After a pass that found nothing. Returns as poll() does.
@@ -256,6 +269,15 @@ void EventLoop::poll_awake(Time now) {
   }
   asleep_ = prepare_to_sleep();
   return !asleep_;
+}
+
+void EventLoop::wait(Time until) {
+  if (asleep_) {
+    // A timeout of epoll's would start a timer in each call. This one serves many.
+    set_timer(until);
+    take_edges(-1);
+  }
+  resume();
 }
 
 void EventLoop::wait_and_poll() {

@@ -26,6 +26,7 @@ class EventLoop : Immovable {
     is_resumed_ = true;
     review_soon();
   }
+  void wait(Time until);
   /// Ends a sleep, so that the next touch() flushes nothing.
   void end_sleep();
   void wake() const;
@@ -68,11 +69,13 @@ class EventLoop : Immovable {
   [[nodiscard]] Time next_due() const;
   [[nodiscard]] bool asks_all_sources() const;
   void run_timers(Time now);
+  void look(Time now, bool is_sample);
   void review_soon() { review_at_ = {}; }
   void review(Time now);
   void poll_awake(Time now);
   void on_empty_poll(Source& source);
   bool spin_or_sleep(Time now);
+  void set_timer(Time due);
   bool prepare_to_sleep();
 
   Descriptor epoll_;

@@ -63,7 +63,7 @@ class Client : Immovable {
   clnt_stat call(Invocation invocation, timeval timeout);
   /// One exchange. True if the credentials have been refreshed, so that another is worth it.
   bool attempt(const Invocation& invocation, rpc_err& error);
-  bool encode(const Invocation& invocation, AUTH* auth, XDR* xdr);
+  bool encode(const Invocation& invocation, AUTH* auth, Encoder& encoder);
   bool decode(const Invocation& invocation, AUTH* auth, const rpcrdma_reply& reply, rpc_err& error);
   [[nodiscard]] std::uint32_t generation() const;
   [[nodiscard]] std::string name() const;

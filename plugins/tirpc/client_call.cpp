@@ -32,13 +32,39 @@ bool is_gss(const AUTH* auth) {
   return auth->ah_cred.oa_flavor == RPCSEC_GSS;
 }
 
-bool marshal(AUTH* auth, XDR* xdr) {
-  if (auth != auth_none()) {
-    return AUTH_MARSHALL(auth, xdr) != FALSE;
+/// The lock that `auth` needs. AUTH_NONE has no state.
+std::unique_lock<std::recursive_mutex> lock_for(const AUTH* auth, std::recursive_mutex& mutex) {
+  return auth != auth_none() ? std::unique_lock(mutex) : std::unique_lock<std::recursive_mutex>();
+}
+
+bool marshal(AUTH* auth, std::recursive_mutex& mutex, Encoder& encoder) {
+  if (auth == auth_none()) {
+    // libtirpc would take a lock for the whole process, which a forked child could find held.
+    return encoder.put_words(AUTH_NONE, 0, AUTH_NONE, 0);
   }
-  // libtirpc would take a lock for the whole process, which a forked child could find held.
-  return ::xdr_opaque_auth(xdr, &auth->ah_cred) != FALSE &&
-         ::xdr_opaque_auth(xdr, &auth->ah_verf) != FALSE;
+  const std::scoped_lock lock(mutex);
+  return AUTH_MARSHALL(auth, encoder.xdr()) != FALSE;
+}
+
+/// Reads a reply up to its results. `header` has room for the verifier.
+bool read_header(const rpcrdma_reply& reply, XDR* xdr, rpc_msg& header, rpc_err& error) {
+  if (reply.results != 0) {
+    // The transport has found that the call succeeded, so only the verifier is news.
+    constexpr u_int verifier_at = 3 * word_size;
+    opaque_auth& verifier = header.acpted_rply.ar_verf;
+    if (XDR_SETPOS(xdr, verifier_at) == FALSE || ::xdr_enum(xdr, &verifier.oa_flavor) == FALSE) {
+      return false;
+    }
+    return (reply.results == verifier_at + 3 * word_size ||
+            ::xdr_bytes(xdr, &verifier.oa_base, &verifier.oa_length, MAX_AUTH_BYTES) != FALSE) &&
+           XDR_SETPOS(xdr, static_cast<u_int>(reply.results)) != FALSE;
+  }
+  header.acpted_rply.ar_results.proc = nothing;
+  if (::xdr_replymsg(xdr, &header) == FALSE) {
+    return false;
+  }
+  ::_seterr_reply(&header, &error);
+  return true;
 }
 
 /// A call that its thread waits for. It is released, and given up first if the thread is cancelled.
@@ -187,7 +213,7 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) {
     error = {};
   }
   this_thread() = {this, error};
-  if (error.re_status != RPC_SUCCESS || has_failed_.exchange(false)) {
+  if (error.re_status != RPC_SUCCESS || has_failed_) {
     const SharedLoop::Lock lock(*shared_->loop);
     last_error_ = error;
     has_failed_ = error.re_status != RPC_SUCCESS;
@@ -195,19 +221,11 @@ clnt_stat Client::call(Invocation invocation, timeval timeout) {
   return error.re_status;
 }
 
-bool Client::encode(const Invocation& invocation, AUTH* auth, XDR* xdr) {
-  rpc_msg header{};
-  header.rm_xid = ++last_xid_;
-  header.rm_call.cb_prog = program_;
-  header.rm_call.cb_vers = version_;
-  std::uint32_t procedure = invocation.procedure;
-  std::unique_lock auth_lock(auth_mutex_);
-  if (::xdr_callhdr(xdr, &header) == FALSE || ::xdr_u_int32_t(xdr, &procedure) == FALSE ||
-      !marshal(auth, xdr)) {
-    return false;
-  }
-  auth_lock.unlock();
-  return AUTH_WRAP(auth, xdr, invocation.encode != nullptr ? invocation.encode : nothing,
+bool Client::encode(const Invocation& invocation, AUTH* auth, Encoder& encoder) {
+  return encoder.put_words(++last_xid_, CALL, RPC_MSG_VERSION, program_.load(), version_.load(),
+                           invocation.procedure) &&
+         marshal(auth, auth_mutex_, encoder) &&
+         AUTH_WRAP(auth, encoder.xdr(), invocation.encode != nullptr ? invocation.encode : nothing,
                    static_cast<caddr_t>(invocation.arguments)) != FALSE;
 }
 
@@ -235,13 +253,11 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
   std::array<char, MAX_AUTH_BYTES> verifier;  // NOLINT(*-member-init)
   rpc_msg header{};
   header.acpted_rply.ar_verf.oa_base = verifier.data();
-  header.acpted_rply.ar_results.proc = nothing;
-  if (::xdr_replymsg(decoder.xdr(), &header) == FALSE) {
+  if (!read_header(reply, decoder.xdr(), header, error)) {
     fail(error, RPC_CANTDECODERES, 0, "the reply's RPC header is malformed");
     return false;
   }
-  ::_seterr_reply(&header, &error);
-  std::unique_lock auth_lock(auth_mutex_);
+  std::unique_lock auth_lock = lock_for(auth, auth_mutex_);
   if (error.re_status != RPC_SUCCESS) {
     explain_refusal(auth, error);
     // Only a call that was refused for its credentials is sure not to have run. RPCSEC_GSS would
@@ -258,7 +274,7 @@ bool Client::decode(const Invocation& invocation, AUTH* auth, const rpcrdma_repl
   if (is_gss(auth)) {
     secured_generation_ = generation();
   }
-  auth_lock.unlock();
+  auth_lock = {};
   const xdrproc_t routine = invocation.decode != nullptr ? invocation.decode : nothing;
   const auto bulk_size = reply.bulk.iov_len != 0 ? std::optional(reply.bulk.iov_len) : std::nullopt;
   const bool decoded =
@@ -306,14 +322,14 @@ bool Client::may_send(rpc_err& error) {
 bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   error = {};
   // RPCSEC_GSS checks a reply against its newest call, so it can have only one in flight.
-  std::unique_lock auth_lock(auth_mutex_);
   AUTH* auth = handle_->cl_auth;
-  if (is_stateless(auth)) {
+  std::unique_lock auth_lock = lock_for(auth, auth_mutex_);
+  if (auth_lock && is_stateless(auth = handle_->cl_auth)) {
     auth_lock.unlock();
   }
   const bool waits = invocation.timeout != Duration{};
   Encoder encoder(*shared_, waits && !auth_lock ? Borrow::registered : Borrow::never);
-  const bool encoded = encode(invocation, auth, encoder.xdr()) && (waits || encoder.move_to_pool());
+  const bool encoded = encode(invocation, auth, encoder) && (waits || encoder.move_to_pool());
   SharedLoop::Lock lock(*shared_->loop);
   watch_pool(encoder.size());
   if (!encoded) {

@@ -138,6 +138,18 @@ void ConnectionXprt::refuse(Error why) const {
   throw Failure(std::move(why));
 }
 
+bool ConnectionXprt::encode(rpc_msg message, Encoder& encoder) {
+  message.rm_xid = request_->xid;
+  const accepted_reply& accepted = message.acpted_rply;
+  if (message.rm_reply.rp_stat != MSG_ACCEPTED || accepted.ar_stat != SUCCESS) {
+    return ::xdr_replymsg(encoder.xdr(), &message) != FALSE;
+  }
+  return encoder.put_words(message.rm_xid, REPLY, MSG_ACCEPTED) &&
+         encoder.put_auth(accepted.ar_verf) && encoder.put_words(SUCCESS) &&
+         SVCAUTH_WRAP(&SVC_XP_AUTH(xprt()), encoder.xdr(), accepted.ar_results.proc,
+                      accepted.ar_results.where) != FALSE;
+}
+
 bool ConnectionXprt::reply(rpc_msg& message) {
   if (shared_->loop->is_inherited()) {
     refuse({Errc::not_connected,
@@ -157,24 +169,17 @@ bool ConnectionXprt::reply(rpc_msg& message) {
     transport().drop(std::exchange(request_, nullptr));
     return true;
   }
-  rpc_msg header = message;
-  header.rm_xid = request_->xid;
-  const bool has_results =
-      header.rm_reply.rp_stat == MSG_ACCEPTED && header.acpted_rply.ar_stat == SUCCESS;
-  if (has_results) {
-    header.acpted_rply.ar_results.proc = nothing;
-  }
-  const auto& results = message.acpted_rply.ar_results;
   Encoder encoder(*shared_, Borrow::never);
-  if (::xdr_replymsg(encoder.xdr(), &header) == FALSE ||
-      (has_results &&
-       SVCAUTH_WRAP(&SVC_XP_AUTH(xprt()), encoder.xdr(), results.proc, results.where) == FALSE)) {
+  if (!encode(message, encoder)) {
     const Error shortage = encoder.shortage();
     refuse(shortage ? shortage : Error(Errc::invalid_argument, "the results cannot be encoded"));
   }
 
   const SharedLoop::Lock lock(*shared_->loop);
   const rpcrdma_message encoded = encoder.take();
+  if (owner_ != nullptr && encoded.buffer == nullptr) {
+    owner_->on_short_reply();
+  }
   const int result =
       transport().reply(std::exchange(request_, nullptr), &encoded, nullptr, nullptr);
   // The next request's routine may take long.

@@ -10,14 +10,20 @@
 
 namespace rpcrdma::tirpc {
 
+class Encoder;
+
 /// The SVCXPRT that dispatch routines see for one connection. It has one request at a time.
 class ConnectionXprt : Immovable {
  public:
-  /// Hears what the program does with the SVCXPRT. Either function may free the ConnectionXprt.
+  /// Hears what the program does with the SVCXPRT.
   class Owner : Immovable {
    public:
     virtual ~Owner() = default;
 
+    /// With the lock held. The routine is about to give a reply that leaves in one flush.
+    virtual void on_short_reply() = 0;
+
+    // Either of these may free the ConnectionXprt.
     /// The program serves the descriptor.
     virtual void on_readable() = 0;
     virtual void on_destroy() = 0;
@@ -48,6 +54,7 @@ class ConnectionXprt : Immovable {
   }
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
+  bool encode(rpc_msg message, Encoder& encoder);
   bool reply(rpc_msg& message);
   [[noreturn]] void refuse(Error why) const;
   [[nodiscard]] bool was_admitted() const;

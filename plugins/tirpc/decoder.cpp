@@ -7,12 +7,7 @@ namespace rpcrdma::tirpc {
 
 const XDR::xdr_ops Decoder::operations{
     .x_getlong = [](XDR* xdr, long* value) -> bool_t {
-      std::array<std::byte, word_size> word{};
-      if (!of(xdr).get(word)) {
-        return FALSE;
-      }
-      *value = load<std::uint32_t>(word);
-      return TRUE;
+      return of(xdr).get_word(*value) ? TRUE : FALSE;
     },
     .x_putlong = [](XDR*, const long*) -> bool_t { return FALSE; },
     .x_getbytes = [](XDR* xdr, char* data, u_int size) -> bool_t {
@@ -42,7 +37,7 @@ Decoder::Decoder(std::span<const iovec> pieces) : pieces_(pieces) {
   seek(0);
 }
 
-void Decoder::advance(std::size_t size) {
+inline void Decoder::advance(std::size_t size) {
   position_ += size;
   while (size >= piece_.size() && !later_.empty()) {
     size -= piece_.size();
@@ -60,6 +55,20 @@ bool Decoder::seek(std::size_t position) {
   piece_ = {};
   later_ = pieces_;
   advance(position);
+  return true;
+}
+
+bool Decoder::get_word(long& value) {
+  if (piece_.size() >= word_size) [[likely]] {
+    value = load<std::uint32_t>(piece_);
+    advance(word_size);
+    return true;
+  }
+  std::array<std::byte, word_size> word{};
+  if (!get(word)) {
+    return false;
+  }
+  value = load<std::uint32_t>(word);
   return true;
 }
 

@@ -18,6 +18,7 @@ class Decoder : Immovable {
   static Decoder& of(XDR* xdr) { return *static_cast<Decoder*>(xdr->x_private); }
   static const XDR::xdr_ops operations;
 
+  bool get_word(long& value);
   bool get(MutableBytes into);
   /// The next `size` bytes, if they are in one piece and aligned.
   const std::byte* peek(std::size_t size);

@@ -13,11 +13,7 @@ constexpr std::size_t min_borrowed = kib;
 const XDR::xdr_ops Encoder::operations{
     .x_getlong = [](XDR*, long*) -> bool_t { return FALSE; },
     .x_putlong = [](XDR* xdr, const long* value) -> bool_t {
-      std::byte* room = of(xdr).advance(word_size);
-      if (room != nullptr) {
-        store({room, word_size}, 0, static_cast<std::uint32_t>(*value));
-      }
-      return room != nullptr ? TRUE : FALSE;
+      return of(xdr).put_words(*value) ? TRUE : FALSE;
     },
     .x_getbytes = [](XDR*, char*, u_int) -> bool_t { return FALSE; },
     .x_putbytes = [](XDR* xdr, const char* data, u_int size) -> bool_t {
@@ -33,7 +29,7 @@ const XDR::xdr_ops Encoder::operations{
     .x_inline =
         [](XDR* xdr, u_int size) {
           return reinterpret_cast<std::int32_t*>(
-              of(xdr).at_ % word_size == 0 ? of(xdr).advance(size) : nullptr);
+              of(xdr).at_ % word_size == 0 ? of(xdr).advance(size).data() : nullptr);
         },
     .x_destroy = [](XDR*) {},
     .x_control = [](XDR*, int, void*) -> bool_t { return FALSE; },
@@ -54,7 +50,7 @@ Encoder::~Encoder() {
   }
 }
 
-bool Encoder::grow(std::size_t size) {
+[[gnu::noinline]] bool Encoder::grow(std::size_t size) {
   // A buffer keeps its connection, so that pointer stays good after the handle's is null.
   SharedLoop::Lock lock(*shared_.loop);
   connection_ = buffer_ != nullptr ? connection_ : shared_.connection;
@@ -89,13 +85,6 @@ Error Encoder::shortage() const {
   return shortage_ != Errc{} ? Error(shortage_) : Error();
 }
 
-std::byte* Encoder::advance(std::size_t size) {
-  if (size > room_.size() - at_ && !grow(at_ + size)) {
-    return nullptr;
-  }
-  return room_.subspan(std::exchange(at_, at_ + size)).data();
-}
-
 bool Encoder::put(Bytes bytes) {
   if (borrow_ == Borrow::registered && bytes.size() >= min_borrowed &&
       shared_.loop->is_registered(bytes)) {
@@ -103,16 +92,14 @@ bool Encoder::put(Bytes bytes) {
     borrowed_ += bytes.size();
     return true;
   }
-  std::byte* room = advance(bytes.size());
-  if (room != nullptr) {
-    copy(bytes, {room, bytes.size()});
-  }
-  return room != nullptr;
+  const MutableBytes room = advance(bytes.size());
+  copy(bytes.first(room.size()), room);
+  return room.data() != nullptr;
 }
 
 bool Encoder::flatten() {
   std::size_t end = at_;
-  if (advance(borrowed_) == nullptr) {
+  if (advance(borrowed_).data() == nullptr) {
     return false;
   }
   for (; !references_.empty(); references_.pop_back()) {

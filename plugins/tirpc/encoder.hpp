@@ -7,6 +7,7 @@
 #include <array>
 #include <boost/container/small_vector.hpp>
 
+#include "base/bytes.hpp"
 #include "tirpc/shared_handle.hpp"
 
 namespace rpcrdma::tirpc {
@@ -22,6 +23,22 @@ class Encoder : Immovable {
   ~Encoder();
 
   XDR* xdr() { return &xdr_; }
+  /// For an RPC header, whose words the stream would take one call at a time.
+  template <typename... Words>
+  bool put_words(Words... words) {
+    const MutableBytes room = advance(sizeof...(words) * word_size);
+    if (room.empty()) {
+      return false;
+    }
+    std::size_t index = 0;
+    (store(room, word_size * index++, static_cast<std::uint32_t>(words)), ...);
+    return true;
+  }
+  /// As xdr_opaque_auth().
+  bool put_auth(opaque_auth auth) {
+    return auth.oa_length <= MAX_AUTH_BYTES && put_words(auth.oa_flavor, auth.oa_length) &&
+           (auth.oa_length == 0 || ::xdr_opaque(xdr(), auth.oa_base, auth.oa_length) != FALSE);
+  }
   /// Leaves nothing on the stack, for a message that outlives this encoder.
   bool move_to_pool() { return buffer_ != nullptr || grow(at_); }
   /// Why it has failed for want of room. No error if only the caller's routine has failed.
@@ -42,8 +59,13 @@ class Encoder : Immovable {
   static const XDR::xdr_ops operations;
 
   bool grow(std::size_t size);
-  /// Room for the next `size` bytes; null if there is none.
-  std::byte* advance(std::size_t size);
+  /// Room for the next `size` bytes. Its data() is null if there is none.
+  MutableBytes advance(std::size_t size) {
+    if (size > room_.size() - at_ && !grow(at_ + size)) [[unlikely]] {
+      return {};
+    }
+    return room_.subspan(std::exchange(at_, at_ + size), size);
+  }
   bool put(Bytes bytes);
   bool seek(std::size_t position);
   bool flatten();

@@ -49,6 +49,9 @@ class ListenerXprt : Immovable {
   // For RequestQueue. Each takes the loop's lock, and may free `queue`.
   void serve_connection(RequestQueue& queue);
   void destroy_connection(RequestQueue& queue);
+  /// With the lock held, in a routine. The turn polls when the routine returns, so a reply need not
+  /// make the loop's descriptor readable.
+  void resume_loop();
 
  private:
   class Turn;
@@ -111,6 +114,8 @@ class ListenerXprt : Immovable {
   unsigned routines_ = 0;
   /// What the last turn's last poll returned.
   bool wants_poll_ = false;
+  /// The next poll looks for no new events.
+  bool is_resumed_ = false;
   bool is_rung_ = false;
   bool shared_is_registered_ = false;
   bool shared_is_busy_ = false;

@@ -1,6 +1,7 @@
 // What a ListenerXprt does when one of its descriptors is readable.
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "tirpc/listener_xprt.hpp"
 
 #if __has_include(<sys/single_threaded.h>)
@@ -52,15 +53,21 @@ class ListenerXprt::Turn : Immovable {
 
   SharedLoop::Lock& lock() { return lock_; }
 
-  void poll() { owner_.wants_poll_ = owner_.loop_->poll(lock_); }
+  void poll() {
+    owner_.is_resumed_ = false;
+    owner_.wants_poll_ = owner_.loop_->poll(lock_);
+  }
   /// A long routine, on any transport, ends a turn. Connections may have ended while it ran.
   void catch_up() {
+    if (owner_.is_resumed_) {
+      poll();
+    }
     owner_.wants_poll_ = owner_.loop_->catch_up(lock_, owner_.events_);
-    end_ = std::chrono::steady_clock::now() + turn_length;
+    end_ = read_clock() + turn_length;
   }
 
   [[nodiscard]] bool may_dispatch() const { return lock_ && !owner_.doomed_ && !is_exiting(); }
-  [[nodiscard]] bool is_over() const { return std::chrono::steady_clock::now() >= end_; }
+  [[nodiscard]] bool is_over() const { return read_clock() >= end_; }
 
  private:
   ListenerXprt& owner_;
@@ -128,9 +135,16 @@ void ListenerXprt::serve_shared() {
       turn.poll();
       more = wants_poll_;
     }
-    if (turn.is_over()) {
+    if ((more || !ready_.empty()) && turn.is_over()) {
       break;
     }
+  }
+}
+
+void ListenerXprt::resume_loop() {
+  if (shared_is_busy_ && !wants_poll_) {
+    transport().resume(loop_->get());
+    wants_poll_ = is_resumed_ = true;
   }
 }
 

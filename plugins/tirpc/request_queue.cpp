@@ -25,6 +25,10 @@ RequestQueue::~RequestQueue() {
   }
 }
 
+void RequestQueue::on_short_reply() {
+  listener.resume_loop();
+}
+
 void RequestQueue::on_readable() {
   listener.serve_connection(*this);
 }

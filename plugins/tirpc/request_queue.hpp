@@ -16,6 +16,7 @@ struct RequestQueue final : ConnectionXprt::Owner {
   RequestQueue(ListenerXprt& its_listener, std::shared_ptr<SharedHandle> shared);
   ~RequestQueue() override;
 
+  void on_short_reply() override;
   void on_readable() override;
   void on_destroy() override;
 

@@ -63,6 +63,10 @@ SharedLoop::SharedLoop(const char* options)
 void SharedLoop::lock() {
   if (!mutex_.try_lock()) {
     ++contenders_;
+    if (holder_sleeps_) {
+      const Uncancellable uncancellable;
+      transport().wake(get());
+    }
     mutex_.lock();
     --contenders_;
   }
@@ -129,10 +133,26 @@ void SharedLoop::alert_leader() const {
   }
 }
 
+/// A thread that has the loop to itself saves a system call by sleeping inside it, with the lock.
+/// It cannot be cancelled there, so that sleep is short. False if it is not alone.
+bool SharedLoop::sleep_locked() {
+  constexpr Duration longest = std::chrono::milliseconds(20);
+  if (drivers_ != 0 || !followers_.empty() || waking_ != 0 || SignalsBlocked::on_this_thread()) {
+    return false;
+  }
+  holder_sleeps_ = true;
+  const bool is_alone = contenders_ == 0;
+  if (is_alone) {
+    transport().wait(get(), longest.count());
+  }
+  holder_sleeps_.store(false, std::memory_order_relaxed);
+  return is_alone;
+}
+
 void SharedLoop::lead(Lock& lock, Waiter& waiter, Time until) {
   leader_ = &waiter;
-  while (!waiter.done_) {
-    if (!poll(lock) && !waiter.done_) {
+  for (bool may_keep_lock = until == never; !waiter.done_;) {
+    if (!poll(lock) && !waiter.done_ && !(std::exchange(may_keep_lock, false) && sleep_locked())) {
       leader_sleeps_ = true;
       sleep_unlocked(lock, &alarm_, transport().descriptor(get()), until);
       leader_sleeps_ = false;

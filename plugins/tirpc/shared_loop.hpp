@@ -115,6 +115,7 @@ class SharedLoop : Immovable {
   };
 
   void alert_leader() const;
+  bool sleep_locked();
   void lead(Lock& lock, Waiter& waiter, Time until);
   void follow(Lock& lock, Waiter& waiter, Time until);
   void pass_on_lead();
@@ -128,6 +129,8 @@ class SharedLoop : Immovable {
   std::mutex mutex_;
   int holders_cancel_state_ = 0;
   std::atomic<unsigned> contenders_{0};
+  /// A contender has to wake the loop.
+  std::atomic<bool> holder_sleeps_{false};
   std::unique_ptr<rpcrdma_loop, Destroy> loop_;
   /// Wakes a sleeping leader for what a driver has taken from the loop.
   Doorbell alarm_;

@@ -19,6 +19,8 @@ class SignalsBlocked : Immovable {
     ::pthread_sigmask(SIG_SETMASK, &before_, nullptr);
   }
 
+  static bool on_this_thread() { return programs_mask_ != nullptr; }
+
  private:
   friend class SignalsAllowed;
 

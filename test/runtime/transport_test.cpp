@@ -1,7 +1,9 @@
 // The C table, from an event loop that is not ours.
 #include <dlfcn.h>
+#include <sched.h>
 #include <sys/timerfd.h>
 
+#include <atomic>
 #include <map>
 #include <ranges>
 #include <thread>
@@ -68,6 +70,51 @@ TEST_CASE("an idle loop sets no timer, and its descriptor is readable only after
   });
   std::jthread([&rig] { ops().wake(rig.loop); }).join();
   CHECK(::poll(&ready, 1, 0) == 1);
+}
+
+TEST_CASE("wait sleeps until the loop has work, or the time is up", "[fabric]") {
+  Rig server;
+  Rig client;
+  server.listen("spin_us=0");
+  client.address = server.address;
+  std::atomic<bool> is_over = false;
+  const Result& result = client.call(client.connect("spin_us=0"), null_call(1));
+  const auto run = [](rpcrdma_loop* loop, const auto& is_done) {
+    while (!is_done()) {
+      if (ops().poll(loop) == 0 && !is_done()) {
+        ops().wait(loop, 0);
+      }
+    }
+  };
+  std::jthread serving([&] { run(server.loop, [&is_over] { return is_over.load(); }); });
+  run(client.loop, [&result] { return result.times_done != 0; });
+  is_over = true;
+  ops().wake(server.loop);
+  serving.join();
+  CHECK(result.reply == rpc_reply(1));
+
+  const Rig idle;
+  while (ops().poll(idle.loop) != 0) {
+  }
+  const Time start = std::chrono::steady_clock::now();
+  ops().wait(idle.loop, 20'000'000);
+  CHECK(std::chrono::steady_clock::now() - start >= 20ms);
+}
+
+TEST_CASE("a thread that is pinned to one core spins") {
+  cpu_set_t all{};
+  cpu_set_t one{};
+  REQUIRE(::sched_getaffinity(0, sizeof all, &all) == 0);
+  CPU_SET(::sched_getcpu(), &one);
+  REQUIRE(::sched_setaffinity(0, sizeof one, &one) == 0);
+  Rig rig;
+  rig.listen("spin_us=0");
+  rig.wait(rig.call(rig.connect("spin_us=1000000"), null_call(1)));
+  int polls = 0;
+  for (; polls < 100 && ops().poll(rig.loop) != 0; ++polls) {
+  }
+  ::sched_setaffinity(0, sizeof all, &all);
+  CHECK(polls == 100);
 }
 
 TEST_CASE("a wildcard listener takes both IP versions", "[fabric]") {
