@@ -25,8 +25,9 @@ threads may call on the handle at once.
 *rpcrdma_svc_create*() takes the place of *svc_vc_create*(). Follow it with
 *svc_reg*(), with a null netconfig, and *svc_run*().
 
-See *rpcrdma*(7) for _address_ and _options_, which may be NULL. The reply of a
-program other than NFS has to fit the option *reply_size*, about 1 MiB.
+See *rpcrdma*(7) for _address_ and _options_, which may be NULL. Unless the
+server uses this library too, the reply of a program other than NFS has to fit
+the option *reply_size*, about 1 MiB.
 
 Calls with a zero timeout go on after *clnt_call*() has returned. *clnt_destroy*()
 and *exit*(3) wait for them. If one fails, a later call gives RPC_CANTSEND.

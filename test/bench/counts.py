@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import api_costs
 import ganesha_costs
+import rpcgen_costs
 import table_costs
 
 
@@ -37,10 +38,15 @@ def ganesha() -> Iterator[Count]:
     yield Count(f"System calls for a GETATTR through the Ganesha module; its own TCP takes {on_tcp:.1f}", ours, 12)
 
 
+def rpcgen() -> Iterator[Count]:
+    yield Count("System calls for an rpcgen NULL call, both ends asleep", sum(rpcgen_costs.system_calls_per_call()), 9)
+
+
 COUNTERS: list[Callable[[], Iterable[Count]]] = [
     table,
     api,
     ganesha,
+    rpcgen,
 ]
 
 

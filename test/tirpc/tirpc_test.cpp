@@ -64,6 +64,22 @@ TEST_CASE("an rpcgen program runs with nothing but its handles changed", "[fabri
   CHECK(counters_of(unbound.get()).at("long_reply_bytes") > 2'000'000);
 }
 
+TEST_CASE("a reply of any size arrives with default options, and its procedure runs once",
+          "[fabric]") {
+  const Probe probe;
+  const ClientHandle client = probe.connect();
+  CHECK(echoes(client.get(), noise(100)));
+  CHECK(counters_of(client.get()).at("pool_bytes") == 0);
+  const Buffer data = noise(5 * mib);
+  CHECK(echoes(client.get(), data));
+  CHECK(probe_state().runs == 2);
+
+  // As on TCP, a caller may ignore the results.
+  u_int size = 100'000;
+  CHECK(clnt_call(client.get(), PROBE_READ, xdr_proc(xdr_u_int), &size, xdr_proc(xdr_void), nullptr,
+                  patience) == RPC_SUCCESS);
+}
+
 TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced one", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();
