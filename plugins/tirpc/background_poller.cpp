@@ -1,6 +1,5 @@
 #include "tirpc/background_poller.hpp"
 
-#include <algorithm>
 #include <array>
 
 #include "tirpc/signals.hpp"
@@ -179,18 +178,6 @@ void BackgroundPoller::answer_next(SharedLoop::Lock& lock) {
   }
 }
 
-bool BackgroundPoller::pool_is_empty() const {
-  std::array<rpcrdma_counter, 128> counters{};
-  const std::size_t count =
-      shared_->connection != nullptr
-          ? transport().counters(shared_->connection, counters.data(), counters.size())
-          : 0;
-  return std::ranges::none_of(
-      std::span(counters).first(std::min(count, counters.size())), [](const rpcrdma_counter& each) {
-        return each.value != 0 && each.name == std::string_view("pool_bytes");
-      });
-}
-
 void BackgroundPoller::sleep(SharedLoop::Lock& lock, Time until) {
   asleep_ = true;
   sleep_unlocked(lock, &doorbell_, driver_ ? transport().descriptor(shared_->loop->get()) : -1,
@@ -216,7 +203,7 @@ bool BackgroundPoller::step(SharedLoop::Lock& lock) {
     if (shared_->loop->poll(lock) || has_news() || (!must_poll() && was_called_)) {
       return true;
     }
-    if (!must_poll() && pool_is_empty()) {
+    if (!must_poll() && shared_->counter("pool_bytes") == 0) {
       return false;
     }
     sleep(lock, never);

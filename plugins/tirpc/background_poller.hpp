@@ -38,7 +38,6 @@ class BackgroundPoller : Immovable {
     return is_listening() || shared_->one_way.any() || shared_->is_connecting();
   }
   [[nodiscard]] bool has_news() const { return !requests_.empty() || disconnected_ || stopping_; }
-  [[nodiscard]] bool pool_is_empty() const;
   void start();
   void rouse();
   void run();

@@ -9,9 +9,6 @@
 namespace rpcrdma::tirpc {
 namespace {
 
-/// A message up to this size leaves no memory in use that is worth a thread to give it back.
-constexpr std::size_t max_small_message = 4 * kib;
-
 /// What a thread has to remember between two calls into the library.
 struct ThreadState {
   const Client* last_called = nullptr;

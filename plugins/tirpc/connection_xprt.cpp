@@ -5,6 +5,9 @@
 namespace rpcrdma::tirpc {
 namespace {
 
+/// Without chunks (RFC 8166, section 4.2).
+constexpr std::size_t transport_header_size = 7 * word_size;
+
 ConnectionXprt& self(SVCXPRT* xprt) {
   return *static_cast<ConnectionXprt*>(xprt->xp_p1);
 }
@@ -51,6 +54,8 @@ const struct SVCXPRT::xp_ops ConnectionXprt::operations{
 ConnectionXprt::ConnectionXprt(std::shared_ptr<SharedHandle> shared, Owner* owner)
     : shared_(std::move(shared)),
       owner_(owner),
+      max_inline_reply_(transport().info(shared_->connection)->send_threshold -
+                        transport_header_size),
       xprt_(std::make_unique<Xprt>(operations, this, *transport().info(shared_->connection))) {}
 
 ConnectionXprt::~ConnectionXprt() {
@@ -150,6 +155,27 @@ bool ConnectionXprt::encode(rpc_msg message, Encoder& encoder) {
                       accepted.ar_results.where) != FALSE;
 }
 
+/// A reply to a callback is inline, or fails.
+bool ConnectionXprt::is_long(const Encoder& encoder) const {
+  return owner_ != nullptr && encoder.size() > max_inline_reply_;
+}
+
+int ConnectionXprt::send(Encoder& encoder) {
+  SharedLoop::Lock lock(*shared_->loop);
+  const rpcrdma_message message = encoder.take();
+  rpcrdma_request& request = *std::exchange(request_, nullptr);
+  if (is_long(encoder)) {
+    return shared_->long_replies.send(lock, shared_, request, message);
+  }
+  if (owner_ != nullptr) {
+    owner_->on_short_reply();
+  }
+  const int result = transport().reply(&request, &message, nullptr, nullptr);
+  // The next request's routine may take long.
+  transport().flush(shared_->loop->get());
+  return result;
+}
+
 bool ConnectionXprt::reply(rpc_msg& message) {
   if (shared_->loop->is_inherited()) {
     refuse({Errc::not_connected,
@@ -170,20 +196,12 @@ bool ConnectionXprt::reply(rpc_msg& message) {
     return true;
   }
   Encoder encoder(*shared_, Borrow::never);
-  if (!encode(message, encoder)) {
+  if (!encode(message, encoder) || (is_long(encoder) && !encoder.move_to_pool())) {
     const Error shortage = encoder.shortage();
     refuse(shortage ? shortage : Error(Errc::invalid_argument, "the results cannot be encoded"));
   }
 
-  const SharedLoop::Lock lock(*shared_->loop);
-  const rpcrdma_message encoded = encoder.take();
-  if (owner_ != nullptr && encoded.buffer == nullptr) {
-    owner_->on_short_reply();
-  }
-  const int result =
-      transport().reply(std::exchange(request_, nullptr), &encoded, nullptr, nullptr);
-  // The next request's routine may take long.
-  transport().flush(shared_->loop->get());
+  const int result = send(encoder);
   if (result == -raw(Errc::too_big)) {
     refuse({Errc::too_big,
             "the reply outgrew the room that its caller made; raise `reply_size` there"});

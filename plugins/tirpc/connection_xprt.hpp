@@ -55,6 +55,8 @@ class ConnectionXprt : Immovable {
   bool receive(rpc_msg& message);
   bool get_arguments(xdrproc_t decode, void* arguments);
   bool encode(rpc_msg message, Encoder& encoder);
+  [[nodiscard]] bool is_long(const Encoder& encoder) const;
+  int send(Encoder& encoder);
   bool reply(rpc_msg& message);
   [[noreturn]] void refuse(Error why) const;
   [[nodiscard]] bool was_admitted() const;
@@ -63,6 +65,7 @@ class ConnectionXprt : Immovable {
 
   std::shared_ptr<SharedHandle> shared_;
   Owner* owner_;
+  std::size_t max_inline_reply_;
   std::unique_ptr<Xprt> xprt_;
   /// Null once it has been answered.
   rpcrdma_request* request_ = nullptr;

@@ -16,6 +16,9 @@ namespace rpcrdma::tirpc {
 /// may hand us a temporary.
 enum class Borrow : bool { never, registered };
 
+/// Up to this size, which fits the default of `inline`, a message takes no memory of the pool.
+inline constexpr std::size_t max_small_message = 5 * kib;
+
 class Encoder : Immovable {
  public:
   /// It takes the loop's lock when it needs to, except in take().
@@ -83,7 +86,7 @@ class Encoder : Immovable {
   Errc shortage_{};
   boost::container::small_vector<Reference, 1> references_;
   boost::container::small_vector<iovec, 3> pieces_;
-  alignas(std::uint32_t) std::array<std::byte, 4 * kib> scratch_;
+  alignas(std::uint32_t) std::array<std::byte, max_small_message> scratch_;
 };
 
 }  // namespace rpcrdma::tirpc

@@ -1,15 +1,11 @@
 #include "tirpc/one_way_calls.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <thread>
 
 #include "tirpc/shared_handle.hpp"
 
 namespace rpcrdma::tirpc {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr std::size_t max_one_way_calls = 256;
 constexpr std::size_t max_one_way_bytes = 16 * mib;
@@ -22,29 +18,7 @@ Time now() {
   return std::chrono::steady_clock::now();
 }
 
-/// exit() may come from a signal handler that has interrupted the holder of the lock.
-template <typename Lock>
-bool lock_at_exit(Lock& lock) {
-  for (const Time end = now() + 5s; !lock.try_lock(); std::this_thread::sleep_for(1ms)) {
-    if (now() >= end) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
-
-/// The connections of the process that have one-way calls.
-struct OneWayCalls::Unfinished {
-  using Connections = List<OneWayCalls, &OneWayCalls::unfinished_hook_>;
-
-  static std::mutex& mutex() { return ForkSafeMutex<Unfinished>::get(); }
-  /// With the mutex held.
-  static Connections& connections() { return never_destroyed<Connections>(); }
-
-  static inline constinit std::atomic<bool> exit_will_wait = false;
-};
 
 /// Long enough for a busy peer. A peer that has died ends its connection much sooner.
 Duration OneWayCalls::lifetime() const {
@@ -144,15 +118,12 @@ void OneWayCalls::on_done(Call& call) {
   }
   if (calls_.empty()) {
     any_.store(false, std::memory_order_relaxed);
-    std::shared_ptr<SharedHandle> last_reference;
-    const std::scoped_lock lock(Unfinished::mutex());
-    unfinished_hook_.unlink();
-    last_reference.swap(owner_);
+    on_all_done();
   }
 }
 
 void OneWayCalls::on_failure(const rpcrdma_reply& reply) {
-  const bool expired = reply.error == -ECANCELED && owner_->connection != nullptr;
+  const bool expired = reply.error == -ECANCELED && owner().connection != nullptr;
   const Error why =
       expired ? Error(Errc::timed_out, "the peer has ended none for 100 times `stall_timeout`")
               : Error(static_cast<Errc>(-reply.error), reply.error_text);
@@ -171,63 +142,14 @@ const Error* OneWayCalls::take_failure(FailureCount& seen) {
   return &last_failure_;
 }
 
-void OneWayCalls::keep_until_done(const std::shared_ptr<SharedHandle>& shared) {
-  {
-    const std::scoped_lock lock(Unfinished::mutex());
-    owner_ = shared;
-    if (!unfinished_hook_.is_linked()) {
-      Unfinished::connections().push_back(*this);
-    }
-  }
-  // The handler is registered again for calls from atexit handlers that run after it.
-  if (!Unfinished::exit_will_wait && !Unfinished::exit_will_wait.exchange(true) &&
-      std::atexit(finish_all_at_exit) != 0) {
-    Unfinished::exit_will_wait = false;
-  }
+bool OneWayCalls::finish_at_exit(SharedLoop::Lock& lock, Time /*exit_began*/) {
+  return poll_at_exit(
+      lock, [this, next = next_number_] { return are_over_before(next); },
+      [this, start = now()] { return std::max(start, last_progress_) + patience(); });
 }
 
-/// It does not wait for a leader, which may be the very thread that a signal has made exit.
-void OneWayCalls::finish_at_exit() {
-  SharedLoop::Lock lock(loop_, std::defer_lock);
-  bool finished = false;
-  if (lock_at_exit(lock)) {
-    const std::uint64_t next = next_number_;
-    const Time start = now();
-    while (!(finished = are_over_before(next)) &&
-           now() < std::max(start, last_progress_) + patience()) {
-      if (!loop_.poll(lock) && !are_over_before(next)) {
-        // Another thread may take the event, so this sleep is short.
-        sleep_unlocked(lock, nullptr, transport().descriptor(loop_.get()), now() + 20ms);
-      }
-    }
-    transport().wake(loop_.get());
-  }
-  if (!finished) {
-    log_error(loop_.options(), "exit", "calls with a zero timeout are left, and may not run");
-  }
-}
-
-void OneWayCalls::finish_all_at_exit() {
-  const Uncancellable uncancellable;
-  Unfinished::exit_will_wait = false;
-  std::unique_lock lock(Unfinished::mutex(), std::defer_lock);
-  if (!lock_at_exit(lock)) {
-    return;
-  }
-  // Other threads may go on calling for ever, so only the present calls count.
-  Unfinished::Connections present;
-  present.swap(Unfinished::connections());
-  while (OneWayCalls* calls = take_front(present)) {
-    std::shared_ptr<SharedHandle> owner = calls->owner_;
-    lock.unlock();
-    if (owner->loop->is_inherited()) {
-      abandon(calls);
-    } else {
-      calls->finish_at_exit();
-    }
-    owner.reset();
-    lock.lock();
-  }
+const char* OneWayCalls::what_is_left() const {
+  return "calls with a zero timeout are left, and may not run";
 }
 
 }  // namespace rpcrdma::tirpc

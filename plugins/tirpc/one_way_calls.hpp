@@ -2,20 +2,17 @@
 
 #include <list>
 
-#include "tirpc/shared_loop.hpp"
+#include "tirpc/awaited_at_exit.hpp"
 
 namespace rpcrdma::tirpc {
 
-struct SharedHandle;
-
-/// One connection's calls with a zero timeout, which go on after clnt_call() has returned. On TCP
-/// the kernel would have them by then, so exit() waits for them.
+/// One connection's calls with a zero timeout, which go on after clnt_call() has returned.
 ///
 /// All functions are used with the loop's lock held. A wait gives up once no call has ended for
 /// patience().
-class OneWayCalls : Immovable {
+class OneWayCalls final : public AwaitedAtExit {
  public:
-  OneWayCalls(SharedLoop& loop, Role role) : loop_(loop), role_(role) {}
+  OneWayCalls(SharedLoop& loop, Role role) : AwaitedAtExit(loop), role_(role) {}
 
   /// This one needs no lock.
   [[nodiscard]] bool any() const { return any_.load(std::memory_order_relaxed); }
@@ -49,7 +46,6 @@ class OneWayCalls : Immovable {
     Waiter waiter;
     ListHook hook;
   };
-  struct Unfinished;
 
   [[nodiscard]] Duration lifetime() const;
   [[nodiscard]] Duration patience() const;
@@ -58,11 +54,9 @@ class OneWayCalls : Immovable {
   [[nodiscard]] bool are_over_before(std::uint64_t number) const;
   void on_done(Call& call);
   void on_failure(const rpcrdma_reply& reply);
-  void keep_until_done(const std::shared_ptr<SharedHandle>& shared);
-  void finish_at_exit();
-  static void finish_all_at_exit();
+  bool finish_at_exit(SharedLoop::Lock& lock, Time exit_began) override;
+  [[nodiscard]] const char* what_is_left() const override;
 
-  SharedLoop& loop_;
   Role role_;
   /// The oldest first.
   std::list<Call> calls_;
@@ -77,11 +71,6 @@ class OneWayCalls : Immovable {
   FailureCount failures_ = 0;
   FailureCount reported_ = 0;
   Error last_failure_;
-
-  // Changed with both the loop's lock and the mutex of Unfinished held.
-  /// Set while there are calls, since a server's go on after its handle has been destroyed.
-  std::shared_ptr<SharedHandle> owner_;
-  ListHook unfinished_hook_;
 };
 
 }  // namespace rpcrdma::tirpc

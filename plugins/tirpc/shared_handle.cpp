@@ -1,8 +1,18 @@
 #include "tirpc/shared_handle.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace rpcrdma::tirpc {
+
+std::uint64_t SharedHandle::counter(std::string_view name) const {
+  std::array<rpcrdma_counter, 128> all;  // NOLINT(*-member-init)
+  const std::size_t count =
+      connection != nullptr ? transport().counters(connection, all.data(), all.size()) : 0;
+  const auto present = std::span(all).first(std::min(count, all.size()));
+  const auto found = std::ranges::find(present, name, &rpcrdma_counter::name);
+  return found != present.end() ? found->value : 0;
+}
 
 std::size_t SharedHandle::counters(std::span<rpcrdma_counter> out) const {
   if (loop->is_inherited()) {

@@ -23,6 +23,7 @@ tirpc_tests = executable(
   'exception_test.cpp',
   'idle_client_test.cpp',
   'kerberos_test.cpp',
+  'long_reply_test.cpp',
   'threaded_server_test.cpp',
   'tirpc_test.cpp',
   link_with: probe_server,
