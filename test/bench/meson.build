@@ -11,7 +11,7 @@ executable(
 )
 
 foreach name, arguments : {
-  'instructions, allocations and copies': ['-m', 'unittest', '-v', 'test_costs'],
+  'instructions, allocations and copies': ['-m', 'unittest', '-v', 'test_costs', 'test_rpcgen_costs'],
   'the benchmark runs': ['run', '--rounds', '1', '--seconds', '0.05', 'built-in'],
 }
   test(
