@@ -4,6 +4,7 @@
 #include "tirpc/bounded_results.hpp"
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"
+#include "tirpc/scalar_results.hpp"
 #include "tirpc/signals.hpp"
 
 namespace rpcrdma::tirpc {
@@ -351,6 +352,8 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   call.timeout_ns = static_cast<std::uint64_t>(invocation.timeout.count());
   // A batch runs before the call that ends it.
   call.flags = shared_->one_way.any() ? RPCRDMA_IN_ORDER : 0;
+  // The least threshold leaves 500 bytes beside the longest verifier, for RPCSEC_GSS's wrapping.
+  call.flags |= decodes_scalar(invocation.decode) ? RPCRDMA_SHORT_REPLY : 0;
   if (awaited.send(shared_->connection, call, refusal) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return false;

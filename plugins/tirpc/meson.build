@@ -22,6 +22,7 @@ tirpc_objects = static_library(
   'one_way_calls.cpp',
   'request_queue.cpp',
   'rpcbind.cpp',
+  'scalar_results.cpp',
   'shared_handle.cpp',
   'shared_loop.cpp',
   'xprt.cpp',

@@ -80,6 +80,16 @@ TEST_CASE("a reply of any size arrives with default options, and its procedure r
                   patience) == RPC_SUCCESS);
 }
 
+TEST_CASE("no server is offered room for a result that is nothing or a number", "[fabric]") {
+  const Probe probe;
+  const ClientHandle client = probe.connect("extensions=off,inline=1K");
+  CHECK(ping(client.get()) == RPC_SUCCESS);
+  CHECK(noted(client.get()) == 0);
+  CHECK(counters_of(client.get()).at("pool_bytes") == 0);
+  CHECK(echoes(client.get(), noise(100)));
+  CHECK(counters_of(client.get()).at("pool_bytes") >= mib);
+}
+
 TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced one", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();
