@@ -94,7 +94,7 @@ TEST_CASE("a stuck client holds up the server's thread once, and its callbacks t
 TEST_CASE("a batched callback that cannot go inline fails at once") {
   const CallbackPair pair;
   serve_callbacks(pair.client);
-  CHECK(post(pair.back.get(), 0, noise(5000)) == RPC_CANTSEND);
+  CHECK(post(pair.back.get(), 0, noise(6000)) == RPC_CANTSEND);
   CHECK_SAYS(rpcrdma_last_error(), "`inline`");
   CHECK(post(pair.back.get(), 0) == RPC_SUCCESS);
   CHECK(ping(pair.back.get()) == RPC_SUCCESS);
