@@ -149,6 +149,14 @@ executable(
   override_options: test_options,
 )
 executable(
+  'adapter-tests',
+  'interop/adapter.cpp',
+  'interop/adapter_test.cpp',
+  dependencies: [base, rpcrdma, support, ibverbs, rdmacm, dependency('dl')],
+  export_dynamic: true,
+  override_options: test_options,
+)
+executable(
   'dissect',
   'interop/dissect.cpp',
   link_with: nfs4_cases,

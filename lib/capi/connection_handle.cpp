@@ -198,20 +198,18 @@ ConnectionHandle::Source::Source(ConnectionHandle& handle, transport::ManagedCon
 void ConnectionHandle::Source::watch(const fabric::Endpoint& endpoint) {
   const fabric::Descriptors descriptors = endpoint.descriptors();
   loop::Source::watch({descriptors.data(), descriptors.size()});
+  is_on_device_ = handle_.loop_.devices.adopt(*managed_.connection().endpoint(), *this);
+  set_passive(is_on_device_);
+  is_watching_ = true;
 }
 
 void ConnectionHandle::Source::stop_watching() {
-  relies_on_edges_ = false;
+  relies_on_edges_ = is_watching_ = false;
   unwatch();
 }
 
 void ConnectionHandle::Source::signalled(int descriptor, std::uint32_t /*events*/) {
   managed_.connection().endpoint()->signalled(descriptor);
-}
-
-/// Polling a device takes no system call, but arming it does.
-unsigned ConnectionHandle::Source::polls_before_sleep() const {
-  return managed_.is_up() && managed_.connection().endpoint()->properties().registers ? 256 : 0;
 }
 
 void ConnectionHandle::Source::rely_on_edges(bool relies) {
@@ -221,16 +219,22 @@ void ConnectionHandle::Source::rely_on_edges(bool relies) {
   }
 }
 
-void ConnectionHandle::Source::catch_up_if_idle(Time now) {
-  if (now - polled_at_ >= unwatched_after) [[unlikely]] {
-    rely_on_edges(false);
-    managed_.catch_up();
+bool ConnectionHandle::Source::is_unwatched(Time now) const {
+  return now - polled_at_ >= unwatched_after;
+}
+
+[[gnu::noinline]] void ConnectionHandle::Source::catch_up() {
+  rely_on_edges(false);
+  fabric::Endpoint& endpoint = *managed_.connection().endpoint();
+  for (const int descriptor : endpoint.descriptors()) {
+    endpoint.signalled(descriptor);
   }
+  managed_.catch_up();
 }
 
 [[gnu::flatten]] void ConnectionHandle::Source::flush() {
-  if (managed_.may_have_missed_loss()) {
-    catch_up_if_idle(read_clock());
+  if (managed_.may_have_missed_loss() && is_unwatched(read_clock())) {
+    catch_up();
   }
   managed_.flush();
 }
@@ -264,8 +268,9 @@ bool ConnectionHandle::Source::deliver() {
 }
 
 [[gnu::flatten]] bool ConnectionHandle::Source::poll(Time now) {
-  if (managed_.may_have_missed_loss()) {
-    catch_up_if_idle(now);
+  if (managed_.may_have_missed_loss() && is_unwatched(now)) [[unlikely]] {
+    // On a device, the end of a connection always makes an edge, and the loop has just looked.
+    is_on_device_ ? managed_.catch_up() : catch_up();
   }
   polled_at_ = now;
   if (edges_suffice() != relies_on_edges_) [[unlikely]] {
@@ -277,8 +282,13 @@ bool ConnectionHandle::Source::deliver() {
   bool worked = managed_.poll(now);
   if (deliver()) {
     worked = true;
-    if (managed_.may_have_missed_loss()) {
-      catch_up_if_idle(read_clock());  // a handler may have taken long
+    // A handler may have taken long.
+    if (managed_.may_have_missed_loss() && is_unwatched(read_clock())) [[unlikely]] {
+      if (is_on_device_) {
+        managed_.needs_flush();
+        return true;  // the next pass looks once for all connections
+      }
+      catch_up();
     }
   }
   if (managed_.finish_steady_pass()) [[likely]] {

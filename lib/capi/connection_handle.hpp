@@ -25,9 +25,9 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
 
     bool poll(Time now) override;
     void flush() override;
-    bool arm() override { return managed_.arm(); }
+    /// A pass that has dialled is followed by one that watches the new endpoint.
+    bool arm() override { return (is_watching_ || !managed_.is_connecting()) && managed_.arm(); }
     void signalled(int descriptor, std::uint32_t events) override;
-    [[nodiscard]] unsigned polls_before_sleep() const override;
 
     void poll_soon() override { touch(); }
     void wake() noexcept override { loop::Source::wake(); }
@@ -35,7 +35,9 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
     void stop_watching() override;
 
    private:
-    void catch_up_if_idle(Time now);
+    [[nodiscard]] bool is_unwatched(Time now) const;
+    /// Looks for the end of the connection, without waiting for an edge.
+    void catch_up();
     void rely_on_edges(bool relies);
     bool deliver();
     bool review(Time now, bool worked);
@@ -44,6 +46,8 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
     transport::ManagedConnection& managed_;
     Time polled_at_;
     bool relies_on_edges_ = false;
+    bool is_watching_ = false;
+    bool is_on_device_ = false;
   };
 
   /// Starts the transport. Throws Failure.

@@ -3,6 +3,7 @@
 #include <list>
 #include <memory>
 
+#include "capi/device_source.hpp"
 #include "loop/event_loop.hpp"
 #include "platform/linux_platform.hpp"
 #include "protocol/resources.hpp"
@@ -52,6 +53,7 @@ class LoopHandle : public rpcrdma_loop, Immovable {
   }
 
   loop::EventLoop events;
+  DeviceSource devices{events};
   protocol::Environment environment;
   platform::LinuxPlatform platform;
 

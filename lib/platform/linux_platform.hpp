@@ -1,8 +1,11 @@
 #pragma once
 
+#include "fabric/verbs/verbs.hpp"
 #include "transport/platform.hpp"
 
 namespace rpcrdma::platform {
+
+using fabric::verbs::LoopDevices;
 
 /// The two fabrics, and the system's resolver. It has no state.
 class LinuxPlatform final : public transport::Platform {

@@ -146,10 +146,6 @@ void ManagedConnection::abort() {
 
 [[gnu::noinline]] void ManagedConnection::catch_up() {
   try {
-    fabric::Endpoint& endpoint = *connection_.endpoint();
-    for (const int descriptor : endpoint.descriptors()) {
-      endpoint.signalled(descriptor);
-    }
     // Late replies to calls that were given up may lie before the end of the connection.
     for (std::size_t left = 4 + connection_.credits().in_flight();
          left != 0 && connection_.poll();) {

@@ -34,7 +34,7 @@ class ManagedConnection : public memory::Waker, Immovable {
   [[nodiscard]] bool may_have_missed_loss() const {
     return connection_.requester().is_leaving_idle() && is_up_ && role_ == Role::client;
   }
-  /// Takes what the fabric has, without waiting for an edge.
+  /// Takes all that the endpoint has, before anything is sent.
   void catch_up();
 
   /// Ends the connection without a word to anybody, before it is destroyed.

@@ -8,35 +8,18 @@ import tempfile
 import time
 import unittest
 
-from programs import NFS3CP, RPCPING, attempt, run
+from links import add_link, set_passing
+from programs import NFS3CP, run
 from test_recovery import EXPORT, wait_for
 
-# Each link is a pair of interfaces with an rxe device each: the client's address and the server's.
+# The client's address and the server's on each link.
 LINKS = {"left": ("203.0.113.1", "203.0.113.2"), "right": ("203.0.113.129", "203.0.113.130")}
-
-
-def configure(interface, key, value):
-    pathlib.Path("/proc/sys/net/ipv4/conf", interface, key).write_text(f"{value:d}")
-
-
-def set_passing(link, passes):
-    """Drops packets as they arrive: once rxe has failed to send one, it never makes a connection again."""
-    for interface in link, f"{link}-far":
-        configure(interface, "accept_local", passes)
 
 
 class Multipath(unittest.TestCase):
     def setUp(self):
         for link, addresses in LINKS.items():
-            run("ip", "link", "add", link, "type", "veth", "peer", f"{link}-far")
-            self.addCleanup(run, "ip", "link", "delete", link)
-            set_passing(link, True)
-            for interface, address in zip((link, f"{link}-far"), addresses):
-                configure(interface, "rp_filter", 0)
-                run("ip", "address", "add", f"{address}/25", "dev", interface)
-                run("ip", "link", "set", interface, "up")
-                run("rdma", "link", "add", f"rxe-{interface}", "type", "rxe", "netdev", interface)
-            wait_for(lambda: attempt(RPCPING, "-c", 1, "-o", f"bind={addresses[0]}", addresses[1]).returncode == 0)
+            add_link(self, link, *addresses)
 
     def test_a_copy_outlasts_each_link_in_turn(self):
         data = os.urandom(1_000_003) * 64

@@ -3,7 +3,6 @@
 #include <sched.h>
 
 #include "fabric/iwarp/iwarp.hpp"
-#include "fabric/verbs/verbs.hpp"
 #include "support/messages.hpp"
 
 namespace rpcrdma::test {
@@ -11,13 +10,29 @@ namespace rpcrdma::test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+namespace {
+
+/// The wiring polls in every step, and waits for no edge.
+struct BusyDevices final : fabric::verbs::LoopDevices::Driver {
+  void poll_soon() override {}
+  void start_watching(std::span<const int> /*descriptors*/) override {}
+  void stop_watching(std::span<const int> /*descriptors*/) override {}
+
+  fabric::verbs::LoopDevices devices{*this};
+};
+
+}  // namespace
+
 Wiring::Wiring() : fabric_(setting("FABRIC", "sim")) {
   if (fabric_ == "sim") {
     network = std::make_shared<sim::Network>(sim::Device{});
   } else if (fabric_ == "sim-plain") {
     network = std::make_shared<sim::Network>(
         sim::Device{.windows = false, .exposes_sinks = true, .max_reads = 1});
-  } else if (fabric_ != "iwarp" && fabric_ != "verbs") {
+  } else if (fabric_ == "verbs") {
+    const auto busy = std::make_shared<BusyDevices>();
+    devices_ = {busy, &busy->devices};
+  } else if (fabric_ != "iwarp") {
     throw std::invalid_argument("RPCRDMA_TEST_FABRIC names no fabric");
   }
 }
@@ -48,9 +63,12 @@ bool Wiring::step() {
   if (auto accepted = listener_ ? listener_->accept() : nullptr) {
     parties_[1]->attach(std::move(accepted));
   }
-  bool worked = false;
+  bool worked = devices_ && devices_->poll();
   for (Party* party : parties_) {
     if (fabric::Endpoint* endpoint = party->endpoint(); endpoint != nullptr && !network) {
+      if (devices_) {
+        devices_->adopt(*endpoint, [] {});
+      }
       endpoint->signalled(endpoint->descriptors().front());
     }
     worked |= party->step();

@@ -8,6 +8,7 @@
 
 #include <functional>
 
+#include "fabric/verbs/verbs.hpp"
 #include "sim/network.hpp"
 
 namespace rpcrdma::test {
@@ -48,6 +49,8 @@ class Wiring {
   bool step();
 
   std::string fabric_;
+  /// Null unless the fabric is verbs.
+  std::shared_ptr<fabric::verbs::LoopDevices> devices_;
   std::unique_ptr<fabric::Listener> listener_;
   std::array<Party*, 2> parties_{};
 };

@@ -5,7 +5,6 @@ namespace rpcrdma::fabric::verbs {
 namespace {
 
 EventChannel open_channel() {
-  DeviceFile::note_identity();
   EventChannel channel(without_fork<rdma_create_event_channel>());
   if (!channel && errno != ENODEV && errno != ENOENT && errno != ENOSYS) {
     throw Failure(system_error("cannot open the RDMA connection manager"));
@@ -117,11 +116,17 @@ bool Domain::bind(const Address& address) const {
   return without_fork<rdma_bind_addr>(id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
 }
 
-void Domain::use_device() {
+void Domain::use(std::shared_ptr<ibv_context> context) {
   file = DeviceFile::of(*id->verbs);
   // librdmacm takes the context for a queue pair from the id.
-  own_context = file->replacement();
-  id->verbs = own_context ? own_context.get() : id->verbs;
+  own_context = std::move(context);
+  id->verbs = own_context.get();
+}
+
+bool Domain::waits_for_port() const {
+  ibv_port_attr port{};
+  return id->verbs->device->transport_type != IBV_TRANSPORT_IWARP &&
+         ibv_query_port(id->verbs, id->port_num, &port) == 0 && port.state == IBV_PORT_DOWN;
 }
 
 std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,

@@ -85,14 +85,33 @@ DeviceEndpoint::DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, st
   properties_.max_reads = reads;
 }
 
+DeviceEndpoint::~DeviceEndpoint() {
+  stop();
+  if (owes_disconnect_) {
+    loop_->disconnect_later(queues_->device(), domain_);
+  }
+}
+
+void DeviceEndpoint::join(LoopDevices& loop, std::function<void()> rouse) {
+  if (loop_ == nullptr) {
+    loop_ = &loop;
+    rouse_ = std::move(rouse);
+  }
+}
+
 void DeviceEndpoint::prepare() {
-  domain_->use_device();
   rdma_cm_id& id = *domain_->id;
-  ibv_device_attr device{};
+  const std::shared_ptr<LoopDevice> shared = loop_->open(*id.verbs->device);
+  const ibv_device_attr& device = shared->attributes();
+  domain_->use(shared->context());
+  // From here on, a port that goes down raises an event.
   ibv_port_attr port{};
-  if (::ibv_query_device(id.verbs, &device) != 0 ||
-      ibv_query_port(id.verbs, id.port_num, &port) != 0) {
+  if (ibv_query_port(id.verbs, id.port_num, &port) != 0) {
     throw Failure(Errc::no_device, "the RDMA device does not answer queries");
+  }
+  if (port.state == IBV_PORT_DOWN) {
+    throw Failure(Errc{ENETDOWN}, fmt::format("the port of the RDMA device {} is down",
+                                              ::ibv_get_device_name(id.verbs->device)));
   }
   domain_->pd = own<ProtectionDomain>(without_fork<ibv_alloc_pd>(id.verbs),
                                       "cannot allocate a protection domain");
@@ -111,7 +130,7 @@ void DeviceEndpoint::prepare() {
   properties_.hides_from_fork = hides_from_fork(*domain_->pd);
   // Only the server reads: callbacks have no chunks.
   responder_resources_ = role_ == Role::client ? read_depth(device.max_qp_rd_atom) : 0;
-  queues_.emplace(*domain_, device, properties_);
+  queues_.emplace(shared, *domain_, properties_, rouse_);
 }
 
 void DeviceEndpoint::start(Bytes private_data) {
@@ -133,7 +152,9 @@ void DeviceEndpoint::start(Bytes private_data) {
 
 void DeviceEndpoint::stop() {
   const State was = std::exchange(state_, State::stopped);
-  if (was == State::started || was == State::established) {
+  if (was == State::established && domain_->waits_for_port()) {
+    owes_disconnect_ = true;
+  } else if (was == State::started || was == State::established) {
     ::rdma_disconnect(domain_->id.get());
   } else if (was != State::stopped && role_ == Role::server) {
     ::rdma_reject(domain_->id.get(), nullptr, 0);
@@ -211,13 +232,20 @@ void DeviceEndpoint::take_cm_events() {
   }
 }
 
+void DeviceEndpoint::catch_up() {
+  has_cm_events_ = false;
+  take_cm_events();
+  if (queues_) {
+    queues_->catch_up();
+  }
+}
+
 std::size_t DeviceEndpoint::poll_queues(std::span<Completion> out) {
   if (state_ == State::established) {
     return queues_->poll(out);
   }
   // A server's first Receive can complete before it hears that the connection is established.
-  const std::size_t count =
-      role_ == Role::server || peer_is_ready_ ? queues_->poll(out.subspan(1)) : 0;
+  const std::size_t count = queues_->poll(out.subspan(1));
   if (count == 0 && !peer_is_ready_) {
     return 0;
   }
@@ -226,14 +254,33 @@ std::size_t DeviceEndpoint::poll_queues(std::span<Completion> out) {
   return count + 1;
 }
 
+bool DeviceEndpoint::have_queues_failed() const {
+  return queues_ && (queues_->cause() != nullptr ||
+                     (queues_->failure() != IBV_WC_SUCCESS && reports_completions()));
+}
+
+void DeviceEndpoint::explain_failure() {
+  const char* cause = queues_->cause();
+  if (const ibv_wc_status status = queues_->failure();
+      status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR) {
+    error_ = {Errc::connection_lost,
+              fmt::format("{}: {}", cause != nullptr ? cause : "the connection failed",
+                          ::ibv_wc_status_str(status))};
+  } else if (cause != nullptr) {
+    error_ = {Errc::connection_lost, cause};
+  }
+  end({Errc::connection_lost, "the connection was lost"});
+}
+
 std::size_t DeviceEndpoint::poll(std::span<Completion> out) {
   if (state_ == State::stopped) {
     return 0;
   }
-  if (std::exchange(has_cm_events_, false)) {
-    take_cm_events();
+  // After a failure, the other reports may know why; and what completed before it still counts.
+  if (has_cm_events_ || error_ || have_queues_failed()) [[unlikely]] {
+    catch_up();
   }
-  if (state_ == State::routed && !error_) {
+  if (state_ == State::routed && loop_ != nullptr && !error_) {
     try {
       prepare();
       state_ = State::prepared;
@@ -245,42 +292,21 @@ std::size_t DeviceEndpoint::poll(std::span<Completion> out) {
   }
 
   std::size_t count = 0;
-  if (state_ == State::started || state_ == State::established) {
+  if (reports_completions()) {
     count = poll_queues(out.first(out.size() - 1));
     if (!queues_->drained()) {
       out[count++] = {Event::progress};
       return count;
     }
-    if (const ibv_wc_status status = queues_->failure(); status == IBV_WC_WR_FLUSH_ERR) {
-      take_cm_events();  // they may know why
-      end({Errc::connection_lost, "the connection was lost"});
-    } else if (status != IBV_WC_SUCCESS) {
-      error_ = {Errc::connection_lost,
-                fmt::format("the connection failed: {}", ::ibv_wc_status_str(status))};
-    }
+  }
+  if (have_queues_failed()) [[unlikely]] {
+    explain_failure();
   }
   if (error_) {
     stop();
     out[count++] = {Event::closed};
   }
   return count;
-}
-
-Descriptors DeviceEndpoint::descriptors() const {
-  Descriptors descriptors;
-  descriptors.push_back(domain_->channel->fd);
-  if (queues_) {
-    descriptors.push_back(queues_->descriptor());
-  }
-  return descriptors;
-}
-
-void DeviceEndpoint::signalled(int descriptor) {
-  if (queues_ && descriptor == queues_->descriptor()) {
-    queues_->take_events();
-  } else {
-    has_cm_events_ = true;
-  }
 }
 
 void DeviceEndpoint::nudge() {
@@ -290,7 +316,8 @@ void DeviceEndpoint::nudge() {
 }
 
 bool DeviceEndpoint::arm() {
-  return !error_ && (!queues_ || queues_->arm());
+  return !error_ && state_ != State::routed && !have_queues_failed() &&
+         (!reports_completions() || queues_->drained());
 }
 
 }  // namespace rpcrdma::fabric::verbs

@@ -12,7 +12,10 @@ class DeviceEndpoint final : public Endpoint {
   /// A server's, for a connect request in which the client allowed `reads`.
   DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, std::size_t reads,
                  const Config& config);
-  ~DeviceEndpoint() override { stop(); }
+  ~DeviceEndpoint() override;
+
+  /// As LoopDevices::adopt().
+  void join(LoopDevices& loop, std::function<void()> rouse);
 
   [[nodiscard]] const Properties& properties() const override { return properties_; }
   [[nodiscard]] const Error& error() const override { return error_; }
@@ -24,8 +27,8 @@ class DeviceEndpoint final : public Endpoint {
   void post(std::span<const Receive> receives) override;
   void post(std::span<const Work> chain) override;
   std::size_t poll(std::span<Completion> out) override;
-  [[nodiscard]] Descriptors descriptors() const override;
-  void signalled(int descriptor) override;
+  [[nodiscard]] Descriptors descriptors() const override { return {domain_->channel->fd}; }
+  void signalled(int /*descriptor*/) override { has_cm_events_ = true; }
   bool arm() override;
   void nudge() override;
 
@@ -35,10 +38,21 @@ class DeviceEndpoint final : public Endpoint {
   void prepare();
   void take_cm_events();
   void handle(const rdma_cm_event& event);
+  /// Finds all that has happened, and that the loop may not have seen yet.
+  void catch_up();
   std::size_t poll_queues(std::span<Completion> out);
+  /// A client's completions wait for the connection manager, which knows why a handshake failed.
+  [[nodiscard]] bool reports_completions() const {
+    return state_ == State::established ||
+           (state_ == State::started && (role_ == Role::server || peer_is_ready_));
+  }
+  [[nodiscard]] bool have_queues_failed() const;
+  void explain_failure();
   /// Notes why the connection ends. What completed before that is still reported.
   void end(Error why);
 
+  LoopDevices* loop_ = nullptr;
+  std::function<void()> rouse_;
   std::shared_ptr<Domain> domain_;
   std::optional<Queues> queues_;
   Role role_;
@@ -49,6 +63,7 @@ class DeviceEndpoint final : public Endpoint {
   bool has_cm_events_ = true;
   bool peer_is_ready_ = false;
   bool is_siw_ = false;
+  bool owes_disconnect_ = false;
 };
 
 /// The private data of a connection manager's event, which does not outlive it.

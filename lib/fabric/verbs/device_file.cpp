@@ -14,16 +14,9 @@
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-using Identity = std::tuple<pid_t, uid_t, uid_t, gid_t, gid_t>;
-
-Identity identity() {
-  return {::getpid(), ::getuid(), ::geteuid(), ::getgid(), ::getegid()};
-}
-
 struct Files {
-  const Identity first = identity();
   std::mutex mutex;
-  std::map<std::pair<Identity, const ibv_context*>, std::weak_ptr<DeviceFile>> by_context;
+  std::map<std::pair<pid_t, const ibv_context*>, std::weak_ptr<DeviceFile>> by_context;
 };
 
 Files& files() {
@@ -49,15 +42,10 @@ bool is_being_removed(const ibv_device& device) {
 
 }  // namespace
 
-void DeviceFile::note_identity() {
-  const auto no_fork = hold_off_fork();
-  files();
-}
-
 std::shared_ptr<DeviceFile> DeviceFile::of(ibv_context& context) {
   const auto no_fork = hold_off_fork();
   const std::lock_guard lock(files().mutex);
-  std::weak_ptr<DeviceFile>& known = files().by_context[{identity(), &context}];
+  std::weak_ptr<DeviceFile>& known = files().by_context[{::getpid(), &context}];
   std::shared_ptr<DeviceFile> file = known.lock();
   if (!file) {
     known = file = std::make_shared<DeviceFile>(context);
@@ -72,21 +60,6 @@ DeviceFile::~DeviceFile() {
     ::dup3(nothing.get(), theirs_.async_fd, O_CLOEXEC);
     ::dup3(nothing.get(), theirs_.cmd_fd, O_CLOEXEC);
   }
-}
-
-std::shared_ptr<ibv_context> DeviceFile::replacement() {
-  if (identity() == files().first) {
-    return nullptr;
-  }
-  const auto no_fork = hold_off_fork();
-  const std::lock_guard lock(files().mutex);
-  std::shared_ptr<ibv_context> context = ours_.lock();
-  if (!context) {
-    ours_ = context =
-        own<DeviceContext>(without_fork<ibv_open_device>(theirs_.device),
-                           "cannot open the RDMA device after a fork or a change of user");
-  }
-  return context;
 }
 
 }  // namespace rpcrdma::fabric::verbs

@@ -12,8 +12,6 @@ class DeviceFile {
  public:
   /// For the context that librdmacm has given an id.
   static std::shared_ptr<DeviceFile> of(ibv_context& context);
-  /// Before librdmacm is first used.
-  static void note_identity();
 
   explicit DeviceFile(ibv_context& context) : theirs_(context) {}
   DeviceFile(const DeviceFile&) = delete;
@@ -24,14 +22,8 @@ class DeviceFile {
   /// begun, this closes librdmacm's file behind its back.
   ~DeviceFile();
 
-  /// After fork() or a change of user, the kernel refuses writes to librdmacm's file, which is how
-  /// rxe and siw post work; and a child would share its parent's doorbells. Then this is one of
-  /// our own, which lasts as long as the pointer. Else it is null. Throws Failure.
-  std::shared_ptr<ibv_context> replacement();
-
  private:
   ibv_context& theirs_;
-  std::weak_ptr<ibv_context> ours_;
 };
 
 }  // namespace rpcrdma::fabric::verbs

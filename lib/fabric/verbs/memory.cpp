@@ -23,7 +23,18 @@ unsigned access_for(Use use, bool windows) {
 std::unique_ptr<Region> MemoryRegion::create(std::shared_ptr<Domain> domain, MutableBytes bytes,
                                              Use use, bool windows, Errc& why) {
   const auto no_fork = hold_off_fork();
-  Mr mr(ibv_reg_mr(domain->pd.get(), bytes.data(), bytes.size(), access_for(use, windows)));
+  const auto attempt = [&](unsigned more) {
+    return Mr(
+        ibv_reg_mr(domain->pd.get(), bytes.data(), bytes.size(), access_for(use, windows) | more));
+  };
+  // Relaxed ordering lets writes reach memory in any order. A completion still comes after all
+  // that went before it, and we look at no byte before its completion.
+  Mr mr = attempt(domain->relaxes_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+  // A driver should ignore the flag if it has no use for it, but some check for unknown ones.
+  if (!mr && domain->relaxes_ordering && (errno == EOPNOTSUPP || errno == EINVAL)) {
+    mr = attempt(0);
+    domain->relaxes_ordering = !mr;
+  }
   if (!mr) {
     // EPERM is how the kernel refuses when RLIMIT_MEMLOCK is 0.
     why = errno == ENOMEM || errno == EPERM ? Errc::locked_memory

@@ -33,11 +33,15 @@ using Cq = std::unique_ptr<ibv_cq, Destroy<ibv_destroy_cq>>;
 /// librdmacm keeps the queue pair in its id.
 using QueuePair = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_qp>>;
 using Mr = std::unique_ptr<ibv_mr, Destroy<ibv_dereg_mr>>;
-/// ibv_dealloc_mw() is static, so it cannot be part of a type.
+/// ibv_dealloc_mw() and ibv_dealloc_td() are static, so they cannot be part of a type.
 inline void deallocate_window(ibv_mw* mw) {
   ::ibv_dealloc_mw(mw);
 }
 using Mw = std::unique_ptr<ibv_mw, Destroy<deallocate_window>>;
+inline void deallocate_thread_domain(ibv_td* td) {
+  ::ibv_dealloc_td(td);
+}
+using ThreadDomain = std::unique_ptr<ibv_td, Destroy<deallocate_thread_domain>>;
 using DeviceList = std::unique_ptr<ibv_device*, Destroy<ibv_free_device_list>>;
 using DeviceContext = std::unique_ptr<ibv_context, Destroy<ibv_close_device>>;
 
@@ -71,14 +75,18 @@ struct Domain {
 
   /// False, with errno set, on failure.
   [[nodiscard]] bool bind(const Address& address) const;
-  /// Once `id` has a device. Throws Failure.
-  void use_device();
+  /// Once `id` has a device: has its queue pair made on `context`, which is of that device.
+  void use(std::shared_ptr<ibv_context> context);
+  /// Whether the connection manager's messages cannot leave now. On iWARP, TCP keeps them.
+  [[nodiscard]] bool waits_for_port() const;
 
   std::shared_ptr<ibv_context> own_context;
   EventChannel channel;
   CmId id;
   std::shared_ptr<DeviceFile> file;
   ProtectionDomain pd;
+  /// Until the device has refused a region for that.
+  bool relaxes_ordering = true;
 };
 
 }  // namespace rpcrdma::fabric::verbs

@@ -9,18 +9,20 @@
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-/// A failed completion has no valid opcode, so the id tells the kinds apart. Send queue entries
-/// are numbered from 1.
-constexpr std::uint64_t receive_id = 0;
+/// A failed completion has no valid opcode, so the lower half of its id tells the kinds apart. For
+/// Work, that is this flag and the low bits of its number, which counts from 1.
+constexpr std::uint32_t work_flag = 1U << 31;
+constexpr std::uint32_t receive_id = 0;
 
-constexpr std::size_t preferred_send_depth = 256;
+/// A bind, a Send and an invalidation for each of 64 calls, and room for the unsignalled.
+constexpr std::size_t preferred_send_depth = 224;
 /// Well within min_send_depth, so that a queue too full for a call has a completion coming.
 constexpr unsigned signal_interval = 16;
 /// siw lends TCP the pages of an unsignalled request of this size, and completes later ones while
 /// TCP still has them. What we then wrote into the buffer would be sent instead.
 constexpr std::size_t min_lent_by_siw = 4 * kib;
-/// Acknowledging takes a lock.
-constexpr unsigned events_per_acknowledgement = 64;
+/// A nudge is not Work, but it too has a completion if it is flushed.
+constexpr std::size_t max_nudges = 4;
 
 /// rxe passes on the kernel's value of this flag, which means something else on other devices.
 constexpr unsigned kernel_with_invalidate = 0x4;
@@ -47,6 +49,20 @@ ibv_qp_init_attr attributes_for(ibv_cq& cq, std::size_t send_depth, std::size_t 
                     .max_recv_sge = 1,
                     .max_inline_data = inline_size};
   return attributes;
+}
+
+/// Lowers the depths to what the device gives, and returns how many completions they can cause.
+std::size_t fit_depths(const ibv_device_attr& device, Properties& properties) {
+  const auto deepest = static_cast<std::size_t>(
+      std::min(device.max_qp_wr, std::max(device.max_cqe - int{max_nudges}, 0) / 2));
+  if (deepest < min_send_depth) {
+    throw Failure(Errc::no_device,
+                  fmt::format("{} has queues of only {} entries, and {} are needed",
+                              properties.device, deepest, min_send_depth));
+  }
+  properties.send_depth = std::min(preferred_send_depth, deepest);
+  properties.receive_depth = std::min(properties.receive_depth, deepest);
+  return properties.send_depth + properties.receive_depth + max_nudges;
 }
 
 }  // namespace
@@ -77,31 +93,23 @@ bool is_rxe(const ibv_device_attr& device) {
   return device.vendor_id == 0xffffff;
 }
 
-Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& properties)
-    : channel_(own<CompletionChannel>(::ibv_create_comp_channel(domain.id->verbs),
-                                      "cannot create a completion channel")),
-      invalidated_flags_(IBV_WC_WITH_INV | (is_rxe(device) ? kernel_with_invalidate : 0)),
-      is_iwarp_(domain.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP) {
-  set_nonblocking(channel_->fd);
-  const auto deepest = static_cast<std::size_t>(std::min(device.max_qp_wr, device.max_cqe / 2));
-  if (deepest < min_send_depth) {
-    throw Failure(Errc::no_device,
-                  fmt::format("{} has queues of only {} entries, and {} are needed",
-                              properties.device, deepest, min_send_depth));
-  }
-  properties.send_depth = std::min(preferred_send_depth, deepest);
-  properties.receive_depth = std::min(properties.receive_depth, deepest);
-  cq_ = own<Cq>(
-      without_fork<ibv_create_cq>(
-          domain.id->verbs, static_cast<int>(properties.send_depth + properties.receive_depth),
-          nullptr, channel_.get(), 0),
-      "cannot create a completion queue, which needs room within RLIMIT_MEMLOCK");
-
+Queues::Queues(const std::shared_ptr<LoopDevice>& device, Domain& domain, Properties& properties,
+               std::function<void()> rouse)
+    : Member(device, domain.id->port_num, fit_depths(device->attributes(), properties)),
+      rouse_(std::move(rouse)),
+      parent_domain_(device->single_threaded(*domain.pd)),
+      invalidated_flags_(IBV_WC_WITH_INV |
+                         (is_rxe(device->attributes()) ? kernel_with_invalidate : 0)),
+      is_iwarp_(domain.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP),
+      arrivals_(properties.receive_depth) {
+  ibv_pd* pd = parent_domain_ ? parent_domain_.get() : domain.pd.get();
   // No attribute says how much can be sent inline; asking is the only way to find out.
   for (const std::uint32_t inline_size : {256U, 96U, 64U, 32U, 0U}) {
     ibv_qp_init_attr attributes =
-        attributes_for(*cq_, properties.send_depth, properties.receive_depth, inline_size);
-    if (without_fork<rdma_create_qp>(domain.id.get(), domain.pd.get(), &attributes) == 0) {
+        attributes_for(cq(), properties.send_depth, properties.receive_depth, inline_size);
+    // NOLINTNEXTLINE(*-no-int-to-ptr)
+    attributes.qp_context = reinterpret_cast<void*>(std::uintptr_t{serial()});
+    if (without_fork<rdma_create_qp>(domain.id.get(), pd, &attributes) == 0) {
       qp_.reset(domain.id.get());
       max_inline_ = attributes.cap.max_inline_data;
       return;
@@ -110,18 +118,13 @@ Queues::Queues(Domain& domain, const ibv_device_attr& device, Properties& proper
   throw Failure(system_error("cannot create a queue pair, which needs room within RLIMIT_MEMLOCK"));
 }
 
-Queues::~Queues() {
-  // Nothing is drained: destroying the queue pair ends its work, and the completion queue, whose
-  // entries could name it, goes too.
-  ::ibv_ack_cq_events(cq_.get(), unacknowledged_);
-}
-
 int Queues::post(std::span<const Receive> receives) {
   receives_.assign(receives.size(), {});
   sges_.resize(receives.size());
   for (std::size_t i = 0; i < receives.size(); ++i) {
     sges_[i] = sge_for(receives[i].buffer, *receives[i].region);
-    receives_[i] = {.wr_id = receive_id, .next = nullptr, .sg_list = &sges_[i], .num_sge = 1};
+    receives_[i] = {
+        .wr_id = id_of(receive_id), .next = nullptr, .sg_list = &sges_[i], .num_sge = 1};
   }
   link(receives_);
   ibv_recv_wr* bad = nullptr;
@@ -129,7 +132,7 @@ int Queues::post(std::span<const Receive> receives) {
 }
 
 void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
-  wr.wr_id = ++posted_;
+  wr.wr_id = id_of(work_flag | static_cast<std::uint32_t>(++posted_));
   if (work.opcode == Opcode::read) {
     reads_.push_back(posted_);
   }
@@ -189,43 +192,58 @@ int Queues::post(std::span<const Work> chain) {
       wr.bind_mw.mw->rkey = wr.bind_mw.rkey;
     }
   }
+  device()->expect_completions();
   return std::abs(result);
 }
 
-std::size_t Queues::poll(std::span<Completion> out) {
-  const auto wanted = static_cast<int>(std::min(out.size(), completions_.size()));
-  const int polled = ::ibv_poll_cq(cq_.get(), wanted, completions_.data());
-  drained_ = polled < wanted;
-  if (polled < 0) {
-    failure_ = IBV_WC_GENERAL_ERR;
-    return 0;
-  }
-  std::size_t count = 0;
-  for (const ibv_wc& wc : std::span(completions_).first(static_cast<std::size_t>(polled))) {
-    has_heard_ = has_heard_ || wc.wr_id == receive_id;
-    if (wc.status != IBV_WC_SUCCESS) {
-      if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
-        failure_ = wc.status;
-      }
-    } else if (wc.wr_id != receive_id) {
-      out[count++] = {Event::done, done_with(wc.wr_id)};
-    } else if ((wc.wc_flags & invalidated_flags_) != 0) {
-      out[count++] = {Event::received, wc.byte_len, Handle{wc.invalidated_rkey}};
-    } else {
-      out[count++] = {Event::received, wc.byte_len};
+void Queues::complete(const ibv_wc& completion) noexcept {
+  const auto id = static_cast<std::uint32_t>(completion.wr_id);
+  has_heard_ = has_heard_ || id == receive_id;
+  if (completion.status != IBV_WC_SUCCESS) {
+    if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
+      failure_ = completion.status;
     }
+  } else if (id != receive_id) {
+    on_done(posted_ - (posted_ - id) % work_flag);
+  } else if ((completion.wc_flags & invalidated_flags_) != 0) {
+    arrivals_.push_back({completion.byte_len, Handle{completion.invalidated_rkey}});
+  } else {
+    arrivals_.push_back({completion.byte_len, std::nullopt});
+  }
+  rouse_();
+}
+
+void Queues::fail(const char* cause) noexcept {
+  cause_ = cause_ != nullptr ? cause_ : cause;
+  rouse_();
+}
+
+std::size_t Queues::poll(std::span<Completion> out) {
+  std::size_t count = 0;
+  if (std::exchange(has_done_more_, false)) {
+    out[count++] = {Event::done, done()};
+  }
+  for (; count != out.size() && !arrivals_.empty(); arrivals_.pop_front()) {
+    out[count++] = {Event::received, arrivals_.front().length, arrivals_.front().invalidated};
   }
   return count;
 }
 
+void Queues::catch_up() {
+  device()->take_events();
+  device()->poll();
+}
+
 void Queues::nudge() {
-  if (!is_iwarp_ || posted_ == 0 || has_heard_) {
+  if (!is_iwarp_ || posted_ == 0 || has_heard_ || nudges_ == max_nudges) {
     return;
   }
+  ++nudges_;
   // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
   // An empty Write needs no key. It is not Work, so it has no number, and is not signalled.
   ibv_sge nothing{};
   ibv_send_wr wr{};
+  wr.wr_id = id_of(receive_id);
   wr.opcode = IBV_WR_RDMA_WRITE;
   wr.wr.rdma.rkey = 1;
   wr.sg_list = &nothing;
@@ -234,32 +252,17 @@ void Queues::nudge() {
   ::ibv_post_send(qp_->qp, &wr, &bad);
 }
 
-std::uint64_t Queues::done_with(std::uint64_t id) {
-  // A completion should vouch for all before it, but siw lets Sends and Writes overtake Reads.
-  if (!reads_.empty() && reads_.front() == id) {
+void Queues::on_done(std::uint64_t number) {
+  if (!reads_.empty() && reads_.front() == number) {
     reads_.pop_front();
   }
-  highest_done_ = std::max(highest_done_, id);
+  highest_done_ = std::max(highest_done_, number);
+  has_done_more_ = true;
+}
+
+std::uint64_t Queues::done() const {
+  // A completion should vouch for all before it, but siw lets Sends and Writes overtake Reads.
   return reads_.empty() ? highest_done_ : std::min(highest_done_, reads_.front() - 1);
-}
-
-void Queues::take_events() {
-  ibv_cq* cq = nullptr;
-  void* context = nullptr;
-  // Each arming raises one event at most.
-  if (::ibv_get_cq_event(channel_.get(), &cq, &context) == 0) {
-    armed_ = false;
-    if (++unacknowledged_ == events_per_acknowledgement) {
-      ::ibv_ack_cq_events(cq, std::exchange(unacknowledged_, 0));
-    }
-  }
-}
-
-bool Queues::arm() {
-  if (!armed_ && ::ibv_req_notify_cq(cq_.get(), 0) != 0) {
-    failure_ = IBV_WC_GENERAL_ERR;
-  }
-  return std::exchange(armed_, true);
 }
 
 void Queues::enter_error_state() {

@@ -1,23 +1,19 @@
-// A queue pair and the one completion queue that serves both its halves.
-//
-// That queue has a place for every request that can be outstanding, and a request's slot is reused
-// only after its completion, or a later one, has been polled. So it cannot overrun, and any other
-// fatal error flushes the Receives, of which one is always posted. That is why the device's
-// asynchronous events are left alone: librdmacm shares them among all its users in the process,
-// and whoever reads one takes it from the others.
+// A queue pair, and the completions that its loop has polled for it.
 #pragma once
 
+#include <boost/circular_buffer.hpp>
+
 #include "base/ring.hpp"
-#include "fabric/fabric.hpp"
-#include "fabric/verbs/objects.hpp"
+#include "fabric/verbs/loop_device.hpp"
 
 namespace rpcrdma::fabric::verbs {
 
-class Queues : Immovable {
+class Queues final : public LoopDevice::Member {
  public:
-  /// Lowers the depths in `properties` to what the device gives. Throws Failure.
-  Queues(Domain& domain, const ibv_device_attr& device, Properties& properties);
-  ~Queues();
+  /// Lowers the depths in `properties` to what the device gives. `rouse` is called when there is
+  /// news for poll(). Throws Failure.
+  Queues(const std::shared_ptr<LoopDevice>& device, Domain& domain, Properties& properties,
+         std::function<void()> rouse);
 
   /// Each returns 0 or an errno value.
   int post(std::span<const Receive> receives);
@@ -27,24 +23,37 @@ class Queues : Immovable {
 
   /// Returns how many of `out` it filled. Failed requests fill none, and show in failure().
   std::size_t poll(std::span<Completion> out);
-  /// Whether the last poll() left the queue empty.
-  [[nodiscard]] bool drained() const { return drained_; }
+  /// Whether poll() would fill none.
+  [[nodiscard]] bool drained() const { return !has_done_more_ && arrivals_.empty(); }
+  /// Takes all that the device has, without waiting for the loop.
+  void catch_up();
   /// The first status that is not a flush, since flushes are its consequence; else a flush.
   [[nodiscard]] ibv_wc_status failure() const { return failure_; }
+  /// What the device has reported besides, or null.
+  [[nodiscard]] const char* cause() const { return cause_; }
 
-  [[nodiscard]] int descriptor() const { return channel_->fd; }
-  void take_events();
-  /// False if it was not armed before: what completed meanwhile raises no event.
-  bool arm();
   void enter_error_state();
 
- private:
-  void describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge);
-  /// How much Work is done, now that the entry `id` is.
-  std::uint64_t done_with(std::uint64_t id);
+ protected:
+  void complete(const ibv_wc& completion) noexcept override;
+  void fail(const char* cause) noexcept override;
 
-  CompletionChannel channel_;
-  Cq cq_;
+ private:
+  struct Arrival {
+    std::uint32_t length;
+    std::optional<Handle> invalidated;
+  };
+
+  [[nodiscard]] std::uint64_t id_of(std::uint32_t lower_half) const {
+    return std::uint64_t{serial()} << 32 | lower_half;
+  }
+  void describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge);
+  void on_done(std::uint64_t number);
+  /// How much Work is done.
+  [[nodiscard]] std::uint64_t done() const;
+
+  std::function<void()> rouse_;
+  ProtectionDomain parent_domain_;
   QueuePair qp_;
   unsigned invalidated_flags_;
   bool is_iwarp_;
@@ -53,15 +62,16 @@ class Queues : Immovable {
   std::uint64_t highest_done_ = 0;
   Ring<std::uint64_t> reads_;
   unsigned unsignalled_ = 0;
-  unsigned unacknowledged_ = 0;
+  unsigned nudges_ = 0;
   bool has_heard_ = false;
-  bool armed_ = false;
-  bool drained_ = true;
+  bool has_done_more_ = false;
+  /// With room for every Receive, so that complete() allocates nothing.
+  boost::circular_buffer<Arrival> arrivals_;
   ibv_wc_status failure_ = IBV_WC_SUCCESS;
+  const char* cause_ = nullptr;
   std::vector<ibv_send_wr> sends_;
   std::vector<ibv_recv_wr> receives_;
   std::vector<ibv_sge> sges_;
-  std::array<ibv_wc, 32> completions_{};
 };
 
 /// Tries whether RLIMIT_MEMLOCK has room for the queues of a connection, and `pools` beside them.

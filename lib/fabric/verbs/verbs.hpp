@@ -1,11 +1,17 @@
 // The verbs fabric: InfiniBand, RoCE and iWARP devices, through libibverbs and librdmacm.
 #pragma once
 
+#include <functional>
+
 #include "fabric/fabric.hpp"
+
+struct ibv_device;
 
 namespace rpcrdma::fabric::verbs {
 
 struct Domain;
+class DeviceEndpoint;
+class LoopDevice;
 
 /// Whether the host has an RDMA device. Throws Failure: with Errc::no_device if it has one that
 /// this process cannot use, and with another code if a call failed and the answer is unknown.
@@ -34,6 +40,61 @@ class OpenDevice {
   explicit OpenDevice(std::shared_ptr<Domain> domain) : domain_(std::move(domain)) {}
 
   std::shared_ptr<Domain> domain_;
+};
+
+/// The devices that the connections of one loop use. It outlives those connections.
+class LoopDevices : Immovable {
+ public:
+  /// Calls poll(), arm() and signalled(), as for an Endpoint.
+  class Driver {
+   public:
+    /// Has poll() called until arm() says true again.
+    virtual void poll_soon() = 0;
+    /// Edge-triggered. Throws Failure.
+    virtual void start_watching(std::span<const int> descriptors) = 0;
+    virtual void stop_watching(std::span<const int> descriptors) = 0;
+
+   protected:
+    ~Driver() = default;
+  };
+
+  explicit LoopDevices(Driver& driver) : driver_(driver) {}
+
+  /// Ties an endpoint of this fabric to this loop; before that it does not get to Event::prepared.
+  /// `rouse` is called when it has something to poll for. False for one of another fabric.
+  bool adopt(Endpoint& endpoint, std::function<void()> rouse);
+
+  /// Hands the completions to their endpoints. False if there were none.
+  bool poll();
+  bool arm();
+  void signalled(int descriptor);
+  [[nodiscard]] bool empty() const { return devices_.empty(); }
+
+ private:
+  friend class DeviceEndpoint;
+  friend class LoopDevice;
+
+  /// A connection that has ended while its port was down.
+  struct Ended {
+    std::shared_ptr<LoopDevice> device;
+    std::shared_ptr<Domain> domain;
+  };
+
+  /// Throws Failure.
+  std::shared_ptr<LoopDevice> open(ibv_device& device);
+  /// Tells the peer once the port is up again. Before that it would not hear, and an rxe device
+  /// that fails to send such a message never makes a connection again.
+  void disconnect_later(std::shared_ptr<LoopDevice> device,
+                        std::shared_ptr<Domain> domain) noexcept;
+  void look_at_ended();
+  void disconnect_ended();
+
+  Driver& driver_;
+  std::vector<LoopDevice*> devices_;
+  std::vector<Ended> ended_;
+  bool has_news_for_ended_ = false;
+  /// The loop's completion vector, from its first device on.
+  std::optional<unsigned> vector_;
 };
 
 /// Whether RLIMIT_MEMLOCK has room for one connection with these pools, on some device. Adapters
