@@ -61,6 +61,7 @@ core_library = static_library(
   'memory/buffer_pool.cpp',
   'memory/bulk_pool.cpp',
   'memory/exposure.cpp',
+  'memory/huge_pages.cpp',
   'memory/memlock.cpp',
   'memory/quota.cpp',
   'memory/receive_queue.cpp',

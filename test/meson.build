@@ -81,6 +81,7 @@ core_tests = executable(
   'protocol/nfs4_chunks_test.cpp',
   'protocol/no_reply_test.cpp',
   'protocol/reduction_test.cpp',
+  'protocol/registration_test.cpp',
   'protocol/requester_test.cpp',
   'protocol/responder_test.cpp',
   'protocol/shared_memory_test.cpp',

@@ -20,9 +20,10 @@ BulkPool::Memory* block_holding(Bytes piece, Homes homes) {
 }  // namespace
 
 void Bouncer::attach(const fabric::Properties& fabric) {
-  // Without windows, pool memory is registered for each call too; but a server's Writes still
-  // gain, and a copy of this size is small beside a registration.
-  worth_registering_ = fabric.registers ? 64 * kib : 4 * kib;
+  worth_moving_in_place_ = fabric.registers ? 64 * kib : 4 * kib;
+  // Without windows, a client registers pool memory for each call too.
+  pool_stays_registered_ =
+      fabric.registers && (fabric.windows || registrar_.role() == Role::server);
   hides_from_fork_ = fabric.hides_from_fork;
 }
 
@@ -44,11 +45,16 @@ Counter Bouncer::reason_to_bounce(Bytes piece, bool scattered, Registrable regis
   if (scattered) {
     return &Counters::bounced_scattered_bytes;
   }
-  if (policy_ == Policy::automatic && piece.size() < worth_registering_ &&
-      (piece.size() < worth_a_segment || registrar_.announced_area(piece) == nullptr)) {
+  if (policy_ == Policy::off ||
+      (piece.size() >= worth_a_segment && registrar_.announced_area(piece) != nullptr)) {
+    return nullptr;
+  }
+  if (piece.size() < worth_moving_in_place_) {
     return &Counters::bounced_small_bytes;
   }
-  return nullptr;
+  return pool_stays_registered_ && pool_.could_keep(piece.size())
+             ? &Counters::bounced_unannounced_bytes
+             : nullptr;
 }
 
 void Bouncer::stage(const Gather& bytes, Homes homes, Registrable registrable, Payload& out) {

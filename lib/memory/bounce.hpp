@@ -67,7 +67,9 @@ class Bouncer {
   BulkPool& pool_;
   Registrar& registrar_;
   Counters& counters_;
-  std::size_t worth_registering_ = 0;
+  std::size_t worth_moving_in_place_ = 0;
+  /// A copy through the pool saves a registration.
+  bool pool_stays_registered_ = false;
   bool hides_from_fork_ = false;
 };
 

@@ -97,6 +97,9 @@ class Budget : Immovable {
   /// The locked memory that a server keeps free of connections, for the chunks of their calls.
   [[nodiscard]] std::size_t chunk_reserve() const;
 
+  /// All the bulk memory that is mapped or promised.
+  [[nodiscard]] std::size_t bulk() const { return claimed[0] + claimed[1] + idle + slack; }
+
   /// A call has given memory back, locked or not.
   void wake_waiters() {
     for (std::array<WaitQueue, 2>* queues : {&claim_queues, &lock_queues}) {

@@ -11,7 +11,41 @@ std::size_t capacity_for(std::size_t size) {
   return round_up(std::max(size, page), std::max(page, std::bit_floor(size) / 8));
 }
 
+/// Some processors copy several times slower if the target lies a few bytes past the source within
+/// its page, and most other large buffers begin at the start of one, or just behind it.
+std::size_t offset_for(std::size_t capacity) {
+  return capacity >= 64 * kib ? 2 * kib : 0;
+}
+
 }  // namespace
+
+BulkPool::Memory::Memory(BulkPool& pool, std::size_t capacity, HugePages* huge)
+    : rpcrdma_buffer{},
+      pool_(pool),
+      pages_(huge != nullptr ? Pages(offset_for(capacity) + capacity, *huge)
+                             : Pages(offset_for(capacity) + capacity)),
+      area_(pages_.bytes().subspan(offset_for(capacity), capacity)) {
+  data = bytes().data();
+  size = capacity;
+}
+
+bool BulkPool::could_keep(std::size_t size) const {
+  return capacity_for(size) <= std::min(options_.connection_memory, options_.process_memory / 2);
+}
+
+HugePages* BulkPool::huge_pages_for(std::size_t capacity) {
+  if (capacity < HugePages::size / 4 ||
+      budget_.bulk() + HugePages::size > options_.process_memory / 2) {
+    return nullptr;
+  }
+  huge_slack_ = Charge(budget_.slack, HugePages::size);
+  return &huge_;
+}
+
+void BulkPool::release_huge_pages() {
+  huge_.release();
+  huge_slack_ = {};
+}
 
 std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std::size_t most,
                                                           Caller caller) {
@@ -32,9 +66,7 @@ std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std
 
 [[gnu::noinline]] Block BulkPool::get(std::size_t size, Caller caller) {
   const std::size_t capacity = capacity_for(size);
-  const bool is_over_limit =
-      budget_.claimed[0] + budget_.claimed[1] + budget_.idle + budget_.slack >
-      options_.process_memory;
+  const bool is_over_limit = budget_.bulk() > options_.process_memory;
   const auto fit = find_idle(capacity, is_over_limit ? capacity : 2 * capacity, caller);
   if (fit != idle_.end()) {
     if (fit->caller_ != caller) {
@@ -43,7 +75,7 @@ std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std
     idle_bytes_ -= fit->size;
     busy_.splice(busy_.begin(), idle_, fit);
   } else {
-    busy_.emplace_front(*this, capacity);
+    busy_.emplace_front(*this, capacity, huge_pages_for(capacity));
     busy_.front().place_ = busy_.begin();
   }
   Memory& memory = busy_.front();
@@ -63,6 +95,7 @@ std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std
   busy_bytes_ -= memory.size;
   if (memory.is_retired_) {
     busy_.erase(memory.place_);
+    release_huge_pages();
     return;
   }
   memory.unclaimed_ = Charge(budget_.idle, memory.size);
@@ -78,6 +111,7 @@ std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std
 void BulkPool::free_oldest() {
   idle_bytes_ -= idle_.back().size;
   idle_.pop_back();
+  release_huge_pages();  // a pool that shrinks has no use for more
   budget_.wake_waiters();
 }
 

@@ -18,13 +18,9 @@ class BulkPool : Immovable {
  public:
   class Memory : public rpcrdma_buffer {
    public:
-    Memory(BulkPool& pool, std::size_t capacity)
-        : rpcrdma_buffer{}, pool_(pool), pages_(capacity), area_(pages_.bytes()) {
-      data = bytes().data();
-      size = capacity;
-    }
+    Memory(BulkPool& pool, std::size_t capacity, HugePages* huge);
 
-    [[nodiscard]] MutableBytes bytes() const { return pages_.bytes(); }
+    [[nodiscard]] MutableBytes bytes() const { return area_.bytes(); }
     Area& area() { return area_; }
     /// It is freed when it comes back, and never written to again.
     void retire() { is_retired_ = true; }
@@ -54,6 +50,9 @@ class BulkPool : Immovable {
   /// Throws std::bad_alloc.
   Block get(std::size_t size, Caller caller = Caller::none);
 
+  /// Whether a block of that size can wait here for the next call.
+  [[nodiscard]] bool could_keep(std::size_t size) const;
+
   /// Frees what has been idle since the last call.
   void trim();
   [[nodiscard]] bool owns(const rpcrdma_buffer* buffer) const {
@@ -70,11 +69,17 @@ class BulkPool : Immovable {
   void put(Memory& memory) noexcept;
 
   void free_oldest();
+  /// Where a new block comes from; null for small pages.
+  HugePages* huge_pages_for(std::size_t capacity);
+  void release_huge_pages();
 
   Budget& budget_;
   const Options& options_;
   std::size_t busy_bytes_ = 0;
   std::size_t idle_bytes_ = 0;
+  HugePages huge_;
+  /// For the part of a huge page that no block has yet.
+  Charge huge_slack_;
   std::list<Memory> busy_;
   /// The most recently used first.
   std::list<Memory> idle_;

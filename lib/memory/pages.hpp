@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/types.hpp"
+#include "memory/huge_pages.hpp"
 
 namespace rpcrdma::memory {
 
@@ -13,6 +14,7 @@ namespace rpcrdma::memory {
 /// process, and locking them locks nothing else.
 class Pages : Immovable {
  public:
+  /// Both throw std::bad_alloc.
   explicit Pages(std::size_t size) {
     void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) {
@@ -20,6 +22,7 @@ class Pages : Immovable {
     }
     bytes_ = {static_cast<std::byte*>(start), size};
   }
+  Pages(std::size_t size, HugePages& source) : bytes_(source.cut(size)) {}
   ~Pages() { ::munmap(bytes_.data(), bytes_.size()); }
 
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }

@@ -40,6 +40,7 @@ class Registrar : Immovable {
         announced_(announced),
         counters_(counters) {}
 
+  [[nodiscard]] Role role() const { return role_; }
   void attach(fabric::Endpoint& endpoint);
   /// No lease may be left.
   void detach();

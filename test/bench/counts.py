@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 
 import api_costs
+import device_costs
 import ganesha_costs
 import rpcgen_costs
 import table_costs
+from contest import Setup
 
 
 @dataclasses.dataclass
@@ -40,6 +42,11 @@ def ganesha() -> Iterator[Count]:
 
 def rpcgen() -> Iterator[Count]:
     yield Count("System calls for an rpcgen NULL call, both ends asleep", sum(rpcgen_costs.system_calls_per_call()), 9)
+
+
+def device(setup: Setup) -> Iterator[Count]:
+    for end, count in device_costs.system_calls_per_call(setup).items():
+        yield Count(f"System calls of the {end} for 100 calls, one on each of 100 connections", 100 * count, 5)
 
 
 COUNTERS: list[Callable[[], Iterable[Count]]] = [

@@ -142,16 +142,22 @@ TEST_CASE("one function decides what bounces, and the counters say why", "[fabri
     return pair.client.counters();
   };
 
-  if (pair.client.endpoint()->properties().keeps_read_pages) {
+  pair.client.environment.announced.add(result);
+  const fabric::Properties& fabric = pair.client.endpoint()->properties();
+  if (fabric.keeps_read_pages) {
     const Counters counters = send(16, 100'000, result);
     CHECK(counters.bounced_unregistrable_bytes == 1'600'000);
     CHECK(bounced(counters) == 1'600'000);
     return;
   }
-  SECTION("16 large pieces move in place") {
-    CHECK(bounced(send(16, 100'000, result)) == 0);
+  SECTION("large pieces move in place, unless a copy saves a registration") {
+    const Counters counters = send(16, 100'000, result);
+    CHECK(counters.bounced_unannounced_bytes ==
+          (fabric.registers && fabric.windows ? 1'600'000 : 0));
+    CHECK(bounced(counters) == counters.bounced_unannounced_bytes);
   }
   SECTION("17 are too scattered") {
+    pair.client.environment.announced.add(writable(data));
     CHECK(send(17, 100'000, result).bounced_scattered_bytes == 1'700'000);
   }
   SECTION("small ones are copied together") {
@@ -161,13 +167,13 @@ TEST_CASE("one function decides what bounces, and the counters say why", "[fabri
   }
   SECTION("unless they are in announced memory") {
     pair.client.environment.announced.add(writable(data));
-    pair.client.environment.announced.add(result);
     CHECK(bounced(send(4, 2000, result)) == 0);
     pair.wiring.settle();
     CHECK(pair.client.connection.resources().registrar.forget(address_of(data)));
     CHECK(pair.client.connection.resources().registrar.forget(address_of(result)));
   }
   SECTION("a result without a buffer goes through the pool") {
+    pair.client.environment.announced.add(writable(data));
     CHECK(send(1, 100'000, {}).bounced_unannounced_bytes == 100'000);
   }
 }

@@ -168,7 +168,7 @@ TEST_CASE("a server that may not read answers Read chunks with ERR_CHUNK") {
 TEST_CASE("memory that cannot be registered is bounced") {
   const Buffer data = noise(200'000);
   const Buffer call = echo_call(1, data);
-  Pair pair("", "", Wiring(sim::Device{.unregistrable = call}));
+  Pair pair("bounce=off", "", Wiring(sim::Device{.unregistrable = call}));
   Buffer result(data.size());
   CHECK(pair.echoes(call, {.result = result}));
   CHECK((result == data));

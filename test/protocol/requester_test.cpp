@@ -185,7 +185,7 @@ TEST_CASE("a short reply may come inline or in the Reply chunk", "[fabric]") {
 }
 
 TEST_CASE("the peer cannot write once the call is over", "[fabric]") {
-  Bench bench(Role::client);
+  Bench bench(Role::client, "bounce=off");
   Buffer result(100'000);
   const Outcome& outcome =
       bench.ours.call(read_call(1, 100'000), {.result = result, .deadline = soon});
@@ -277,7 +277,7 @@ TEST_CASE("a reply may not invalidate another call's handle") {
 }
 
 TEST_CASE("giving up a call whose bind may not have run closes the connection") {
-  Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
+  Bench bench(Role::client, "bounce=off", {}, Wiring(sim::Device{}));
   bench.wiring.network->pace = 0;
   Buffer result(100'000);
   const Outcome& outcome = bench.ours.call(read_call(1, 100'000), {.result = result});
@@ -290,7 +290,7 @@ TEST_CASE("giving up a call whose bind may not have run closes the connection") 
 }
 
 TEST_CASE("giving up a call whose reply has landed, but not been polled, keeps the connection") {
-  Pair pair("", "", Wiring(sim::Device{}));
+  Pair pair("bounce=off", "", Wiring(sim::Device{}));
   pair.server.hold = true;
   Buffer result(100'000);
   const Outcome& outcome = pair.client.call(read_call(1, 100'000), {.result = result});
@@ -305,7 +305,7 @@ TEST_CASE("giving up a call whose reply has landed, but not been polled, keeps t
 }
 
 TEST_CASE("giving up a call whose binds have run keeps the connection") {
-  Bench bench(Role::client, "", {}, Wiring(sim::Device{}));
+  Bench bench(Role::client, "bounce=off", {}, Wiring(sim::Device{}));
   const Outcome& outcome = bench.ours.call(echo_call(1, noise(100'000)));
   bench.wiring.settle();
   bench.ours.calls.cancel(*outcome.call);

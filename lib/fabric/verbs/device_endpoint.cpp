@@ -123,7 +123,9 @@ void DeviceEndpoint::prepare() {
   properties_.max_transfer = port.max_msg_sz != 0 ? port.max_msg_sz : properties_.max_transfer;
   // Capability flags speak for the kernel's driver, not for its provider, so we try.
   properties_.windows = role_ == Role::client && create_window() != nullptr;
-  properties_.exposes_sinks = id.verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+  // siw places a Read Response with local access alone, so the key that its peer learns is useless.
+  properties_.exposes_sinks =
+      id.verbs->device->transport_type == IBV_TRANSPORT_IWARP && !is_siw(device);
   properties_.sends_invalidate = is_rxe(device);
   // siw lends TCP the pages of a Read Response.
   properties_.keeps_read_pages = is_siw_ = is_siw(device);
