@@ -1,6 +1,8 @@
 // Decides whether a chunk's bytes move in place or through the pool.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
+
 #include "base/gather.hpp"
 #include "base/options.hpp"
 #include "memory/bulk_pool.hpp"

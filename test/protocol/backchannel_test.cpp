@@ -25,7 +25,7 @@ TEST_CASE("callbacks complete while every forward credit is in use, under the sa
   REQUIRE(pair.echoes(null_call(100)));
   pair.server.hold = true;
   for (std::uint32_t xid = 0; xid < 10; ++xid) {
-    pair.client.call(echo_call(xid, noise(5000, xid)));
+    pair.client.call(echo_call(xid, noise(6000, xid)));
   }
   pair.wiring.until([&] { return pair.server.held.size() == 8; });
 

@@ -97,7 +97,7 @@ TEST_CASE("calls are handed out in order and may be answered in any", "[fabric]"
 TEST_CASE("far more calls than credits or queue slots all complete", "[fabric]") {
   Pair pair("credits=200", "credits=150");
   for (std::uint32_t xid = 0; xid < 600; ++xid) {
-    pair.client.call(echo_call(xid, noise(xid % 3 == 0 ? 5000 + xid : xid, xid)));
+    pair.client.call(echo_call(xid, noise(xid % 3 == 0 ? 6000 + xid : xid, xid)));
   }
   for (Outcome& outcome : pair.client.outcomes) {
     REQUIRE(pair.wait(outcome).reply == echo_of(outcome.message));

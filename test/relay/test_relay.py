@@ -14,7 +14,7 @@ class Messages(Chain):
     def test_any_size_in_any_fragments(self):
         self.chain()
         client, server = self.pair(call())
-        cases = [(0, 1), (40, 3), (4000, None), (4100, 7), (32_768, 32_767), (1 << 20, None), (1 << 20, 1000)]
+        cases = [(0, 1), (40, 3), (5000, None), (5124, 7), (32_768, 32_767), (1 << 20, None), (1 << 20, 1000)]
         for size, fragment in cases:
             with self.subTest(size=size, fragment=fragment):
                 message = call(os.urandom(size))
@@ -75,7 +75,7 @@ class Messages(Chain):
     def test_what_can_never_pass_gets_system_err(self):
         self.chain(front="reply_size=8K,extensions=off")
         client, server = self.pair(call())
-        server.send(callback := call(bytes(5000)))
+        server.send(callback := call(bytes(6000)))
         self.assertEqual(server.receive(), reply(callback, status=SYSTEM_ERR))
         client.send(message := call())
         server.send(reply(server.receive(), bytes(100_000)))

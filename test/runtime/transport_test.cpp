@@ -41,7 +41,7 @@ TEST_CASE("the descriptor tells a foreign loop all that it has to know", "[fabri
   rig.listen(options, GENERATE(setting("HOST", "127.0.0.1"), setting("HOST6", "::1")));
   for (std::uint32_t client = 0; client < 5; ++client) {
     rpcrdma_connection* connection = rig.connect(options);
-    for (const std::uint32_t size : {0, 100, 5000, 2'000'001}) {
+    for (const std::uint32_t size : {0, 100, 6000, 2'000'001}) {
       rig.call(connection, echo_call(size, noise(size, client)));
     }
     CHECK(ops().info(connection)->fabric == setting("FABRIC", "iwarp"));
@@ -57,7 +57,7 @@ TEST_CASE("an idle loop sets no timer, and its descriptor is readable only after
   // On a device, a server looks for dead clients by the clock.
   rig.listen(setting("FABRIC", "iwarp") == "iwarp" ? "" : "probe_interval=0");
   rpcrdma_connection* connection = rig.connect();
-  for (const std::uint32_t size : {0, 5000, 2'000'001}) {
+  for (const std::uint32_t size : {0, 6000, 2'000'001}) {
     REQUIRE(rig.wait(rig.call(connection, echo_call(size, noise(size)))).error == 0);
   }
 
