@@ -116,6 +116,7 @@ class Request {
     }
 
     Request take() { return {std::move(peer), std::exchange(request, nullptr)}; }
+    // NOLINTNEXTLINE(*-shadowing-base-method): see there
     std::shared_ptr<detail::Inbox> take_memory_owner() { return std::move(inbox); }
 
     std::shared_ptr<detail::Inbox> inbox;

@@ -61,9 +61,9 @@ struct Peer final : Closable {
       return;
     }
     // Closing sends the calls that wait, whose bytes may have gone with their owner.
-    for (auto each = calls.rbegin(); each != calls.rend(); ++each) {
-      engine->ops.cancel(static_cast<PendingCall&>(*each).handle);
-    }
+    std::for_each(calls.rbegin(), calls.rend(), [this](Operation& call) {
+      engine->ops.cancel(static_cast<PendingCall&>(call).handle);
+    });
     remember_info();
     engine->ops.close(connection);
     forget(-ECANCELED);
