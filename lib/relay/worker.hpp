@@ -31,6 +31,7 @@ class Task : public loop::Source {
   /// The connection that it has now, if any.
   [[nodiscard]] virtual rpcrdma_connection* connection() const { return nullptr; }
 
+  bool poll(Time now) final;
   /// For the worker's own thread, within run() too.
   void run_soon() {
     runs_again_ = true;
@@ -40,8 +41,6 @@ class Task : public loop::Source {
 
  private:
   friend class Worker;
-
-  bool poll(Time now) final;
 
   Worker& worker_;
   std::list<std::unique_ptr<Task>>::iterator place_;

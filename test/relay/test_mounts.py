@@ -1,6 +1,7 @@
 """Linux's NFS client against the module and the gateway. It runs in the lab."""
 
 import contextlib
+import json
 import os
 import pathlib
 import re
@@ -11,6 +12,7 @@ import subprocess
 import tempfile
 import threading
 
+import records
 from programs import RPCPING, attempt, run
 from servers import MOUNT_PORT, NFS_PORT, Case, Ganesha, wait_for
 
@@ -63,8 +65,8 @@ class WithGanesha(Mounting):
         for name in ENTRIES:
             os.mknod(f"{cls.export}/many/{name}")
         cls.addClassCleanup(cls.server.kill)
-        cls.server.start(f"fabric={cls.fabric}")
-        assert cls.server.module_lines() == [f"listening on rdma://[::]:20049 ({cls.fabric})"]
+        cls.server.start(f"fabric={cls.fabric},log=debug")
+        cls.server.logged(re.escape(f"listening on rdma://[::]:20049 ({cls.fabric})"))
 
     def open_export(self, host, port, version):
         if version == "3":
@@ -117,6 +119,25 @@ class OnRxe(WithGanesha):
         for version in "3", "4.1":
             self.exercise(RXE, gateway.port, version)
 
+    def test_a_read_through_the_module_registers_no_memory(self):
+        read, sizes = 6, (64 << 10, 300_000, 1 << 20)
+        (self.export / "bulk").write_bytes(data := os.urandom(max(sizes)))
+        root = records.mount(self.connect(MOUNT_PORT), self.export)
+        file = records.lookup3(self.connect(NFS_PORT), root, b"bulk")
+        front = self.front(RDMA_PORT, host=RXE)
+
+        def registrations_for(rounds):
+            client = self.connect(front.port)
+            for size in sizes * rounds:
+                self.assertTrue(client.results_of(records.nfs3(read, file + records.words(0, 0, size))).endswith(data[:size]))
+            client.reset()
+            counters = self.server.logged(f'counters: ({{.*"write_chunk_bytes":{sum(sizes) * rounds},.*}})')[1]
+            return json.loads(counters)["registrations"]
+
+        each = (registrations_for(6) - registrations_for(1)) / (5 * len(sizes))
+        print(f"\n{each:.2f} registrations for a READ through the module")
+        self.assertLess(each, 0.25)  # the pool drops a block that a pause has left idle
+
     def test_an_export_for_one_address(self):
         with self.mounted(f"{RXE}:/private", "vers=4.2") as mount:
             (mount / "file").touch()
@@ -147,7 +168,7 @@ class OnRxe(WithGanesha):
             wait_for(calls_in_progress, "a WRITE")
             self.server.kill()
             self.assertLess((self.export / "copy").stat().st_size, len(data))
-            self.server.start("fabric=verbs")
+            self.server.start("fabric=verbs,log=debug")
             feeder.join(300)
             self.assertEqual(dd.returncode, 0)
             run("dd", f"if={mount}/copy", "iflag=nocache", "count=0")  # forgets its pages

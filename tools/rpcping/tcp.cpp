@@ -65,9 +65,11 @@ class Records final : RecordReader {
       if (const std::optional<Bytes> record = next()) {
         return *record;
       }
-      if (const Input input = fill(socket_.get()); input == Input::none) {
+      const Input input = fill(socket_.get());
+      if (input == Input::none) {
         throw Failure(Error(Errc::timed_out));
-      } else if (input == Input::ended) {
+      }
+      if (input == Input::ended) {
         throw Failure(Errc::connection_lost, "the peer closed the connection");
       }
     }
