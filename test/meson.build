@@ -86,7 +86,7 @@ core_tests = executable(
   'protocol/responder_test.cpp',
   'protocol/shared_memory_test.cpp',
   'protocol/stale_bytes_test.cpp',
-  'runtime/spinner_test.cpp',
+  'loop/spinner_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
   link_with: nfs4_cases,
@@ -102,28 +102,28 @@ load = executable(
 )
 api_tests = executable(
   'api-tests',
-  'runtime/asio_handshake_test.cpp',
-  'runtime/asio_lifetime_test.cpp',
-  'runtime/asio_test.cpp',
-  'runtime/fork_test.cpp',
-  'runtime/given_up_test.cpp',
-  'runtime/limits_test.cpp',
-  'runtime/paths_test.cpp',
-  'runtime/recovery_test.cpp',
-  'runtime/transport_test.cpp',
+  'api/asio_handshake_test.cpp',
+  'api/asio_lifetime_test.cpp',
+  'api/asio_test.cpp',
+  'api/fork_test.cpp',
+  'api/given_up_test.cpp',
+  'api/limits_test.cpp',
+  'api/paths_test.cpp',
+  'api/recovery_test.cpp',
+  'api/transport_test.cpp',
   dependencies: [base, rpcrdma, support, dependency('dl')],
   override_options: test_options,
 )
 asio_allocation_tests = executable(
   'asio-allocation-tests',
-  'runtime/asio_allocation_test.cpp',
+  'api/asio_allocation_test.cpp',
   dependencies: [base, rpcrdma, support],
   link_args: '-Wl,--wrap=aligned_alloc,--wrap=posix_memalign',
   override_options: test_options,
 )
 asio_at_exit = executable(
   'asio-at-exit',
-  'runtime/asio_at_exit.cpp',
+  'api/asio_at_exit.cpp',
   dependencies: rpcrdma,
   override_options: test_options,
 )

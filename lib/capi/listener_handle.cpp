@@ -26,7 +26,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, std::string_view address, const
           loop,
           std::make_unique<platform::ListenerSet>(address, options, transport::config_for(options)),
           options, handlers) {
-  watch(std::array{server_.listener()->descriptor()});
+  watch(std::array{listeners_->descriptor()});
   touch();
 }
 
@@ -35,6 +35,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, std::unique_ptr<platform::Liste
     : loop::Source(loop.events),
       owner_(loop),
       handlers_(handlers),
+      listeners_(listeners.get()),
       first_fabric_(listeners->fabric_name()),
       local_(listeners->address()),
       server_(std::move(listeners), options,
@@ -54,8 +55,7 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
 }
 
 const rpcrdma_info& ListenerHandle::info() {
-  const auto* listeners = static_cast<const platform::ListenerSet*>(server_.listener());
-  info_.fabric = listeners != nullptr ? listeners->fabric_name() : first_fabric_;
+  info_.fabric = server_.is_accepting() ? listeners_->fabric_name() : first_fabric_;
   info_.device = "";
   info_.local = local_.storage();
   return info_;

@@ -39,6 +39,8 @@ class ListenerHandle final : public rpcrdma_listener,
 
   LoopHandle& owner_;
   rpcrdma_handlers handlers_;
+  /// `server_` owns them, for as long as it is accepting.
+  const platform::ListenerSet* listeners_ = nullptr;
   /// As they were at the start; a share has only these.
   const char* const first_fabric_;
   const Address local_;

@@ -30,8 +30,8 @@ class ServerTransport : Immovable {
   [[nodiscard]] bool is_drained() const;
   void close();
 
-  /// Null for a share, and once it has stopped accepting.
-  [[nodiscard]] const fabric::Listener* listener() const { return listener_.get(); }
+  /// Whether it still has its listener. A share has none.
+  [[nodiscard]] bool is_accepting() const { return listener_ != nullptr; }
   void complain(std::string_view text) const noexcept;
 
  private:

@@ -4,7 +4,7 @@
 #include <new>
 #include <optional>
 
-#include "runtime/asio_scene.hpp"
+#include "api/asio_scene.hpp"
 
 namespace {
 

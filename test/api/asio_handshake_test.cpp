@@ -5,7 +5,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <thread>
 
-#include "runtime/asio_scene.hpp"
+#include "api/asio_scene.hpp"
 
 namespace rpcrdma::test {
 namespace {

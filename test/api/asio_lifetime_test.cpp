@@ -8,7 +8,7 @@
 #include <boost/asio/strand.hpp>
 #include <optional>
 
-#include "runtime/asio_scene.hpp"
+#include "api/asio_scene.hpp"
 #include "support/rig.hpp"
 
 namespace rpcrdma::test {

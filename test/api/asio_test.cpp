@@ -8,7 +8,7 @@
 #include <optional>
 #include <thread>
 
-#include "runtime/asio_scene.hpp"
+#include "api/asio_scene.hpp"
 
 namespace rpcrdma::test {
 namespace {
