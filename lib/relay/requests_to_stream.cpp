@@ -82,7 +82,9 @@ void RequestsToStream::start(Exchange& exchange) {
   }
   const Bytes call = message_of(*exchange.request);
   // A call without a reply is over once it is passed on, and the server could then not read it.
-  if (relay_.bypass() != nullptr && wants_reply(*exchange.request)) {
+  // Later calls follow it through the socket, or they would overtake it.
+  keeps_to_socket_ |= !wants_reply(*exchange.request);
+  if (relay_.bypass() != nullptr && !keeps_to_socket_) {
     exchange.borrowed = relay_.bypass()->queue_call(call);
   }
   pass_on(exchange, call);

@@ -105,6 +105,7 @@ class RequestsToStream : Immovable {
   std::shared_ptr<RedirectInbox> inbox_;
   bool refuses_redirects_ = false;
   bool has_batched_ = false;
+  bool keeps_to_socket_ = false;
 
   Recycler<Exchange> exchanges_;
   /// Not started yet, in order. The first may be waiting for its XID.
