@@ -11,10 +11,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr Duration lock_patience = 5s;
+
 /// exit() may come from a signal handler that has interrupted the holder of the lock.
 template <typename Lock>
-bool lock_at_exit(Lock& lock) {
-  for (const Time end = read_clock() + 5s; !lock.try_lock(); std::this_thread::sleep_for(1ms)) {
+bool lock_at_exit(Lock& lock, Time end) {
+  for (; !lock.try_lock(); std::this_thread::sleep_for(1ms)) {
     if (read_clock() >= end) {
       return false;
     }
@@ -74,7 +76,8 @@ void AwaitedAtExit::finish_all() {
   const Time began = read_clock();
   Unfinished::exit_will_wait = false;
   std::unique_lock lock(Unfinished::mutex(), std::defer_lock);
-  if (!lock_at_exit(lock)) {
+  Time patience_ends = began + lock_patience;
+  if (!lock_at_exit(lock, patience_ends)) {
     return;
   }
   // Other threads may go on calling for ever, so only the present messages count.
@@ -83,11 +86,18 @@ void AwaitedAtExit::finish_all() {
   while (AwaitedAtExit* next = take_front(present)) {
     std::shared_ptr<SharedHandle> owner = next->owner_;
     lock.unlock();
-    if (owner->loop->is_inherited()) {
+    // A signal handler that has interrupted the loop can use neither that nor the log.
+    if (owner->loop->is_inherited() || owner->loop->is_locked_by_this_thread()) {
       abandon(next);
     } else if (SharedLoop::Lock loop_lock(next->loop_, std::defer_lock);
-               !lock_at_exit(loop_lock) || !next->finish_at_exit(loop_lock, began)) {
-      log_error(next->loop_.options(), "exit", next->what_is_left());
+               lock_at_exit(loop_lock, patience_ends)) {
+      if (!next->finish_at_exit(loop_lock, began)) {
+        log_error(next->loop_.options(), "exit", next->what_is_left());
+      }
+      patience_ends = read_clock() + lock_patience;
+    } else {
+      log_error(next->loop_.options(), "exit",
+                "messages may be lost, because an interrupted thread holds their handle");
     }
     owner.reset();
     lock.lock();

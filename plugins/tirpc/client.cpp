@@ -67,7 +67,11 @@ const rpcrdma_handlers Client::handlers{
 };
 
 Client::Client(std::shared_ptr<SharedHandle> shared, rpcprog_t program, rpcvers_t version)
-    : shared_(std::move(shared)), program_(program), version_(version), last_xid_(first_xid()) {
+    : shared_(std::move(shared)),
+      program_(program),
+      version_(version),
+      last_xid_(first_xid()),
+      trusts_scalars_(shared_->loop->options().reply_size == Options::parse("").reply_size) {
   handle_->cl_auth = auth_none();
   handle_->cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
   handle_->cl_private = this;

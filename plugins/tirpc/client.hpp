@@ -109,6 +109,9 @@ class Client : Immovable {
   Waiter* connecting_ = nullptr;
   rpcrdma_error connect_error_{};
   bool connected_ = false;
+  /// A result routine that reads at most a number stands for a short reply. That ends when the
+  /// user has set `reply_size`, or a server may have had more to say.
+  bool trusts_scalars_;
   OneWayCalls::FailureCount one_way_failures_seen_ = 0;
   std::unique_ptr<BackgroundPoller> poller_;
 };

@@ -353,7 +353,8 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   // A batch runs before the call that ends it.
   call.flags = shared_->one_way.any() ? RPCRDMA_IN_ORDER : 0;
   // The least threshold leaves 500 bytes beside the longest verifier, for RPCSEC_GSS's wrapping.
-  call.flags |= decodes_scalar(invocation.decode) ? RPCRDMA_SHORT_REPLY : 0;
+  const bool is_short = trusts_scalars_ && decodes_scalar(invocation.decode);
+  call.flags |= is_short ? RPCRDMA_SHORT_REPLY : 0;
   if (awaited.send(shared_->connection, call, refusal) != 0) {
     fail(error, RPC_CANTSEND, refusal.code, std::data(refusal.text));
     return false;
@@ -366,7 +367,12 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   }
   if (reply.error != 0) {
     shared_->one_way.expire();  // they may hold the credits that this call has waited for
-    fail(error, RPC_CANTRECV, reply.error, reply.error_text);
+    std::string text = reply.error_text;
+    if (is_short && reply.error == -raw(Errc::err_chunk)) {
+      trusts_scalars_ = false;
+      text += ". If the reply is longer than its result routine reads, set `reply_size`";
+    }
+    fail(error, RPC_CANTRECV, reply.error, text);
     return false;
   }
   lock.unlock();

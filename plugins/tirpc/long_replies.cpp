@@ -1,6 +1,5 @@
 #include "tirpc/long_replies.hpp"
 
-#include "base/clock.hpp"
 #include "tirpc/shared_handle.hpp"
 
 namespace rpcrdma::tirpc {
@@ -23,14 +22,12 @@ int LongReplies::send(SharedLoop::Lock& lock, const std::shared_ptr<SharedHandle
 }
 
 /// Only the reply's size has left, and nobody may poll for the client's offer of room until the
-/// routine has returned. A client that takes too long holds the server up only once.
+/// routine has returned. A client that has taken too long is not waited for again.
 void LongReplies::wait_for_client(SharedLoop::Lock& lock) {
-  constexpr std::chrono::milliseconds patience(250);
   Waiter waiter;
   waiter_ = &waiter;
   const ScopeExit leave([this] { waiter_ = nullptr; });
-  loop_.wait(lock, waiter, read_clock() + patience);
-  client_is_slow_ = !waiter.is_done();
+  client_is_slow_ = loop_.wait_briefly(lock, waiter) && !waiter.is_done();
 }
 
 void LongReplies::on_done() {

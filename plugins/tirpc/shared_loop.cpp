@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/clock.hpp"
 #include "tirpc/signals.hpp"
 
 namespace rpcrdma::tirpc {
@@ -70,13 +71,18 @@ void SharedLoop::lock() {
     mutex_.lock();
     --contenders_;
   }
+  on_locked();
+}
+
+void SharedLoop::on_locked() {
+  holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state_);
 }
 
 bool SharedLoop::try_lock() {
   const bool locked = mutex_.try_lock();
   if (locked) {
-    ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &holders_cancel_state_);
+    on_locked();
   }
   return locked;
 }
@@ -87,6 +93,7 @@ void SharedLoop::unlock() {
     woken.swap(to_wake_);
   }
   const int cancel_state = holders_cancel_state_;
+  holder_.store({}, std::memory_order_relaxed);
   mutex_.unlock();
   while (Waiter* waiter = take_front(woken)) {
     ::sem_post(&waiter->semaphore_);
@@ -222,6 +229,19 @@ void SharedLoop::wait(Lock& lock, Waiter& waiter, Time until) {
   if (leader_ == nullptr) {
     lead(lock, waiter, until);
   }
+}
+
+bool SharedLoop::wait_briefly(Lock& lock, Waiter& waiter) {
+  constexpr Duration longest = std::chrono::milliseconds(250);
+  constexpr int share = 10;
+  const Time start = read_clock();
+  // A short debt is left to the next wait, so that quick clients are all served.
+  if (waits_paid_at_ > start + longest) {
+    return false;
+  }
+  wait(lock, waiter, start + longest);
+  waits_paid_at_ = std::max(waits_paid_at_, start) + share * (read_clock() - start);
+  return true;
 }
 
 void SharedLoop::finish(Waiter& waiter) {

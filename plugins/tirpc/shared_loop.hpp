@@ -63,12 +63,18 @@ class SharedLoop : Immovable {
   void lock();
   bool try_lock();
   void unlock();
+  [[nodiscard]] bool is_locked_by_this_thread() const {
+    return holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
 
   [[nodiscard]] rpcrdma_loop* get() const { return loop_.get(); }
 
   /// Returns once finish() has been called for `waiter`, or at `until`. It is a cancellation point,
   /// and holds the lock again when the thread unwinds.
   void wait(Lock& lock, Waiter& waiter, Time until = never);
+  /// The same for a server's routine, which keeps all other clients waiting. So it lasts 250 ms at
+  /// most, and all such waits together get a tenth of the time. False if it has not waited at all.
+  bool wait_briefly(Lock& lock, Waiter& waiter);
   void finish(Waiter& waiter);
 
   struct StopDriving {
@@ -114,6 +120,7 @@ class SharedLoop : Immovable {
     void operator()(rpcrdma_loop* loop) const { transport().loop_destroy(loop); }
   };
 
+  void on_locked();
   void alert_leader() const;
   bool sleep_locked();
   void lead(Lock& lock, Waiter& waiter, Time until);
@@ -127,6 +134,7 @@ class SharedLoop : Immovable {
   Options options_;
   ForkDetector fork_detector_;
   std::mutex mutex_;
+  std::atomic<std::thread::id> holder_;
   int holders_cancel_state_ = 0;
   std::atomic<unsigned> contenders_{0};
   /// A contender has to wake the loop.
@@ -144,6 +152,8 @@ class SharedLoop : Immovable {
   /// Those, and the woken ones that have yet to take the lock.
   unsigned waking_ = 0;
   Ranges registered_;
+  /// When the brief waits so far will have come down to their share of the time.
+  Time waits_paid_at_;
 };
 
 /// Sleeps without `lock` until `doorbell` is rung, `descriptor` is readable or `until` has come.

@@ -1,4 +1,5 @@
 // On TCP a reply has left when svc_sendreply() returns. Ours may need its client's help.
+#include "base/doorbell.hpp"
 #include "support/rig.hpp"
 #include "tirpc/probe_fixture.hpp"
 
@@ -45,8 +46,9 @@ TEST_CASE("a reply that was kept for its size arrives while its routine goes on"
   CHECK(was_in_time);
 }
 
-TEST_CASE("a client that offers no room for its replies holds the server up only once") {
+TEST_CASE("clients that offer no room for their replies seldom hold the server up") {
   constexpr unsigned calls = 20;
+  const unsigned clients = GENERATE(1U, 20U);
   std::atomic<unsigned> ended = 0;
   std::atomic<unsigned> waits = 0;
   const Probe probe({.options = "drain_timeout=0", .routine = [&](unsigned size, SVCXPRT* xprt) {
@@ -58,10 +60,13 @@ TEST_CASE("a client that offers no room for its replies holds the server up only
                      }});
   Rig rig;
   rig.address = Address(rpcrdma_clnt_info(probe.connect().get())->peer).to_string();
-  rpcrdma_connection* connection = rig.connect();
-  rig.wait(rig.call(connection, rpc_call(calls, PROBE, PROBE_V2, 0)));
+  std::vector<rpcrdma_connection*> connections(clients);
+  for (rpcrdma_connection*& connection : connections) {
+    connection = rig.connect();
+    rig.wait(rig.call(connection, rpc_call(calls, PROBE, PROBE_V2, 0)));
+  }
   for (std::uint32_t xid = 0; xid < calls; ++xid) {
-    rig.call(connection, rpc_call(xid, PROBE, PROBE_V2, PROBE_RUN, words({100'000})));
+    rig.call(connections[xid % clients], rpc_call(xid, PROBE, PROBE_V2, PROBE_RUN, words({100'000})));
   }
   ops().flush(rig.loop);
   REQUIRE(eventually([&] { return ended == calls; }));
@@ -87,6 +92,37 @@ TEST_CASE("exit waits for a long reply") {
   const ClientHandle client(rpcrdma_clnt_create(address.c_str(), PROBE, PROBE_V2, options));
   REQUIRE(client);
   CHECK(gets_long_reply(client.get(), 16 * mib));
+}
+
+TEST_CASE("exit from inside the library, as in a signal handler, does not wait for itself") {
+  SVCXPRT* listener = rpcrdma_svc_create("127.0.0.1:0", nullptr);
+  REQUIRE(listener != nullptr);
+  REQUIRE(rpcrdma_svc_reg(listener, PROBE, PROBE_V2, probe_2) == 0);
+  Rig rig;
+  rig.address = endpoint("127.0.0.1", listener->xp_port);
+  REQUIRE(std::fflush(nullptr) == 0);
+  const Doorbell has_replied;
+  Child server([&has_replied] {
+    ::alarm(patience.tv_sec);
+    probe_state().routine = [&has_replied](unsigned size, SVCXPRT* xprt) {
+      send_long_reply(xprt, size);
+      // NOLINTNEXTLINE(concurrency-mt-unsafe)
+      rpcrdma_set_log(LOG_INFO, [](void*, int, const char*) { std::exit(0); }, nullptr);
+      has_replied.ring();
+      return 0U;
+    };
+    return svc_run(), false;
+  });
+  svc_destroy(listener);
+  rpcrdma_connection* connection = rig.connect();
+  rig.wait(rig.call(connection, rpc_call(1, PROBE, PROBE_V2, 0)));
+  rig.call(connection, rpc_call(2, PROBE, PROBE_V2, PROBE_RUN, words({100'000})));
+  ops().flush(rig.loop);
+  pollfd ring{has_replied.get(), POLLIN, 0};
+  REQUIRE(::poll(&ring, 1, 60'000) == 1);
+  // The server logs this connection.
+  const ClientHandle second(rpcrdma_clnt_create(rig.address.c_str(), PROBE, PROBE_V2, nullptr));
+  CHECK(server.succeeds());
 }
 
 }  // namespace rpcrdma::test

@@ -90,6 +90,22 @@ TEST_CASE("no server is offered room for a result that is nothing or a number", 
   CHECK(counters_of(client.get()).at("pool_bytes") >= mib);
 }
 
+TEST_CASE("a caller that ignores a long result can have room for it", "[fabric]") {
+  const Probe probe;
+  const Buffer data = noise(100'000);
+  const auto ignores_echo = [&data](const ClientHandle& client) {
+    blob argument = blob_of(data);
+    return clnt_call(client.get(), PROBE_ECHO, xdr_proc(xdr_blob), &argument, xdr_proc(xdr_void),
+                     nullptr, patience) == RPC_SUCCESS;
+  };
+  CHECK(ignores_echo(probe.connect("extensions=off,reply_size=1M")));
+
+  const ClientHandle client = probe.connect("extensions=off");
+  REQUIRE_FALSE(ignores_echo(client));
+  CHECK_THAT(rpcrdma_last_error(), Catch::Contains("set `reply_size`"));
+  CHECK(ignores_echo(client));
+}
+
 TEST_CASE("an XDR routine may reuse its buffer, and seek back over an announced one", "[fabric]") {
   const Probe probe;
   const ClientHandle client = probe.connect();
