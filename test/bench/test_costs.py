@@ -16,7 +16,7 @@ from rows import MIB, NULL
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
 # A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
 MAX_INSTRUCTIONS = {("null", False): 1900, ("null", True): 2900, ("rpcgen", False): 2000}
-MAX_ADDED_BY_API = 1020
+MAX_ADDED_BY_API = 820
 
 
 def timers_set(pid):

@@ -50,7 +50,7 @@ class Devices(unittest.TestCase):
     def test_too_low_a_limit_is_explained(self):
         for host, _ in DEVICES:
             with self.subTest(host), listener(host) as address:
-                for limit, size, needed in (1 << 20, "2M", "4096"), (1 << 16, "0", "64"):
+                for limit, size, needed in (1 << 20, "2M", "4096"), (1 << 16, "0", "60"):
                     done = attempt(*unprivileged(limit), RPCPING, "-c", 1, "--op", "echo", "--size", size, address)
                     self.assertEqual(done.returncode, 1)
                     self.assertRegex(done.stderr, f"cannot lock {needed} KiB.*RLIMIT_MEMLOCK is {limit >> 10} KiB.*ulimit -l")

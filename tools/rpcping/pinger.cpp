@@ -51,8 +51,8 @@ class Pinger {
     for (std::size_t i = 0; i < settings.depth; ++i) {
       Slot& slot = slots_.emplace_back(io);
       slot.options = {.timeout = settings.timeout, .max_reply = max_reply()};
-      if (!results_.empty()) {
-        slot.options.result = std::span(results_).subspan(i * settings.size, settings.size);
+      if (!results_.bytes().empty()) {
+        slot.options.result = results_.bytes().subspan(i * settings.size, settings.size);
         context_.register_memory(slot.options.result);
       }
     }
@@ -330,7 +330,7 @@ class Pinger {
   std::size_t bytes_per_call_ = settings_.bytes_per_call();
   std::uint64_t max_calls_ = settings_.count.value_or(UINT64_MAX);
   Pattern pattern_;
-  std::vector<std::byte> results_;
+  PayloadMemory results_;
   std::deque<Slot> slots_;
   Context context_;
   Client client_;

@@ -42,10 +42,10 @@ const rpcrdma_program& own_description() {
   return program;
 }
 
-Pattern::Pattern(std::size_t capacity) : bytes_(capacity + seeds) {
+Pattern::Pattern(std::size_t capacity) : memory_(capacity + seeds) {
   // Knuth's linear congruential generator; both ends have to arrive at the same bytes.
   std::uint64_t state = 0;
-  for (std::byte& byte : bytes_) {
+  for (std::byte& byte : memory()) {
     state = state * 6364136223846793005ULL + 1442695040888963407ULL;
     byte = static_cast<std::byte>(state >> 56);
   }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "payload_memory.hpp"
 #include "settings.hpp"
 
 namespace rpcrdma::rpcping {
@@ -36,14 +37,14 @@ class Pattern {
   explicit Pattern(std::size_t capacity);
 
   [[nodiscard]] Bytes of(std::uint32_t seed, std::size_t size) const {
-    return Bytes(bytes_).subspan(seed % seeds, size);
+    return memory().subspan(seed % seeds, size);
   }
-  MutableBytes memory() { return bytes_; }
+  [[nodiscard]] MutableBytes memory() const { return memory_.bytes(); }
 
  private:
   static constexpr std::size_t seeds = 251;
 
-  std::vector<std::byte> bytes_;
+  PayloadMemory memory_;
 };
 
 /// A call or a reply: its first words, and the data that follows them.

@@ -1,5 +1,7 @@
 #include "fabric/iwarp/receiver.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
 
 namespace rpcrdma::fabric::iwarp {
@@ -118,11 +120,18 @@ bool Receiver::writes_to(Handle stag) const {
 }
 
 [[gnu::noinline]] ssize_t Receiver::read_in_place(MutableBytes ahead) {
+  // Unlike recvmsg(), poll() does not take the socket's lock, which each arriving segment needs.
+  if (pollfd input{socket_, POLLIN, 0}; has_overtaken_ && ::poll(&input, 1, 0) == 0) {
+    errno = EAGAIN;
+    return -1;
+  }
   std::array pieces{to_iovec(room_), to_iovec(ahead)};
   msghdr message{};
   message.msg_iov = pieces.data();
   message.msg_iovlen = pieces.size();
-  return ::recvmsg(socket_, &message, MSG_DONTWAIT);
+  const ssize_t result = ::recvmsg(socket_, &message, MSG_DONTWAIT);
+  has_overtaken_ = result < 0;
+  return result;
 }
 
 bool Receiver::read() {

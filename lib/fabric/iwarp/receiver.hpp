@@ -27,7 +27,7 @@ class Receiver {
   void follow(const Move& move) { room_ = move(room_); }
 
  private:
-  static constexpr std::size_t buffer_size = 32 * kib;
+  static constexpr std::size_t buffer_size = 24 * kib;
   /// A trailer, a header and a short Send.
   static constexpr std::size_t min_lookahead = 512;
 
@@ -45,6 +45,8 @@ class Receiver {
   int socket_;
   bool crc_on_ = false;
   bool is_dry_ = false;
+  /// Amid a long payload, the last read found nothing.
+  bool has_overtaken_ = false;
   /// A long FPDU has begun, and the last three members describe it.
   bool is_in_long_ = false;
   Placer& placer_;

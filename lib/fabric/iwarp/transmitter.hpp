@@ -54,7 +54,7 @@ class Transmitter {
   [[nodiscard]] bool reads_from(Handle stag) const;
 
  private:
-  static constexpr std::size_t stage_size = 32 * kib;
+  static constexpr std::size_t stage_size = 24 * kib;
 
   struct Entry {
     Message message;
