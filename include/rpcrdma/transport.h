@@ -90,6 +90,11 @@ struct rpcrdma_call {
   unsigned flags; /* 0, or any of the four above */
 };
 
+/* In a request: its caller still waits for an earlier call on the same connection. Only a caller
+   with RPCRDMA_EXTENSION_OVERLAP in `extensions` of rpcrdma_info says so. */
+#define RPCRDMA_OVERLAPS 16U
+#define RPCRDMA_EXTENSION_OVERLAP 0x10U
+
 /* A call from the peer, with its chunks put back in place. Valid until reply(), finish() or
    drop(). */
 struct rpcrdma_request {
@@ -101,7 +106,7 @@ struct rpcrdma_request {
   uint32_t program;
   uint32_t version;
   uint32_t procedure;
-  unsigned flags; /* RPCRDMA_NO_REPLY if the caller has said that it wants none */
+  unsigned flags; /* RPCRDMA_NO_REPLY if the caller has said that it wants none; RPCRDMA_OVERLAPS */
 };
 
 /* What keeps a call from doing harm when its client resends it. */
@@ -158,6 +163,8 @@ struct rpcrdma_info {
   /* At a server: random bits that name the client's handle over all its connections, or zeroes if
      it sent none. Whoever knows them can end those connections, so never log them. */
   unsigned char identity[16];
+  /* The feature bits that both ends have sent; 0 with any other implementation. */
+  uint32_t extensions;
 };
 
 struct rpcrdma_ops {

@@ -293,6 +293,7 @@ void apply(Options& options, std::string_view text, std::string_view origin) {
                     fmt::format("option {}{} is not valid; {} takes {}", quoted(item), origin, key,
                                 entry->values.words));
     }
+    options.given.push_back(entry->key);
   }
 }
 
@@ -301,15 +302,17 @@ Options build(std::string_view environment, std::string_view text) {
   for (const Entry& entry : table()) {
     entry.values.assign(options, entry.preset);
   }
-  const std::size_t preset = std::exchange(options.max_message, 0);
   apply(options, environment, " in RPCRDMA_OPTIONS");
   apply(options, text, "");
-  options.unbounded_result = options.max_message != 0 ? options.max_message : 16 * mib;
-  options.max_message = options.max_message != 0 ? options.max_message : preset;
+  options.unbounded_result = options.was_given("max_message") ? options.max_message : 16 * mib;
   return options;
 }
 
 }  // namespace
+
+bool Options::was_given(std::string_view key) const {
+  return std::ranges::count(given, key) != 0;
+}
 
 Options Options::parse(std::string_view text) {
   return build({}, text);

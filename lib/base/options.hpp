@@ -35,7 +35,7 @@ struct Options {
   Extensions extensions{};
   std::size_t max_message{};
   /// The room for a bulk result that nothing bounds: `max_message` if that was given, else 16 MiB.
-  /// Each such call claims and locks all of it, however short its result is.
+  /// A call to another implementation claims and locks all of it, however short its result is.
   std::size_t unbounded_result{};
   std::size_t reply_size{};
   /// Empty for `auto`.
@@ -69,6 +69,11 @@ struct Options {
   bool insecure{};
   bool proxy{};
   std::uint32_t threads{};
+
+  /// The keys that the user has named. They point into the table.
+  std::vector<std::string_view> given;
+
+  [[nodiscard]] bool was_given(std::string_view key) const;
 
   /// The defaults, then `text`. Throws Failure.
   static Options parse(std::string_view text);

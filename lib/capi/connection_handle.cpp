@@ -54,8 +54,11 @@ void publish(protocol::Request& request, rpcrdma_connection& connection) {
           .program = request.rpc.program,
           .version = request.rpc.version,
           .procedure = request.rpc.procedure,
-          .flags = request.wants_no_reply() ? RPCRDMA_NO_REPLY : 0};
+          .flags = (request.wants_no_reply() ? RPCRDMA_NO_REPLY : 0) |
+                   (request.overlaps() ? RPCRDMA_OVERLAPS : 0)};
 }
+
+static_assert(RPCRDMA_EXTENSION_OVERLAP == raw(wire::Features::overlap));
 
 using PathCounterNames = std::array<std::string, 5>;
 

@@ -101,8 +101,11 @@ std::list<BulkPool::Memory>::iterator BulkPool::find_idle(std::size_t least, std
   memory.unclaimed_ = Charge(budget_.idle, memory.size);
   idle_bytes_ += memory.size;
   idle_.splice(idle_.begin(), busy_, memory.place_);
+  // Any call may offer `reply_size`, and registering that much each time can take seconds.
+  const std::size_t most = std::max(options_.connection_memory, capacity_for(options_.reply_size));
   while (!idle_.empty() &&
-         (idle_.size() > max_idle || idle_bytes_ > options_.connection_memory ||
+         (idle_.size() > max_idle ||
+          idle_bytes_ > (idle_.size() == 1 ? most : options_.connection_memory) ||
           budget_.idle > options_.process_memory / 2 || budget_.has_claim_waiters())) {
     free_oldest();
   }

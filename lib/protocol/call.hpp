@@ -91,6 +91,8 @@ struct Call : CallHandle, Timed {
   wire::RpcCall rpc;
   const binding::Procedure* procedure = nullptr;
   binding::Shape shape;
+  /// Nothing but `max_message` bounds its bulk result.
+  bool has_open_item = false;
   /// The longest reply that the caller takes.
   std::size_t reply_limit = 0;
   /// The marks for its credit field, if the peer knows them.

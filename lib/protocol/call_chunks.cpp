@@ -27,7 +27,8 @@ bool fits(std::size_t size, std::size_t threshold) {
 /// replies may be slow to take them, so it has its memory before its call runs.
 bool waits_for_size(const Resources& resources, const Call& call) {
   return takes_any_size(resources, call) && !call.counts_reply &&
-         fits(call.shape.reply_size, resources.negotiated.receive_threshold);
+         (fits(call.shape.reply_size, resources.negotiated.receive_threshold) ||
+          (call.has_open_item && call.result_buffer.empty()));
 }
 
 /// What to add for results that have no bound.
@@ -60,7 +61,7 @@ ReplyBound bound_reply(const Resources& resources, const Call& call) {
   std::size_t room = limit;
   if (!call.result_buffer.empty()) {
     room = std::min(call.result_buffer.size(), limit);
-  } else if (call.max_reply == 0 && results.first_item > options.max_message) {
+  } else if (call.max_reply == 0 && call.has_open_item) {
     room = options.unbounded_result;
   }
   const std::size_t item = std::min(results.first_item, room);

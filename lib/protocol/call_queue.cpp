@@ -32,6 +32,7 @@ constexpr std::chrono::seconds time_to_revoke(2);
       binding::read_arguments(*procedure, in, call.shape);
     } catch (const std::bad_alloc&) {
       call.shape.clear();
+      call.has_open_item = false;
       throw;
     }
     call.procedure = procedure;
@@ -50,6 +51,7 @@ void CallQueue::inspect(Call& call) const {
   const binding::Procedure* procedure = catalog_.find(call.rpc);
   if (procedure != call.procedure || (procedure != nullptr && procedure->depends_on_arguments())) {
     find_shape(call, procedure, arguments);
+    call.has_open_item = call.shape.results && call.shape.results->first_item > max_message_;
   }
   call.reply_limit = max_message_;
   if (call.no_reply) [[unlikely]] {
@@ -58,7 +60,8 @@ void CallQueue::inspect(Call& call) const {
     call.marks = 0;
     call.reply_limit = std::min(call.max_reply, max_message_);
   } else {
-    call.marks = call.shape.is_open ? wire::any_size_mark : 0;
+    const bool is_open = call.shape.is_open || (call.has_open_item && call.result_buffer.empty());
+    call.marks = is_open ? wire::any_size_mark : 0;
   }
 }
 

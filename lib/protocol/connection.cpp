@@ -3,6 +3,18 @@
 #include "protocol/route.hpp"
 
 namespace rpcrdma::protocol {
+namespace {
+
+wire::Features features_for(Role role, Extensions extensions) {
+  if (extensions == Extensions::off) {
+    return wire::Features::none;
+  }
+  // A client that passes on the calls of others cannot tell which of those still wait.
+  const bool relays = role == Role::client && extensions == Extensions::anonymous;
+  return relays ? without(wire::Features::all, wire::Features::overlap) : wire::Features::all;
+}
+
+}  // namespace
 
 using fabric::Event;
 using namespace std::chrono_literals;
@@ -76,8 +88,7 @@ wire::PrivateData Connection::own_private_data() const {
   return {.remote_invalidation = able && options.invalidate != Policy::off,
           .send_size = buffer_size(),
           .receive_size = buffer_size(),
-          .features =
-              options.extensions == Extensions::off ? wire::Features::none : wire::Features::all,
+          .features = features_for(resources_.role, options.extensions),
           .identity = resources_.role == Role::client && options.extensions == Extensions::on
                           ? identity_
                           : std::nullopt};
@@ -117,17 +128,25 @@ wire::PrivateData Connection::own_private_data() const {
 [[gnu::cold, gnu::noinline]] void Connection::on_established() {
   const wire::PrivateData own = own_private_data();
   const auto peer = wire::PrivateData::decode(resources_.endpoint->properties().peer_private_data);
-  const wire::Features both = own.features & peer.features;
-  const std::uint32_t no_reply = has(both, wire::Features::no_reply) ? wire::no_reply_mark : 0;
-  // Callbacks have no chunks to offer.
-  const std::uint32_t forward =
-      no_reply | (has(both, wire::Features::any_size) ? wire::any_size_mark : 0);
+  wire::Features both = own.features & peer.features;
+  if (!has(both, wire::Features::no_reply)) {
+    both = without(both, wire::Features::probe);  // which is answered with that feature's code
+  }
+  const auto mark_for = [both](wire::Features feature, std::uint32_t mark) {
+    return has(both, feature) ? mark : 0;
+  };
+  // The only one for callbacks too.
+  const std::uint32_t no_reply = mark_for(wire::Features::no_reply, wire::no_reply_mark);
+  const std::uint32_t forward = no_reply | mark_for(wire::Features::any_size, wire::any_size_mark) |
+                                mark_for(wire::Features::probe, wire::probe_mark) |
+                                mark_for(wire::Features::overlap, wire::overlap_mark);
   const bool is_client = resources_.role == Role::client;
   resources_.negotiated = {
       .send_threshold = std::min(own.send_size, peer.receive_size),
       .receive_threshold = std::min(own.receive_size, peer.send_size),
       // Linux's server invalidates for a client that allows it, whatever it said itself.
       .remote_invalidation = own.remote_invalidation && (peer.remote_invalidation || is_client),
+      .features = both,
       .no_reply = no_reply != 0,
       .identity = own.identity && has(peer.features, wire::Features::identity),
       .own_marks = is_client ? forward : no_reply,

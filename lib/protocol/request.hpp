@@ -20,6 +20,7 @@ struct Request : RequestHandle, Immovable {
 
   [[nodiscard]] bool wants_no_reply() const { return (marks & wire::no_reply_mark) != 0; }
   [[nodiscard]] bool takes_any_size() const { return (marks & wire::any_size_mark) != 0; }
+  [[nodiscard]] bool overlaps() const { return (marks & wire::overlap_mark) != 0; }
 
   // For the handler.
   Bytes message;

@@ -26,6 +26,12 @@ bool is_unread(const Call& call) {
   });
 }
 
+/// RDMA_NOMSG with a Reply chunk that has no segment.
+void plan_empty_offer(Call& call) {
+  call.plan = {.form = CallForm::none, .read = {}, .offer = Offer::reply_chunk};
+  call.has_chunks = true;
+}
+
 /// ERR_CHUNK carries no reason, so the text adds only what this end knows.
 [[gnu::noinline]] Error error_from(const Resources& resources, const wire::Header& header,
                                    const Call& call) {
@@ -190,7 +196,8 @@ Errc Requester::prepare(Call& call) {
 }
 
 std::uint32_t Requester::credit_field(const Call& call) const {
-  return resources_.credits.wish() | (call.marks & resources_.negotiated.own_marks);
+  const std::uint32_t marks = call.marks | (has_callers() ? wire::overlap_mark : 0);
+  return resources_.credits.wish() | (marks & resources_.negotiated.own_marks);
 }
 
 [[gnu::noinline]] void Requester::send_with_chunks(Call& call) {
@@ -239,6 +246,11 @@ void Requester::probe() {
     if (prepare(call) != Errc{}) {
       queue_.settle(call);
       return;
+    }
+    // A program may have given procedure 0 a meaning, so our own server gets no call at all.
+    if (has(resources_.negotiated.features, wire::Features::probe)) {
+      call.marks = wire::probe_mark;
+      plan_empty_offer(call);
     }
     send(call, in_flight_.link_to(xid));
   } catch (const std::exception&) {
@@ -500,10 +512,8 @@ void Requester::give_up(Call& call) {
       }
     }
     if (call.finished) {
-      // A Reply chunk without a segment declines the reply.
       unplan(call);
-      call.plan = {.form = CallForm::none, .read = {}, .offer = Offer::reply_chunk};
-      call.has_chunks = true;
+      plan_empty_offer(call);  // which declines the reply
     }
     send_with_chunks(call);
     call.by_room.unlink();

@@ -26,7 +26,9 @@ struct Negotiated {
   std::size_t receive_threshold = wire::default_threshold;
   /// The peer may invalidate our handles (a client), or we the peer's (a server).
   bool remote_invalidation = false;
-  /// Both ends have offered wire::Features::no_reply.
+  /// What both ends have offered.
+  wire::Features features = wire::Features::none;
+  /// That includes wire::Features::no_reply.
   bool no_reply = false;
   /// Both have offered wire::Features::identity, so the server ends a path's old connection before
   /// it serves the new one.

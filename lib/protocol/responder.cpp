@@ -131,11 +131,24 @@ Request* Responder::admit(Xid xid, std::uint32_t credit) {
   }
 }
 
+/// For RDMA_NOMSG without a Read list. False unless an extension has given that a meaning.
+[[gnu::noinline]] bool Responder::take_other_than_call(const wire::Header& header) {
+  const std::uint32_t known = resources_.negotiated.peer_marks;
+  if ((header.credit & known & wire::probe_mark) != 0) {
+    ++resources_.counters.calls_received;
+    refuse(header, wire::ErrorCode::no_reply);
+  } else if ((known & wire::any_size_mark) != 0) {
+    take_room(header);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void Responder::on_call(Arrival arrival) {
   const wire::Header* header = arrival.header;
   if (header != nullptr && header->procedure == wire::Procedure::nomsg &&
-      header->read_list.empty() && (resources_.negotiated.peer_marks & wire::any_size_mark) != 0) {
-    take_room(*header);
+      header->read_list.empty() && take_other_than_call(*header)) {
     return;
   }
   Request* request = admit(arrival.xid, arrival.credit);

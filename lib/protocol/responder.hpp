@@ -101,6 +101,7 @@ class Responder : Immovable {
   void reject(Request& request);
   Errc reduce_and_reply(Request& request, const Gather& message, Lent lent);
   void keep_until_offered(Request& request, const Gather& reply);
+  bool take_other_than_call(const wire::Header& header);
   void take_room(const wire::Header& header);
   void answer_with_error(Request& request, wire::ErrorCode code);
   /// ERR_CHUNK for the peer, and `why` for the log.

@@ -89,6 +89,7 @@ void Transport::announce(const ManagedConnection& connection) {
   info_.callback_slots = client ? protocol.credits().max_grant() : protocol.credits().wish();
   info_.remote_invalidation = protocol.negotiated().remote_invalidation ? 1 : 0;
   info_.crc = fabric.crc ? 1 : 0;
+  info_.extensions = raw(protocol.negotiated().features);
   ++info_.generation;
   has_news_ = is_new_ = !is_closed_;
 }

@@ -32,6 +32,10 @@ enum class ErrorCode : std::uint32_t {
 inline constexpr std::uint32_t no_reply_mark = 0x8000'0000;
 /// A reply that does not fit is to be kept.
 inline constexpr std::uint32_t any_size_mark = 0x4000'0000;
+/// The message is no call, and the transport answers it.
+inline constexpr std::uint32_t probe_mark = 0x2000'0000;
+/// The caller still waits for an earlier call on this connection.
+inline constexpr std::uint32_t overlap_mark = 0x1000'0000;
 
 /// Segments with the same position make up one Read chunk.
 struct ReadSegment {

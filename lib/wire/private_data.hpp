@@ -19,7 +19,9 @@ enum class Features : std::uint16_t {
   no_reply = 1,
   identity = 2,
   any_size = 4,
-  all = no_reply | identity | any_size
+  probe = 8,
+  overlap = 16,
+  all = no_reply | identity | any_size | probe | overlap
 };
 
 constexpr bool has(Features set, Features wanted) {
@@ -28,6 +30,10 @@ constexpr bool has(Features set, Features wanted) {
 
 constexpr Features operator&(Features a, Features b) {
   return static_cast<Features>(raw(a) & raw(b));
+}
+
+constexpr Features without(Features set, Features unwanted) {
+  return static_cast<Features>(raw(set) & ~raw(unwanted));
 }
 
 /// Which connection of which client this is. `client` is a secret: whoever knows it can end that

@@ -270,4 +270,25 @@ TEST_CASE("a server claims memory for another client's Reply chunk only when it 
   CHECK(pair.wait(outcome).reply == rpc_reply(1, noise(100'000)));
 }
 
+TEST_CASE("a bulk result without a bound takes no room in advance", "[fabric]") {
+  constexpr std::uint32_t program = 400002;
+  constexpr std::array fields{rpcrdma_field{RPCRDMA_BULK, UINT32_MAX}, rpcrdma_field{}};
+  const rpcrdma_procedure procedure{echo_one, nullptr, fields.data(), 0};
+  Pair pair;
+  for (Stack* end : {&pair.client, &pair.server}) {
+    end->environment.catalog.describe({program, 1, &procedure, 1});
+  }
+  REQUIRE(pair.echoes(null_call(0)));
+  pair.server.hold = true;
+  for (std::uint32_t xid = 1; xid <= 32; ++xid) {
+    pair.client.call(echo_call(xid, noise(100), program));
+  }
+  pair.wiring.until([&pair] { return pair.server.held.size() == 32; });
+  CHECK(claimed_by(pair.client) == 0);
+  pair.server.hold = false;
+  const Outcome& outcome = pair.wait(pair.client.call(echo_call(33, noise(300'001), program)));
+  CHECK(outcome.reply == echo_of(outcome.message));
+  CHECK(outcome.first_item.size() == 300'001);
+}
+
 }  // namespace rpcrdma::test

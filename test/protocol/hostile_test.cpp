@@ -235,6 +235,39 @@ TEST_CASE("a probe takes the reserved credit, and finds a dead server behind a f
         (deadline == never ? Errc::connection_lost : Errc::timed_out));
 }
 
+TEST_CASE("our own server answers a probe without its program") {
+  Pair pair("", "", Wiring(sim::Device{}));
+  REQUIRE(pair.echoes(null_call(1)));
+  pair.server.hold = true;
+  pair.client.call(null_call(2));
+  Time now;
+  pass(pair.wiring, pair.client, now, 100s);
+  CHECK(pair.is_sound());
+  CHECK(pair.client.counters().probes > 1);
+  CHECK(pair.server.served == std::vector<std::uint32_t>{1, 2});
+  CHECK(pair.server.counters().errors_sent + pair.client.counters().errors_received == 0);
+}
+
+TEST_CASE("a call says whether its caller still waits for an earlier one") {
+  const bool has_extensions = GENERATE(true, false);
+  Pair pair(has_extensions ? "" : "extensions=off", "", Wiring(sim::Device{}));
+  REQUIRE(pair.echoes(null_call(1)));
+  pair.server.hold = true;
+  const auto overlaps = [&pair](std::uint32_t xid) {
+    pair.client.call(null_call(xid));
+    pair.wiring.until([&] { return pair.server.served.back() == xid; });
+    return pair.server.held.back()->overlaps();
+  };
+  CHECK_FALSE(overlaps(2));
+  CHECK(overlaps(3) == has_extensions);
+  for (const Outcome& each : pair.client.outcomes) {
+    if (each.call != nullptr) {
+      pair.client.calls.cancel(*each.call);
+    }
+  }
+  CHECK_FALSE(overlaps(4));
+}
+
 TEST_CASE("a peer that answers no Read, or takes no reply, is cut off after stall_timeout") {
   Pair pair("", "stall_timeout=4s", Wiring(sim::Device{}));
   const bool reading = GENERATE(true, false);

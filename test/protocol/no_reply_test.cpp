@@ -63,7 +63,7 @@ TEST_CASE("the block follows RFC 8797's private data, unless it is turned off") 
     Bench bench(Role::client, options, hex(plain_private_data), Wiring(sim::Device{}));
     return join({Bytes(bench.peer.endpoint()->properties().peer_private_data).first(16)});
   };
-  CHECK(sent_with("") == hex("f6ab0e18 01 01 04 04 72646d78 01 00 0007"));
+  CHECK(sent_with("") == hex("f6ab0e18 01 01 04 04 72646d78 01 00 001f"));
   CHECK(sent_with("extensions=off") == hex("f6ab0e18 01 01 04 04 00000000 00000000"));
   CHECK(sent_with("private_data=off") == Buffer(16));
 }

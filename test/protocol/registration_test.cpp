@@ -92,4 +92,15 @@ TEST_CASE("large blocks lie side by side on huge pages, and begin in mid-page") 
   CHECK(budget.bulk() == 0);
 }
 
+TEST_CASE("a reply_size over connection_memory is registered once") {
+  Pair pair("extensions=off,reply_size=1M,connection_memory=64K", "", Wiring(sim::Device{}));
+  const auto after_call = [&pair] {
+    REQUIRE(pair.echoes(echo_call(1, noise(10), unbound_program)));
+    return pair.client.counters().registrations;
+  };
+  after_call();
+  const auto before = after_call();
+  CHECK(after_call() == before);
+}
+
 }  // namespace rpcrdma::test

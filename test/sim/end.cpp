@@ -181,7 +181,9 @@ void End::on_request(protocol::Request& request, transport::ManagedConnection& f
          "limits: a call started although a reply is over the limit");
   Record* record = record_of(request);
   if (record == nullptr) {
-    insist(request.rpc.procedure == 0, "bytes: a call that nobody made is no probe");
+    insist(request.rpc.procedure == 0 &&
+               !has(from.connection().negotiated().features, wire::Features::probe),
+           "bytes: a handler got a call that nobody made");
     return;
   }
   insist(same(request.message, record->whole), "bytes: a handler got another call than was made");
