@@ -1,8 +1,11 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdint>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -44,5 +47,41 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+/// A descriptor that the program may close behind our back, and whose number it may then reuse.
+class KnownFile {
+ public:
+  KnownFile() = default;
+  explicit KnownFile(int fd) : fd_(fd), file_(file_of(fd)) {}
+
+  [[nodiscard]] int get() const { return fd_; }
+  /// Whether the number still leads to the same inode.
+  [[nodiscard]] bool is_intact() const { return file_ && file_of(fd_) == file_; }
+
+ private:
+  using Inode = std::optional<std::pair<dev_t, ino_t>>;
+
+  static Inode file_of(int fd) {
+    struct stat status{};
+    return ::fstat(fd, &status) == 0 ? Inode({status.st_dev, status.st_ino}) : std::nullopt;
+  }
+
+  int fd_ = -1;
+  Inode file_;
+};
+
+/// That of a socket; 0 before Linux 5.14.
+inline std::uint64_t network_namespace_of(int socket) {
+  std::uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  ::getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
+  return cookie;
+}
+
+/// That of this thread. Throws Failure.
+inline std::uint64_t network_namespace() {
+  const Descriptor here(::socket(AF_LOCAL, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot open a socket");
+  return network_namespace_of(here.get());
+}
 
 }  // namespace rpcrdma

@@ -12,7 +12,8 @@ class DeviceSource final : public loop::Source, platform::LoopDevices::Driver {
 
   /// Has `source` roused for each event of `endpoint`. False unless that is on a device.
   bool adopt(fabric::Endpoint& endpoint, loop::Source& source) {
-    return devices_.adopt(endpoint, [&source] { source.rouse(); });
+    return devices_.adopt(endpoint, {.rouse = [&source] { source.rouse(); },
+                                     .watch_anew = [&source] { source.watch_anew(); }});
   }
 
   bool poll(Time /*now*/) override { return devices_.poll(); }

@@ -210,12 +210,14 @@ class Listener : Immovable {
   virtual ~Listener() = default;
 
   [[nodiscard]] virtual Address address() const = 0;
-  /// Readable while there may be something to accept.
+  /// Readable while there may be something to accept. accept() may put another file in its place.
   [[nodiscard]] virtual int descriptor() const = 0;
   /// Null if nobody waits. Destroying the endpoint before start() turns the peer away.
   /// Throws Failure. After Errc::no_device the listener is of no more use; else it may be tried
   /// again.
   virtual std::unique_ptr<Endpoint> accept() = 0;
+  /// Before it is destroyed: frees the port then, even if a forked process has a copy.
+  virtual void give_up_port() noexcept {}
 };
 
 }  // namespace rpcrdma::fabric

@@ -16,6 +16,8 @@ constexpr std::size_t max_spun_on = 2;
 /// Meanwhile the passive ones, such as a listener, are looked at only this often.
 constexpr std::chrono::milliseconds look_interval(1);
 
+constexpr std::uint32_t edges = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET;
+
 }  // namespace
 
 Source::Source(EventLoop& loop) : loop_(loop) {
@@ -62,7 +64,14 @@ void Source::add_watch(int descriptor, std::uint32_t events) {
 
 void Source::watch(std::span<const int> descriptors) {
   for (const int descriptor : descriptors) {
-    add_watch(descriptor, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET);
+    add_watch(descriptor, edges);
+  }
+}
+
+void Source::watch_anew() {
+  for (Watch& each : watches_) {
+    ::epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, each.descriptor, nullptr);
+    loop_.add_to_set(each.descriptor, edges, &each);
   }
 }
 

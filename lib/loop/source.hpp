@@ -42,6 +42,8 @@ class Source : Immovable {
   void watch(std::span<const int> descriptors);
   /// The same for one that signals for as long as it is readable.
   void watch_level(int descriptor);
+  /// After dup2() has put another file under a descriptor of watch(). Throws Failure.
+  void watch_anew();
   /// Before they are closed: a forked child would keep them in the epoll set.
   void unwatch();
   void unwatch(int descriptor);

@@ -300,11 +300,8 @@ void ListenerSet::close(Members::iterator member, std::string_view why) {
   Members closing;
   closing.splice(closing.end(), members_, member);
   // A forked process may have a copy of the descriptor, which would keep the watch and the port.
-  const int descriptor = member->listener->descriptor();
-  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
-  if (!member->spec.verbs) {
-    ::shutdown(descriptor, SHUT_RDWR);
-  }
+  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, member->listener->descriptor(), nullptr);
+  member->listener->give_up_port();
   say(LogLevel::error, fmt::format("no longer listening on {}: {}", describe(member->spec), why));
 }
 
@@ -355,6 +352,9 @@ std::unique_ptr<fabric::Endpoint> ListenerSet::accept_from(Members::iterator mem
   members_.splice(members_.end(), members_, member);
   try {
     auto endpoint = member->listener->accept();
+    if (!endpoint && member->spec.verbs) {
+      watch(member->listener->descriptor(), member->listener->descriptor());
+    }
     member->is_ready = endpoint != nullptr;
     return endpoint;
   } catch (const Failure& failure) {

@@ -67,7 +67,7 @@ bool Wiring::step() {
   for (Party* party : parties_) {
     if (fabric::Endpoint* endpoint = party->endpoint(); endpoint != nullptr && !network) {
       if (devices_) {
-        devices_->adopt(*endpoint, [] {});
+        devices_->adopt(*endpoint, {.rouse = [] {}, .watch_anew = [] {}});
       }
       endpoint->signalled(endpoint->descriptors().front());
     }

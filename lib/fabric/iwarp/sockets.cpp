@@ -19,6 +19,7 @@ class SocketListener final : public Listener {
     return socket ? std::make_unique<Stream>(std::move(socket), Role::server, peer, config_)
                   : nullptr;
   }
+  void give_up_port() noexcept override { ::shutdown(descriptor(), SHUT_RDWR); }
 
  private:
   TcpListener tcp_;

@@ -1,22 +1,9 @@
+#include "fabric/verbs/credentials.hpp"
 #include "fabric/verbs/device_endpoint.hpp"
 #include "fabric/verbs/verbs.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
-
-EventChannel open_channel() {
-  EventChannel channel(without_fork<rdma_create_event_channel>());
-  if (!channel && errno != ENODEV && errno != ENOENT && errno != ENOSYS) {
-    throw Failure(system_error("cannot open the RDMA connection manager"));
-  }
-  if (!channel) {
-    throw Failure(Errc::no_device,
-                  "this host has no RDMA device, or the module rdma_ucm is not loaded; see "
-                  "`rdma link`, or use fabric=iwarp");
-  }
-  set_nonblocking(channel->fd);
-  return channel;
-}
 
 class DeviceListener final : public Listener {
  public:
@@ -30,14 +17,29 @@ class DeviceListener final : public Listener {
       throw Failure(error == ENODEV ? Error(Errc::no_device)
                                     : system_error("cannot bind " + address.to_string(), error));
     }
-    if (domain_.id->verbs != nullptr) {
-      domain_.file = DeviceFile::of(*domain_.id->verbs);
-    }
     if (!config.interface.empty() && !keeps_to(config.interface)) {
       throw Failure(Errc::invalid_argument,
                     "only a RoCE or InfiniBand address of the interface " +
                         quoted(config.interface) +
                         " keeps out the peers of other interfaces; name one, or use fabric=iwarp");
+    }
+  }
+
+  DeviceListener(const DeviceListener&) = delete;
+  DeviceListener(DeviceListener&&) = delete;
+  DeviceListener& operator=(const DeviceListener&) = delete;
+  DeviceListener& operator=(DeviceListener&&) = delete;
+  ~DeviceListener() override {
+    if (domain_.owner == ::getpid()) {
+      give_up_port();
+    }
+    domain_.owner = 0;  // it would move the id without the requests
+  }
+
+  void give_up_port() noexcept override {
+    try {
+      take_over();
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): closing the file has to do
     }
   }
 
@@ -47,7 +49,8 @@ class DeviceListener final : public Listener {
   [[nodiscard]] int descriptor() const override { return domain_.channel->fd; }
 
   std::unique_ptr<Endpoint> accept() override {
-    while (CmEvent event = next_event(*domain_.channel)) {
+    take_over();
+    while (CmEvent event = read_event(*domain_.channel)) {
       if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
         throw Failure(Errc::no_device, "the listener's RDMA device was removed");
       }
@@ -67,13 +70,23 @@ class DeviceListener final : public Listener {
         ::rdma_reject(id.get(), nullptr, 0);
       }
     }
-    if (errno == ENOMEM) {  // the event is still there, and will cause no further edge
+    if (errno == ENOMEM ||
+        errno == EACCES) {  // the event is still there, and will cause no further edge
       throw Failure(system_error("cannot accept a connection"));
     }
     return nullptr;
   }
 
  private:
+  /// For this thread's credentials, which may be those of a forked child. Throws Failure.
+  void take_over() {
+    domain_.owner = ::getpid();
+    if (Descriptor old = renew_channel(*domain_.id)) {
+      move_requests(old, *domain_.channel);
+      old_file_ = std::move(old);
+    }
+  }
+
   /// The connection manager ties an address to its interface. An iWARP device listens with a TCP
   /// socket, which takes packets for that address from any interface.
   [[nodiscard]] bool keeps_to(const std::string& interface) const {
@@ -90,44 +103,13 @@ class DeviceListener final : public Listener {
             Address(::rdma_get_peer_addr(&id)).is_loopback());
   }
 
+  /// Outlives the events of any request that has not been moved.
+  Descriptor old_file_;
   Domain domain_;
   Config config_;
 };
 
 }  // namespace
-
-Domain::Domain() : channel(open_channel()) {
-  rdma_cm_id* created = nullptr;
-  if (without_fork<rdma_create_id>(channel.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
-    throw Failure(system_error("cannot create a connection manager id"));
-  }
-  id.reset(created);
-}
-
-Domain::Domain(CmId& accepted) : channel(open_channel()) {
-  if (::rdma_migrate_id(accepted.get(), channel.get()) != 0) {
-    throw Failure(system_error("cannot accept a connection"));
-  }
-  id = std::move(accepted);
-}
-
-bool Domain::bind(const Address& address) const {
-  sockaddr_storage storage = address.storage();
-  return without_fork<rdma_bind_addr>(id.get(), reinterpret_cast<sockaddr*>(&storage)) == 0;
-}
-
-void Domain::use(std::shared_ptr<ibv_context> context) {
-  file = DeviceFile::of(*id->verbs);
-  // librdmacm takes the context for a queue pair from the id.
-  own_context = std::move(context);
-  id->verbs = own_context.get();
-}
-
-bool Domain::waits_for_port() const {
-  ibv_port_attr port{};
-  return id->verbs->device->transport_type != IBV_TRANSPORT_IWARP &&
-         ibv_query_port(id->verbs, id->port_num, &port) == 0 && port.state == IBV_PORT_DOWN;
-}
 
 std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Address>& source,
                                const Config& config) {

@@ -92,16 +92,18 @@ DeviceEndpoint::~DeviceEndpoint() {
   }
 }
 
-void DeviceEndpoint::join(LoopDevices& loop, std::function<void()> rouse) {
+void DeviceEndpoint::join(LoopDevices& loop, LoopDevices::Hooks hooks) {
   if (loop_ == nullptr) {
     loop_ = &loop;
-    rouse_ = std::move(rouse);
+    rouse_ = std::move(hooks.rouse);
+    domain_->on_renewal = std::move(hooks.watch_anew);
   }
 }
 
 void DeviceEndpoint::prepare() {
+  domain_->follow_credentials();
   rdma_cm_id& id = *domain_->id;
-  const std::shared_ptr<LoopDevice> shared = loop_->open(*id.verbs->device);
+  const std::shared_ptr<LoopDevice> shared = loop_->open(*id.verbs);
   const ibv_device_attr& device = shared->attributes();
   domain_->use(shared->context());
   // From here on, a port that goes down raises an event.
@@ -143,6 +145,7 @@ void DeviceEndpoint::start(Bytes private_data) {
   parameters.initiator_depth = static_cast<std::uint8_t>(properties_.max_reads);
   parameters.retry_count = 6;
   parameters.rnr_retry_count = 0;  // credits see to it that a Receive is there
+  domain_->follow_credentials();
   rdma_cm_id* id = domain_->id.get();
   if ((role_ == Role::client ? ::rdma_connect(id, &parameters) : ::rdma_accept(id, &parameters)) !=
       0) {
@@ -154,6 +157,10 @@ void DeviceEndpoint::start(Bytes private_data) {
 
 void DeviceEndpoint::stop() {
   const State was = std::exchange(state_, State::stopped);
+  if (was != State::stopped) {
+    domain_->on_renewal = nullptr;
+    domain_->follow_credentials();
+  }
   if (was == State::established && domain_->waits_for_port()) {
     owes_disconnect_ = true;
   } else if (was == State::started || was == State::established) {
@@ -200,6 +207,11 @@ void DeviceEndpoint::post(std::span<const Work> chain) {
 void DeviceEndpoint::handle(const rdma_cm_event& event) {
   switch (event.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
+      try {
+        domain_->file = DeviceFile::of(*domain_->id->verbs);
+      } catch (const std::exception&) {
+        end(current_error());
+      }
       if (::rdma_resolve_route(domain_->id.get(), resolve_timeout_ms) != 0) {
         end(error_of_call(errno));
       }
@@ -229,7 +241,7 @@ void DeviceEndpoint::handle(const rdma_cm_event& event) {
 }
 
 void DeviceEndpoint::take_cm_events() {
-  while (const CmEvent event = next_event(*domain_->channel)) {
+  while (const CmEvent event = domain_->next_event()) {
     handle(*event);
   }
 }

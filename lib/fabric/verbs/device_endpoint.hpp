@@ -15,7 +15,7 @@ class DeviceEndpoint final : public Endpoint {
   ~DeviceEndpoint() override;
 
   /// As LoopDevices::adopt().
-  void join(LoopDevices& loop, std::function<void()> rouse);
+  void join(LoopDevices& loop, LoopDevices::Hooks hooks);
 
   [[nodiscard]] const Properties& properties() const override { return properties_; }
   [[nodiscard]] const Error& error() const override { return error_; }

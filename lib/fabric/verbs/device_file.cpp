@@ -1,22 +1,26 @@
 #include "fabric/verbs/device_file.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <rdma/rdma_netlink.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 #include <span>
 
-#include "base/descriptor.hpp"
 #include "fabric/verbs/objects.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
 
+/// librdmacm may have freed a context that is a key here.
 struct Files {
   std::mutex mutex;
-  std::map<std::pair<pid_t, const ibv_context*>, std::weak_ptr<DeviceFile>> by_context;
+  std::map<std::pair<pid_t, const ibv_context*>, std::weak_ptr<DeviceFile>> in_use;
+  std::map<const ibv_context*, KnownFile> ever_used;
 };
 
 Files& files() {
@@ -25,41 +29,83 @@ Files& files() {
   return all;
 }
 
-bool is_being_removed(const ibv_device& device) {
-  // Short of descriptors, libibverbs would leave a healthy device out of its list.
-  std::array<Descriptor, 16> spare;
-  for (Descriptor& each : spare) {
-    each = Descriptor(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-  }
-  if (!std::exchange(spare, {}).back()) {
-    return false;
-  }
-  int count = 0;
-  const DeviceList list(without_fork<ibv_get_device_list>(&count));
-  return list &&
-         std::ranges::count(std::span(list.get(), static_cast<std::size_t>(count)), &device) == 0;
+void reopen(ibv_context& theirs) {
+  theirs.cmd_fd = theirs.async_fd = -1;
+  const auto fresh = own<DeviceContext>(::ibv_open_device(theirs.device),
+                                        "cannot open the RDMA device again after it was closed");
+  theirs.async_fd = ::fcntl(fresh->async_fd, F_DUPFD_CLOEXEC, 0);
+  theirs.cmd_fd = ::fcntl(fresh->cmd_fd, F_DUPFD_CLOEXEC, 0);
 }
 
 }  // namespace
 
 std::shared_ptr<DeviceFile> DeviceFile::of(ibv_context& context) {
   const auto no_fork = hold_off_fork();
+  std::shared_ptr<DeviceFile> file;  // its destructor takes the lock
   const std::lock_guard lock(files().mutex);
-  std::weak_ptr<DeviceFile>& known = files().by_context[{::getpid(), &context}];
-  std::shared_ptr<DeviceFile> file = known.lock();
+  std::weak_ptr<DeviceFile>& known = files().in_use[{::getpid(), &context}];
+  file = known.lock();
   if (!file) {
     known = file = std::make_shared<DeviceFile>(context);
+    files().ever_used[&context] = file->commands_;
   }
   return file;
 }
 
-DeviceFile::~DeviceFile() {
-  if (is_being_removed(*theirs_.device)) {
-    // The numbers stay taken, for librdmacm to close when it notices.
-    const Descriptor nothing(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-    ::dup3(nothing.get(), theirs_.async_fd, O_CLOEXEC);
-    ::dup3(nothing.get(), theirs_.cmd_fd, O_CLOEXEC);
+void DeviceFile::reopen_closed() {
+  const auto no_fork = hold_off_fork();
+  const std::lock_guard lock(files().mutex);
+  auto& used = files().ever_used;
+  const auto is_closed = [](const auto& entry) { return !entry.second.is_intact(); };
+  if (std::ranges::none_of(used, is_closed)) {
+    return;
   }
+  // Before anything is opened, which could take the same number for the same device.
+  for (auto& [context, file] : used) {
+    file = file.is_intact() ? file : KnownFile();
+  }
+  int count = 0;
+  const auto contexts = own<std::unique_ptr<ibv_context*, Destroy<rdma_free_devices>>>(
+      ::rdma_get_devices(&count), "cannot list the RDMA devices");
+  for (ibv_context* context : std::span(contexts.get(), static_cast<std::size_t>(count))) {
+    if (const auto entry = used.find(context); entry != used.end() && is_closed(*entry)) {
+      reopen(*context);
+      entry->second = KnownFile(context->cmd_fd);
+      files().in_use.erase({::getpid(), context});
+    }
+  }
+  std::erase_if(used, [](const auto& entry) { return entry.second.get() < 0; });
+}
+
+DeviceFile::DeviceFile(ibv_context& context)
+    : theirs_(context),
+      commands_(context.cmd_fd),
+      events_(context.async_fd),
+      network_namespace_(network_namespace()) {}
+
+DeviceFile::~DeviceFile() {
+  const auto no_fork = hold_off_fork();
+  const std::lock_guard lock(files().mutex);
+  if (commands_.is_intact() && events_.is_intact() && is_removed()) {
+    // The numbers stay taken, for librdmacm to close when it notices.
+    const Descriptor placeholder(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    ::dup3(placeholder.get(), events_.get(), O_CLOEXEC);
+    ::dup3(placeholder.get(), commands_.get(), O_CLOEXEC);
+    files().ever_used.erase(&theirs_);
+  }
+}
+
+bool DeviceFile::is_removed() const {
+  const auto no_fork = hold_off_fork();  // libnl has a lock for the whole process too
+  const int index = ::ibv_get_device_index(theirs_.device);
+  const std::unique_ptr<nl_sock, Destroy<nl_socket_free>> kernel(::nl_socket_alloc());
+  const std::unique_ptr<nl_msg, Destroy<nlmsg_free>> question(
+      ::nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), 0));
+  return index >= 0 && kernel && question && ::nl_connect(kernel.get(), NETLINK_RDMA) == 0 &&
+         network_namespace_of(::nl_socket_get_fd(kernel.get())) == network_namespace_ &&
+         ::nla_put_u32(question.get(), RDMA_NLDEV_ATTR_DEV_INDEX, index) == 0 &&
+         ::nl_send_auto(kernel.get(), question.get()) >= 0 &&
+         ::nl_recvmsgs_default(kernel.get()) == -NLE_INVAL;
 }
 
 }  // namespace rpcrdma::fabric::verbs

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/descriptor.hpp"
+#include "fabric/verbs/event_channel.hpp"
 #include "fabric/verbs/queues.hpp"
 #include "fabric/verbs/verbs.hpp"
 
@@ -86,7 +87,7 @@ bool any_device(Condition holds) {
 }
 
 /// Only binding tells which device has an address: VLANs, bonds and IPoIB all stand in between.
-bool bind_to_device(const Domain& domain, const Address& local) {
+bool bind_to_device(Domain& domain, const Address& local) {
   if (domain.bind(local.with_port(0))) {
     return domain.id->verbs != nullptr;
   }
@@ -105,6 +106,10 @@ bool bind_to_device(const Domain& domain, const Address& local) {
 }  // namespace
 
 bool has_devices() {
+  if (is_confined()) {
+    const Domain domain;
+    return true;
+  }
   if (!exists("/sys/class/infiniband") && errno == ENOENT && exists("/sys/class")) {
     return false;  // the kernel has not even loaded ib_core
   }
@@ -139,7 +144,11 @@ bool has_device_at(const Address& local) {
     if (local.is_loopback() || !has_devices()) {
       return false;
     }
-    return local.is_wildcard() ? any_device(is_up) : bind_to_device(Domain(), local);
+    if (local.is_wildcard()) {
+      return any_device(is_up);
+    }
+    Domain domain;
+    return bind_to_device(domain, local);
   } catch (const Failure& failure) {
     if (failure.error().code != Errc::no_device) {
       throw;
@@ -153,7 +162,6 @@ std::optional<OpenDevice> OpenDevice::at(const Address& local) {
   if (!bind_to_device(*domain, local)) {
     return std::nullopt;
   }
-  domain->file = DeviceFile::of(*domain->id->verbs);
   return OpenDevice(std::move(domain));
 }
 
@@ -171,7 +179,7 @@ int OpenDevice::descriptor() const {
 
 bool OpenDevice::is_removed() const {
   require_spare_descriptors();
-  return !any_device([this](ibv_device* device) { return device == domain_->id->verbs->device; });
+  return domain_->file->is_removed();
 }
 
 bool OpenDevice::operator==(const OpenDevice& other) const {

@@ -1,6 +1,6 @@
 #include "fabric/verbs/loop_device.hpp"
 
-#include <unistd.h>
+#include "fabric/verbs/event_channel.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -58,27 +58,33 @@ LoopDevice::Member::~Member() {
   device_->queues_.release(*queue_, entries_);
 }
 
-LoopDevice::Opener LoopDevice::this_process() {
-  return {::getpid(), ::getuid(), ::geteuid(), ::getgid(), ::getegid()};
-}
-
-LoopDevice::LoopDevice(LoopDevices& loop, ibv_device& device, unsigned vector)
+LoopDevice::LoopDevice(LoopDevices& loop, ibv_context& theirs, unsigned vector)
     : loop_(loop),
-      context_(own<DeviceContext>(without_fork<ibv_open_device>(&device),
-                                  "cannot open the RDMA device")),
+      is_borrowed_(is_confined()),
+      context_(is_borrowed_ ? std::shared_ptr<ibv_context>(std::shared_ptr<void>(), &theirs)
+                            : own<DeviceContext>(without_fork<ibv_open_device>(theirs.device),
+                                                 "cannot open the RDMA device")),
       attributes_(query(*context_)),
       thread_domain_(try_thread_domain(*context_)),
       queues_(*context_, static_cast<std::size_t>(attributes_.max_cqe), vector) {
-  set_nonblocking(context_->async_fd);
+  if (!is_borrowed_) {
+    set_nonblocking(context_->async_fd);
+  }
+}
+
+Descriptors LoopDevice::descriptors() const {
+  return is_borrowed_ ? Descriptors{queues_.descriptor()}
+                      : Descriptors{queues_.descriptor(), context_->async_fd};
 }
 
 LoopDevice::~LoopDevice() {
   std::erase(loop_.devices_, this);
-  loop_.driver_.stop_watching(descriptors());
+  const Descriptors own = descriptors();
+  loop_.driver_.stop_watching({own.data(), own.size()});
 }
 
 bool LoopDevice::serves(const ibv_device& device) {
-  if (context_->device != &device || opener_ != this_process()) {
+  if (context_->device != &device || opener_ != ::getpid()) {
     return false;
   }
   take_events();  // those that are older than the new connection must not end it
@@ -114,7 +120,8 @@ void LoopDevice::signalled(int descriptor) {
 
 void LoopDevice::take_events() {
   // Destroying a queue waits until its events have been acknowledged, so none is kept.
-  for (ibv_async_event event{}; ::ibv_get_async_event(context_.get(), &event) == 0;) {
+  for (ibv_async_event event{};
+       !is_borrowed_ && ::ibv_get_async_event(context_.get(), &event) == 0;) {
     handle(event);
     ::ibv_ack_async_event(&event);
   }

@@ -8,10 +8,10 @@
 
 #include <sys/types.h>
 
-#include <tuple>
 #include <unordered_map>
 
 #include "fabric/verbs/completion_queues.hpp"
+#include "fabric/verbs/domain.hpp"
 #include "fabric/verbs/verbs.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -49,7 +49,7 @@ class LoopDevice : public std::enable_shared_from_this<LoopDevice>, Immovable {
   };
 
   /// Throws Failure.
-  LoopDevice(LoopDevices& loop, ibv_device& device, unsigned vector);
+  LoopDevice(LoopDevices& loop, ibv_context& theirs, unsigned vector);
   ~LoopDevice();
 
   /// Whether a new connection through `device` can use this.
@@ -66,26 +66,22 @@ class LoopDevice : public std::enable_shared_from_this<LoopDevice>, Immovable {
   /// Hands each completion to its member. False if there was none.
   bool poll();
   bool arm() { return queues_.arm(); }
-  [[nodiscard]] std::array<int, 2> descriptors() const {
-    return {queues_.descriptor(), context_->async_fd};
-  }
+  [[nodiscard]] Descriptors descriptors() const;
   void signalled(int descriptor);
   /// Reads the asynchronous events, and fails the members that they concern.
   void take_events();
 
  private:
-  /// After fork() or a change of user, the kernel refuses writes to an older file, which is how rxe
-  /// and siw post work; and a child would share its parent's doorbells.
-  using Opener = std::tuple<pid_t, uid_t, uid_t, gid_t, gid_t>;
-  static Opener this_process();
-
   void handle(const ibv_async_event& event);
   template <typename Condition>
   void fail_members(const char* cause, Condition is_concerned);
   void report_failed_queues();
 
   LoopDevices& loop_;
-  const Opener opener_ = this_process();
+  /// A forked child would share its parent's doorbells.
+  const pid_t opener_ = ::getpid();
+  /// In a chroot there is only librdmacm's context, whose events are left alone.
+  const bool is_borrowed_;
   std::shared_ptr<ibv_context> context_;
   ibv_device_attr attributes_;
   ThreadDomain thread_domain_;

@@ -13,8 +13,8 @@ unsigned next_vector() {
   return static_cast<unsigned>(::getpid()) + loops++;
 }
 
-bool hears_of_removal(rdma_event_channel& channel) {
-  while (const CmEvent event = next_event(channel)) {
+bool hears_of_removal(Domain& domain) {
+  while (const CmEvent event = domain.next_event()) {
     if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
       return true;
     }
@@ -24,33 +24,45 @@ bool hears_of_removal(rdma_event_channel& channel) {
 
 }  // namespace
 
-bool LoopDevices::adopt(Endpoint& endpoint, std::function<void()> rouse) {
+LoopDevices::~LoopDevices() {
+  for (const Ended& each : ended_) {
+    each.domain->on_renewal = nullptr;
+  }
+}
+
+bool LoopDevices::adopt(Endpoint& endpoint, Hooks hooks) {
   auto* ours = dynamic_cast<DeviceEndpoint*>(&endpoint);
   if (ours != nullptr) {
-    ours->join(*this, std::move(rouse));
+    ours->join(*this, std::move(hooks));
   }
   return ours != nullptr;
 }
 
-std::shared_ptr<LoopDevice> LoopDevices::open(ibv_device& device) {
+std::shared_ptr<LoopDevice> LoopDevices::open(ibv_context& theirs) {
   for (LoopDevice* each : devices_) {
-    if (each->serves(device)) {
+    if (each->serves(*theirs.device)) {
       return each->shared_from_this();
     }
   }
   vector_ = vector_ ? *vector_ : next_vector();
-  auto opened = std::make_shared<LoopDevice>(*this, device, *vector_);
+  auto opened = std::make_shared<LoopDevice>(*this, theirs, *vector_);
   devices_.push_back(opened.get());
-  driver_.start_watching(opened->descriptors());
+  const Descriptors descriptors = opened->descriptors();
+  driver_.start_watching({descriptors.data(), descriptors.size()});
   return opened;
 }
 
 void LoopDevices::disconnect_later(std::shared_ptr<LoopDevice> device,
                                    std::shared_ptr<Domain> domain) noexcept {
   try {
-    ended_.push_back({std::move(device), std::move(domain)});
+    const std::array descriptors{domain->channel->fd};
+    ended_.push_back({std::move(domain), std::move(device)});
     look_at_ended();  // the port may be up already
-    driver_.start_watching(std::array{ended_.back().domain->channel->fd});
+    driver_.start_watching(descriptors);
+    ended_.back().domain->on_renewal = [this, descriptors] {
+      driver_.stop_watching(descriptors);
+      driver_.start_watching(descriptors);
+    };
   } catch (const std::exception&) {  // NOLINT(*-empty-catch): destroying the id disconnects too
   }
 }
@@ -63,9 +75,10 @@ void LoopDevices::look_at_ended() {
 void LoopDevices::disconnect_ended() {
   has_news_for_ended_ = false;
   std::erase_if(ended_, [this](const Ended& each) {
-    if (!hears_of_removal(*each.domain->channel) && each.domain->waits_for_port()) {
+    if (!hears_of_removal(*each.domain) && each.domain->waits_for_port()) {
       return false;
     }
+    each.domain->on_renewal = nullptr;
     ::rdma_disconnect(each.domain->id.get());
     driver_.stop_watching(std::array{each.domain->channel->fd});
     return true;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fabric/fabric.hpp"
-#include "fabric/verbs/objects.hpp"
+#include "fabric/verbs/domain.hpp"
 
 namespace rpcrdma::fabric::verbs {
 

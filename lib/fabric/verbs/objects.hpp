@@ -58,35 +58,10 @@ inline void set_nonblocking(int fd) {
   ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
 
-/// Null if none is waiting.
-inline CmEvent next_event(rdma_event_channel& channel) {
+/// Null, with errno set, if none is waiting.
+inline CmEvent read_event(rdma_event_channel& channel) {
   rdma_cm_event* event = nullptr;
   return CmEvent(without_fork<rdma_get_cm_event>(&channel, &event) == 0 ? event : nullptr);
 }
-
-/// A connection manager id with an event channel of its own, and later the protection domain of
-/// its connection alone: a key that is given to one peer means nothing to another. Regions share
-/// it, since they may outlive the queue pair.
-struct Domain {
-  /// With a new id; both throw Failure.
-  Domain();
-  /// With one that a listener was given.
-  explicit Domain(CmId& accepted);
-
-  /// False, with errno set, on failure.
-  [[nodiscard]] bool bind(const Address& address) const;
-  /// Once `id` has a device: has its queue pair made on `context`, which is of that device.
-  void use(std::shared_ptr<ibv_context> context);
-  /// Whether the connection manager's messages cannot leave now. On iWARP, TCP keeps them.
-  [[nodiscard]] bool waits_for_port() const;
-
-  std::shared_ptr<ibv_context> own_context;
-  EventChannel channel;
-  CmId id;
-  std::shared_ptr<DeviceFile> file;
-  ProtectionDomain pd;
-  /// Until the device has refused a region for that.
-  bool relaxes_ordering = true;
-};
 
 }  // namespace rpcrdma::fabric::verbs

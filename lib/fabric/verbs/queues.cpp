@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fabric/verbs/credentials.hpp"
 #include "fabric/verbs/memory.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -177,6 +178,16 @@ void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
   wr.num_sge = 1;
 }
 
+int Queues::post_send(ibv_send_wr& first) {
+  ibv_send_wr* bad = nullptr;
+  const int result = std::abs(::ibv_post_send(qp_->qp, &first, &bad));
+  // rxe and siw have queued all of it, and failed only to tell the kernel.
+  if (result != 0 && bad == nullptr && errno == EACCES) [[unlikely]] {
+    return ring_by_ioctl(*qp_->qp, is_iwarp_ ? RDMA_DRIVER_SIW : RDMA_DRIVER_RXE);
+  }
+  return result;
+}
+
 int Queues::post(std::span<const Work> chain) {
   sends_.assign(chain.size(), {});  // rxe refuses a bind with anything stray in it
   sges_.resize(chain.size());
@@ -184,8 +195,7 @@ int Queues::post(std::span<const Work> chain) {
     describe(chain[i], sends_[i], sges_[i]);
   }
   link(sends_);
-  ibv_send_wr* bad = nullptr;
-  const int result = ::ibv_post_send(qp_->qp, sends_.data(), &bad);
+  const int result = chain.empty() ? 0 : post_send(sends_.front());
   // Providers read the window's old key while they post, and leave it to us to store the new one.
   for (const ibv_send_wr& wr : sends_) {
     if (wr.opcode == IBV_WR_BIND_MW) {
@@ -193,7 +203,7 @@ int Queues::post(std::span<const Work> chain) {
     }
   }
   device()->expect_completions();
-  return std::abs(result);
+  return result;
 }
 
 void Queues::complete(const ibv_wc& completion) noexcept {
@@ -248,8 +258,7 @@ void Queues::nudge() {
   wr.wr.rdma.rkey = 1;
   wr.sg_list = &nothing;
   wr.num_sge = 1;
-  ibv_send_wr* bad = nullptr;
-  ::ibv_post_send(qp_->qp, &wr, &bad);
+  post_send(wr);
 }
 
 void Queues::on_done(std::uint64_t number) {

@@ -48,6 +48,7 @@ class Queues final : public LoopDevice::Member {
     return std::uint64_t{serial()} << 32 | lower_half;
   }
   void describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge);
+  int post_send(ibv_send_wr& first);
   void on_done(std::uint64_t number);
   /// How much Work is done.
   [[nodiscard]] std::uint64_t done() const;

@@ -5,7 +5,7 @@
 
 #include "fabric/fabric.hpp"
 
-struct ibv_device;
+struct ibv_context;
 
 namespace rpcrdma::fabric::verbs {
 
@@ -58,11 +58,20 @@ class LoopDevices : Immovable {
     ~Driver() = default;
   };
 
+  /// What the watcher of one endpoint does for it.
+  struct Hooks {
+    /// It has something to poll for.
+    std::function<void()> rouse;
+    /// Its descriptor has come to stand for another file. Throws Failure.
+    std::function<void()> watch_anew;
+  };
+
   explicit LoopDevices(Driver& driver) : driver_(driver) {}
+  ~LoopDevices();
 
   /// Ties an endpoint of this fabric to this loop; before that it does not get to Event::prepared.
-  /// `rouse` is called when it has something to poll for. False for one of another fabric.
-  bool adopt(Endpoint& endpoint, std::function<void()> rouse);
+  /// False for one of another fabric.
+  bool adopt(Endpoint& endpoint, Hooks hooks);
 
   /// Hands the completions to their endpoints. False if there were none.
   bool poll();
@@ -76,12 +85,13 @@ class LoopDevices : Immovable {
 
   /// A connection that has ended while its port was down.
   struct Ended {
-    std::shared_ptr<LoopDevice> device;
     std::shared_ptr<Domain> domain;
+    /// It goes first, since it may have borrowed librdmacm's context, which the id keeps.
+    std::shared_ptr<LoopDevice> device;
   };
 
-  /// Throws Failure.
-  std::shared_ptr<LoopDevice> open(ibv_device& device);
+  /// The device of librdmacm's context. Throws Failure.
+  std::shared_ptr<LoopDevice> open(ibv_context& theirs);
   /// Tells the peer once the port is up again. Before that it would not hear, and an rxe device
   /// that fails to send such a message never makes a connection again.
   void disconnect_later(std::shared_ptr<LoopDevice> device,
