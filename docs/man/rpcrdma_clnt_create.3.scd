@@ -27,7 +27,7 @@ threads may call on the handle at once.
 
 See *rpcrdma*(7) for _address_ and _options_, which may be NULL. Unless the
 server uses this library too, the reply of a program other than NFS has to fit
-the option *reply_size*, about 1 MiB. While that option has its default, a call
+the option *reply_size*, about 1 MiB. Unless you give that option, a call
 whose result routine reads at most a number offers no room.
 
 Calls with a zero timeout go on after *clnt_call*() has returned. *clnt_destroy*()

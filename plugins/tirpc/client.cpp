@@ -71,7 +71,7 @@ Client::Client(std::shared_ptr<SharedHandle> shared, rpcprog_t program, rpcvers_
       program_(program),
       version_(version),
       last_xid_(first_xid()),
-      trusts_scalars_(shared_->loop->options().reply_size == Options::parse("").reply_size) {
+      trusts_scalars_(!shared_->loop->options().was_given("reply_size")) {
   handle_->cl_auth = auth_none();
   handle_->cl_ops = const_cast<CLIENT::clnt_ops*>(&operations);  // NOLINT(*-const-cast)
   handle_->cl_private = this;
@@ -135,6 +135,7 @@ Client& Client::in_this_process() {
   if (secured_generation_) {
     heir->secured_generation_ = 0;
   }
+  heir->shown_server_ = shown_server_;
   heir->socket_ = socket_.load();
   heir->closes_socket_ = closes_socket_.load();
   // This one is never freed, so the handle stays where it is. Another thread may have been first.
@@ -177,8 +178,9 @@ Client::~Client() {
 
 void Client::learn_address() {
   if (const rpcrdma_info* info = shared_->info()) {
-    server_ = info->peer;
-    std::string_view(netid_of(server_.ss_family)).copy(netid_.data(), netid_.size());
+    local_ = Address(info->local);
+    server_ = shown_server_ = info->peer;
+    std::string_view(tcp_netid_of(server_.ss_family)).copy(netid_.data(), netid_.size());
   }
 }
 
@@ -208,6 +210,17 @@ void Client::watch_handshakes() {
 void Client::stand_in_for(int socket) {
   socket_ = socket;
   closes_socket_ = false;
+  name_socket();
+}
+
+void Client::name_socket() {
+  const int socket = socket_;
+  // These fail on a socket that the program has bound.
+  if (::bind(socket, local_.get(), local_.size()) != 0) {
+    std::ignore = ::bind(socket, local_.with_port(0).get(), local_.size());
+  }
+  const Address local = local_.with_port(Address::of_socket(socket).port());
+  socket_names_.emplace(socket, SocketNames::Ends{local, Address(shown_server_)});
 }
 
 /// Programs set options on it, and close it, so it cannot be one that we need.
@@ -217,6 +230,8 @@ int Client::socket() {
     const int made = ::socket(server_.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (!socket_.compare_exchange_strong(none, made)) {
       ::close(made);
+    } else if (made >= 0) {
+      shielded([this] { return name_socket(), 0; });
     }
   }
   return socket_;
@@ -244,10 +259,11 @@ bool Client::control(u_int request, void* value) {
       return store_into(value, timeval{total / 1'000'000, total % 1'000'000});
     }
     case CLGET_SERVER_ADDR:
-      std::memcpy(value, &server_, Address(server_).size());
+      std::memcpy(value, &shown_server_, Address(shown_server_).size());
       return true;
     case CLGET_SVC_ADDR:
-      return store_into(value, netbuf{sizeof server_, Address(server_).size(), &server_});
+      return store_into(
+          value, netbuf{sizeof shown_server_, Address(shown_server_).size(), &shown_server_});
     case CLGET_FD:
       return socket() >= 0 && store_into(value, socket());
     case CLGET_XID:

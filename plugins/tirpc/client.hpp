@@ -2,6 +2,7 @@
 
 #include "tirpc/announcement.hpp"
 #include "tirpc/background_poller.hpp"
+#include "tirpc/socket_names.hpp"
 
 namespace rpcrdma::tirpc {
 
@@ -30,8 +31,13 @@ class Client : Immovable {
   /// Throws Failure.
   Client& in_this_process();
 
+  /// Before stand_in_for(): the server's port on TCP, for a program that asks for its address.
+  void show_port(std::uint16_t port) { shown_server_ = Address(server_).with_port(port).storage(); }
   /// The program's TCP socket. It carries nothing, but is closed as libtirpc would close it.
   void stand_in_for(int socket);
+
+  /// Of a call that was not the program's.
+  void forget_error();
 
   CLIENT* handle() { return handle_; }
   [[nodiscard]] SharedHandle& shared() const { return *shared_; }
@@ -78,6 +84,7 @@ class Client : Immovable {
   bool report_one_way_failure(rpc_err& error);
   void wait_for_one_way_calls(SharedLoop::Lock& lock);
   int socket();
+  void name_socket();
   bool control(u_int request, void* value);
 
   CLIENT first_handle_{};
@@ -85,10 +92,13 @@ class Client : Immovable {
   std::shared_ptr<SharedHandle> shared_;
   bool owns_connection_ = false;
   Announcement announcement_;
+  Address local_;
   sockaddr_storage server_{};
+  sockaddr_storage shown_server_{};
   std::array<char, 8> netid_{};
   std::array<char, 1> no_device_{};
   std::atomic<int> socket_{-1};
+  std::optional<SocketNames> socket_names_;
   std::atomic<bool> closes_socket_{true};
   std::atomic<unsigned> callers_{0};
   std::atomic<rpcprog_t> program_;

@@ -161,6 +161,12 @@ const CLIENT::clnt_ops Client::operations{
     },
 };
 
+void Client::forget_error() {
+  this_thread() = {};
+  const SharedLoop::Lock lock(*shared_->loop);
+  last_error_ = {};
+}
+
 std::string Client::name() const {
   return fmt::format("a call of program {} at {}", program_.load(), Address(server_).to_string());
 }

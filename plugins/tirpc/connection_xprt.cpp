@@ -75,7 +75,10 @@ ConnectionXprt* ConnectionXprt::from(SVCXPRT* xprt) {
 }
 
 void ConnectionXprt::begin(rpcrdma_request& request) {
-  request_ = &request;
+  call_ = request;
+  begun_.store(begun_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  is_cut_off_.store(false, std::memory_order_relaxed);
+  request_.store(&request, std::memory_order_release);
   whole_ = to_iovec({static_cast<const std::byte*>(request.data), request.size});
   decoder_.reset();
   xprt()->xp_verf = {};
@@ -90,11 +93,53 @@ bool ConnectionXprt::was_admitted() const {
   return received_ && (!secured_at_ || xprt_->get()->xp_verf.oa_flavor == RPCSEC_GSS);
 }
 
-void ConnectionXprt::end() {
-  if (request_ != nullptr) {
-    (was_admitted() ? transport().finish : transport().drop)(std::exchange(request_, nullptr));
+bool ConnectionXprt::is_awaited() const {
+  return is_unanswered() && (call_.flags & RPCRDMA_NO_REPLY) == 0 && was_admitted();
+}
+
+void ConnectionXprt::defer() {
+  may_be_held_ = true;
+  dispatcher_ = std::thread::id();
+}
+
+void ConnectionXprt::end(Caller caller) {
+  if (rpcrdma_request* request = is_unanswered() ? request_.exchange(nullptr) : nullptr) {
+    const bool wants_reply = (call_.flags & RPCRDMA_NO_REPLY) == 0;
+    is_cut_off_ = wants_reply;
+    if (!was_admitted()) {
+      transport().drop(request);
+    } else if (wants_reply && (!secured_at_ || !verifier_.empty()) &&
+               (is_nfs(call_.program) ? caller == Caller::has_given_up : secured_at_.has_value())) {
+      end_with_error(*request);
+    } else {
+      transport().finish(request);
+    }
   }
   dispatcher_ = std::thread::id();
+}
+
+/// To end a call of NFS or RPCSEC_GSS without a reply would end its connection.
+void ConnectionXprt::end_with_error(rpcrdma_request& request) {
+  rpc_msg message{};
+  message.rm_xid = request.xid;
+  message.rm_direction = REPLY;
+  message.acpted_rply.ar_verf = secured_at_ ? xprt()->xp_verf : opaque_auth{};
+  message.acpted_rply.ar_stat = SYSTEM_ERR;
+  alignas(std::uint32_t) std::array<char, 6 * word_size + MAX_AUTH_BYTES> bytes{};
+  XDR xdr{};
+  ::xdrmem_create(&xdr, bytes.data(), bytes.size(), XDR_ENCODE);
+  ::xdr_replymsg(&xdr, &message);
+  const iovec piece{bytes.data(), XDR_GETPOS(&xdr)};
+  const rpcrdma_message reply{&piece, 1, nullptr};
+  transport().reply(&request, &reply, nullptr, nullptr);
+}
+
+void ConnectionXprt::reply_with(Bytes message) {
+  if (rpcrdma_request* request = request_.exchange(nullptr)) {
+    const iovec piece = to_iovec(message);
+    const rpcrdma_message reply{&piece, 1, nullptr};
+    transport().reply(request, &reply, nullptr, nullptr);
+  }
 }
 
 bool ConnectionXprt::receive(rpc_msg& message) {
@@ -105,13 +150,14 @@ bool ConnectionXprt::receive(rpc_msg& message) {
     return false;
   }
   reentered_ = decoder_.has_value();
-  if (request_ == nullptr || reentered_ ||
+  if (!is_unanswered() || reentered_ ||
       ::xdr_callmsg(decoder_.emplace(std::span(&whole_, 1)).xdr(), &message) == FALSE) {
     return false;
   }
   received_ = true;
   if (message.rm_call.cb_cred.oa_flavor == RPCSEC_GSS) {
     secured_at_ = std::time(nullptr);
+    verifier_.clear();
     ever_secured_ = true;
   }
   return true;
@@ -124,16 +170,15 @@ void ConnectionXprt::conclude() {
     return;
   }
   on_contexts_swept(*secured_at_);
-  // A one-way call that its caller has not marked as one. To drop it would end the connection, and
-  // the context with it.
-  if (request_ != nullptr && (request_->flags & RPCRDMA_NO_REPLY) == 0 && was_admitted() &&
-      !is_nfs(request_->program)) {
-    ::svcerr_systemerr(xprt());
+  if (is_awaited()) {
+    opaque_auth& verifier = xprt()->xp_verf;
+    verifier_.assign(verifier.oa_base, std::next(verifier.oa_base, verifier.oa_length));
+    verifier.oa_base = verifier_.data();
   }
 }
 
 bool ConnectionXprt::get_arguments(xdrproc_t decode, void* arguments) {
-  return request_ != nullptr && decoder_ &&
+  return is_unanswered() && decoder_ &&
          SVCAUTH_UNWRAP(&SVC_XP_AUTH(xprt()), decoder_->xdr(), decode,
                         static_cast<caddr_t>(arguments)) != FALSE;
 }
@@ -143,8 +188,7 @@ void ConnectionXprt::refuse(Error why) const {
   throw Failure(std::move(why));
 }
 
-bool ConnectionXprt::encode(rpc_msg message, Encoder& encoder) {
-  message.rm_xid = request_->xid;
+bool ConnectionXprt::encode(rpc_msg& message, Encoder& encoder) {
   const accepted_reply& accepted = message.acpted_rply;
   if (message.rm_reply.rp_stat != MSG_ACCEPTED || accepted.ar_stat != SUCCESS) {
     return ::xdr_replymsg(encoder.xdr(), &message) != FALSE;
@@ -160,14 +204,13 @@ bool ConnectionXprt::is_long(const Encoder& encoder) const {
   return owner_ != nullptr && encoder.size() > max_inline_reply_;
 }
 
-int ConnectionXprt::send(Encoder& encoder) {
+int ConnectionXprt::send(rpcrdma_request& request, Encoder& encoder) {
   SharedLoop::Lock lock(*shared_->loop);
   const rpcrdma_message message = encoder.take();
-  rpcrdma_request& request = *std::exchange(request_, nullptr);
   if (is_long(encoder)) {
     return shared_->long_replies.send(lock, shared_, request, message);
   }
-  if (owner_ != nullptr) {
+  if (owner_ != nullptr && is_dispatching_thread()) {
     owner_->on_short_reply();
   }
   const int result = transport().reply(&request, &message, nullptr, nullptr);
@@ -178,30 +221,72 @@ int ConnectionXprt::send(Encoder& encoder) {
 
 bool ConnectionXprt::reply(rpc_msg& message) {
   if (shared_->loop->is_inherited()) {
-    refuse({Errc::not_connected,
-            "a forked child cannot reply: the RDMA connection stays with its parent"});
-  }
-  if (!is_busy()) {
-    refuse({Errc::not_connected,
-            "a reply on RDMA has to be sent before its dispatch routine returns"});
-  }
-  if (request_ == nullptr) {
-    return true;  // TCP would send a second reply, and the caller would discard it
-  }
-  // After a reconnect the caller's context is gone, and its whole batch would vanish unnoticed.
-  if (secured_at_ && message.rm_reply.rp_stat == MSG_DENIED &&
-      (request_->flags & RPCRDMA_NO_REPLY) != 0) {
-    const SharedLoop::Lock lock(*shared_->loop);
-    transport().drop(std::exchange(request_, nullptr));
+    reply_in_child(message);
     return true;
   }
+  if (owner_ != nullptr && !is_dispatching_thread()) {
+    may_be_held_ = true;
+    owner_->on_late_reply();
+  }
+  rpcrdma_request* request = request_.exchange(nullptr);
+  if (request == nullptr && is_cut_off_) {
+    refuse({Errc::not_connected,
+            owner_ != nullptr
+                ? "the reply comes too late: its connection has ended, or its caller is of another "
+                  "implementation and had to be given its credit back"
+                : "the reply to a callback has to be sent before its dispatch routine returns"});
+  }
+  // TCP would send a second reply, and the caller would discard it.
+  return request == nullptr || reply_to(*request, message);
+}
+
+void ConnectionXprt::reply_in_child(rpc_msg message) {
+  if (owner_ == nullptr || secured_at_) {
+    refuse({Errc::not_connected,
+            "a forked child cannot reply to a callback or under RPCSEC_GSS: the RDMA connection "
+            "stays with its parent"});
+  }
+  message.rm_xid = call_.xid;
+  try {
+    owner_->reply_by_parent(message);
+  } catch (const Failure& failure) {
+    refuse(failure.error());
+  }
+}
+
+/// After a reply that could not be encoded, the program may give another.
+void ConnectionXprt::put_back(rpcrdma_request& request, std::uint64_t begun) {
+  const SharedLoop::Lock lock(*shared_->loop);
+  if (begun == begun_ && shared_->connection != nullptr) {
+    request_ = &request;
+  } else {
+    transport().drop(&request);
+  }
+}
+
+bool ConnectionXprt::reply_to(rpcrdma_request& request, rpc_msg message) {
+  // After a reconnect the caller's context is gone, and its whole batch would vanish unnoticed.
+  if (message.rm_reply.rp_stat == MSG_DENIED && (request.flags & RPCRDMA_NO_REPLY) != 0 &&
+      secured_at_) {
+    const SharedLoop::Lock lock(*shared_->loop);
+    transport().drop(&request);
+    return true;
+  }
+  bool is_sent = false;
+  const ScopeExit unless_sent([&, begun = begun_.load(std::memory_order_relaxed)] {
+    if (!is_sent) {
+      put_back(request, begun);
+    }
+  });
+  message.rm_xid = request.xid;
   Encoder encoder(*shared_, Borrow::never);
   if (!encode(message, encoder) || (is_long(encoder) && !encoder.move_to_pool())) {
     const Error shortage = encoder.shortage();
     refuse(shortage ? shortage : Error(Errc::invalid_argument, "the results cannot be encoded"));
   }
 
-  const int result = send(encoder);
+  is_sent = true;
+  const int result = send(request, encoder);
   if (result == -raw(Errc::too_big)) {
     refuse({Errc::too_big,
             "the reply outgrew the room that its caller made; raise `reply_size` there"});

@@ -8,7 +8,9 @@ namespace {
 
 /// Number of fork() calls since the library was loaded. The child increments it.
 unsigned forks = 0;
-[[maybe_unused]] const int fork_counter = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+constinit std::atomic<unsigned> begun{0};
+[[maybe_unused]] const int fork_counter =
+    ::pthread_atfork([] { ++begun; }, nullptr, [] { ++forks; });
 
 }  // namespace
 
@@ -16,6 +18,10 @@ ForkDetector::ForkDetector() : forks_(forks) {}
 
 bool ForkDetector::has_forked() const {
   return forks_ != forks;
+}
+
+unsigned forks_begun() {
+  return begun.load(std::memory_order_relaxed);
 }
 
 void abandon(const void* object) noexcept {

@@ -25,6 +25,9 @@ class ForkDetector {
   unsigned forks_;
 };
 
+/// How often this process and its ancestors have begun to fork.
+unsigned forks_begun();
+
 /// One mutex for each `Tag`, which fork() waits for. Its holder may neither log nor take another
 /// lock, because fork() takes the others in any order.
 template <typename Tag>

@@ -10,10 +10,6 @@ namespace rpcrdma::tirpc {
 
 namespace {
 
-std::array<id_t, 4> credentials() {
-  return {::getuid(), ::geteuid(), ::getgid(), ::getegid()};
-}
-
 /// Not a std::recursive_mutex, which a forked child could not unlock: its thread has a new id.
 constinit std::mutex listeners_mutex;
 thread_local unsigned listeners_lock_depth = 0;
@@ -84,7 +80,6 @@ void Listener::open() {
         error);
   info_ = *transport().listener_info(listener_);
   where_.port = Address(info_.local).port();
-  opened_as_ = credentials();
   stopped_ = false;
 }
 
@@ -127,21 +122,7 @@ void Listener::set_owner(pid_t owner) {
 
 void Listener::before_fork() {
   forked_ = true;
-  set_owner(0);          // or a parent that exits would take the entries with it
-  close_if_on_device();  // now, since the child's copy would keep the port
-}
-
-/// The kernel lets only the credentials that made a connection manager's id use it, and a child's
-/// are not the same. A socket can go on listening.
-void Listener::close_if_on_device() {
-  if (listener_ == nullptr) {
-    return;
-  }
-  const SharedLoop::Lock lock(loop_);
-  // Not by `info_`: a listener adds the devices that appear later.
-  if (std::string_view(transport().listener_info(listener_)->fabric) != "iwarp") {
-    transport().listener_close(std::exchange(listener_, nullptr));
-  }
+  set_owner(0);  // or a parent that exits would take the entries with it
 }
 
 bool Listener::take_token() {
@@ -170,18 +151,6 @@ bool Listener::claim() {
   if (!take_token()) {
     log(loop_.options(), LogLevel::info, name(), "another of the forked processes serves RDMA");
     return false;
-  }
-  if (opened_as_ != credentials()) {
-    close_if_on_device();
-  }
-  if (listener_ == nullptr) {
-    try {
-      open();
-    } catch (const Failure& failure) {
-      settle();
-      log(loop_.options(), LogLevel::error, name(),
-          fmt::format("RDMA is not served after a fork or a change of user: {}", failure.what()));
-    }
   }
   return true;
 }

@@ -62,7 +62,6 @@ class Listener : Immovable {
   static auto& unclaimed();
 
   void open();
-  void close_if_on_device();
   void before_fork();
   bool take_token();
   void set_owner(pid_t owner);
@@ -73,7 +72,6 @@ class Listener : Immovable {
   rpcrdma_handlers handlers_;
   rpcrdma_listener* listener_ = nullptr;
   rpcrdma_info info_{};
-  std::array<id_t, 4> opened_as_{};
   Descriptor token_;
   std::atomic<bool> claimed_ = false;
 

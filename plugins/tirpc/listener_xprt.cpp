@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <rpc/rpc_com.h>
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 
@@ -70,6 +71,8 @@ ListenerXprt::ListenerXprt(const char* address, const char* options,
                            std::shared_ptr<const Admission> admission)
     : descriptor_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
       shared_descriptor_(::epoll_create1(EPOLL_CLOEXEC), "cannot create an epoll instance"),
+      timer_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+             "cannot create a timer"),
       loop_(std::make_shared<SharedLoop>(options)),
       admission_(std::move(admission)),
       listener_(*loop_, address, handlers()),
@@ -82,8 +85,10 @@ ListenerXprt::ListenerXprt(const char* address, const char* options,
                   "transport earlier");
   }
   const int loop = transport().descriptor(loop_->get());
-  watch(descriptor_, {loop, doorbell_.get(), listener_.token()});
-  watch(shared_descriptor_, {loop, doorbell_.get()});
+  for (const Descriptor* each : {&descriptor_, &shared_descriptor_}) {
+    watch(*each, {loop, doorbell_.get(), timer_.get(), child_replies_.descriptor()});
+  }
+  watch(descriptor_, {listener_.token()});
   ::rpc_control(RPC_SVC_CONNMAXREC_GET, &max_record_);
   shared_xprt_.get()->xp_fd = shared_descriptor_.get();
   xprt()->xp_fd = descriptor_.get();
@@ -95,9 +100,13 @@ ListenerXprt::~ListenerXprt() {
   SharedLoop::Lock lock(*loop_);
   driver_.reset();
   wait_for_callbacks(lock);
-  for (auto each = queues_.begin(); each != queues_.end();) {
-    if (RequestQueue& queue = *each++; !queue.requests.empty()) {
-      hang_up(queue);
+  take_child_replies();
+  for (auto each = connections_.begin(); each != connections_.end();) {
+    if (const Peer& peer = each++->second;
+        !peer.current->requests.empty() || std::ranges::any_of(peer.queues, [](auto* queue) {
+          return queue->connection.is_unanswered();
+        })) {
+      hang_up(*peer.current);
     }
   }
   listener_.drain(lock);
@@ -113,9 +122,9 @@ ListenerXprt::~ListenerXprt() {
 void ListenerXprt::wait_for_callbacks(SharedLoop::Lock& lock) {
   shielded([&] {
     std::vector<std::shared_ptr<SharedHandle>> handles;
-    for (const auto& [connection, queue] : connections_) {
-      if (queue->connection.shared()->one_way.any()) {
-        handles.push_back(queue->connection.shared());
+    for (const auto& [connection, peer] : connections_) {
+      if (const auto& shared = peer.current->connection.shared(); shared->one_way.any()) {
+        handles.push_back(shared);
       }
     }
     for (const std::shared_ptr<SharedHandle>& handle : handles) {
@@ -150,13 +159,13 @@ void ListenerXprt::destroy() {
 void ListenerXprt::destroy_connection(RequestQueue& queue) {
   const SharedLoop::Lock lock(*loop_);
   queue.is_doomed = true;
-  if (queue.connection.is_busy()) {
-    return;  // the routine may still reply
+  if (queue.connection.is_busy() || queue.is_closed) {
+    return;  // a routine may still reply
   }
   ++queue.users;
   hang_up(queue);
   if (--queue.users == 0) {
-    queues_.erase(queue.place);
+    free_queue(queue);
   }
   transport().wake(loop_->get());
 }
@@ -201,20 +210,26 @@ void ListenerXprt::log_refusal(rpcrdma_connection* connection, std::string_view 
   }
 }
 
+RequestQueue& ListenerXprt::add_queue(Peer& peer, std::shared_ptr<SharedHandle> shared) {
+  std::list<RequestQueue> fresh;
+  RequestQueue& queue = fresh.emplace_back(*this, std::move(shared));
+  queue.place = fresh.begin();
+  peer.queues.push_back(&queue);
+  queues_.splice(queues_.end(), fresh);
+  accepted_.push_back(queue);
+  return queue;
+}
+
 void ListenerXprt::on_connected(rpcrdma_connection* connection) {
   if (shielded([&] {
         if (admission_ && !admission_->admits(*transport().info(connection))) {
           throw Failure(Errc::rejected, "the program's own socket would not take it now");
         }
-        std::list<RequestQueue> fresh;
-        RequestQueue& queue =
-            fresh.emplace_back(*this, std::make_shared<SharedHandle>(loop_, connection));
-        queue.place = fresh.begin();
-        connections_.emplace(connection, &queue);
-        queues_.splice(queues_.end(), fresh);
-        accepted_.push_back(queue);
+        Peer& peer = connections_[connection];
+        peer.current = &add_queue(peer, std::make_shared<SharedHandle>(loop_, connection));
         return 0;
       }) != 0) {
+    connections_.erase(connection);
     log_refusal(connection, rpcrdma_last_error());
     transport().close(connection);
     stop_if_unused();
@@ -229,14 +244,17 @@ void ListenerXprt::forget(rpcrdma_connection* connection) {
   if (found == connections_.end()) {
     return;
   }
-  RequestQueue& queue = *found->second;
+  const Peer peer = std::move(found->second);
   connections_.erase(found);
-  queue.connection.shared()->connection = nullptr;
-  for (; !queue.requests.empty(); queue.requests.pop_front()) {
-    transport().drop(queue.requests.front());
+  peer.current->connection.shared()->connection = nullptr;
+  for (RequestQueue* queue : peer.queues) {
+    for (; !queue->requests.empty(); queue->requests.pop_front()) {
+      transport().drop(queue->requests.front());
+    }
+    stop_awaiting(*queue);
+    queue->hook.unlink();
+    schedule(*queue);
   }
-  queue.hook.unlink();
-  schedule(queue);
   ++events_;
   stop_if_unused();
 }
@@ -256,7 +274,7 @@ void ListenerXprt::on_request(rpcrdma_request& request) {
     transport().drop(&request);
     return;
   }
-  RequestQueue& queue = *found->second;
+  RequestQueue& queue = *found->second.current;
   if (shielded([&] { return queue.requests.push_back(&request), 0; }) != 0) {
     // To refuse only this call would leave a gap in a batch.
     log_refusal(request.connection, rpcrdma_last_error());

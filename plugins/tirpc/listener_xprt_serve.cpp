@@ -63,7 +63,14 @@ class ListenerXprt::Turn : Immovable {
       poll();
     }
     owner_.wants_poll_ = owner_.loop_->catch_up(lock_, owner_.events_);
-    end_ = read_clock() + turn_length;
+    const Time now = read_clock();
+    end_ = now + turn_length;
+    if (owner_.calls_dispatched_ != 0 && forks_begun() != owner_.forks_before_) {
+      owner_.take_child_replies();
+    }
+    if (now >= owner_.due_) {
+      owner_.end_overdue(now);
+    }
   }
 
   [[nodiscard]] bool may_dispatch() const { return lock_ && !owner_.doomed_ && !is_exiting(); }
@@ -85,6 +92,7 @@ void ListenerXprt::serve_listener() {
     return;
   }
   Turn turn(*this);
+  listener_thread_ = std::this_thread::get_id();
   // The shared descriptor is readable too, and serves a call with fewer system calls. If the
   // program has not got to that descriptor by the next time, the listener does the work.
   has_yielded_ = !has_yielded_ && shared_is_registered_ && !shared_is_busy_ && accepted_.empty();
@@ -129,7 +137,9 @@ void ListenerXprt::serve_shared() {
   turn.catch_up();
   for (bool more = wants_poll_; turn.may_dispatch() && (more || !ready_.empty());) {
     if (RequestQueue* next = take_front(ready_)) {
-      dispatch(turn.lock(), *next);
+      const bool has_own_thread =
+          next->is_registered && listener_thread_ != std::this_thread::get_id();
+      has_own_thread ? ring(*next) : dispatch(turn.lock(), *next);
       more = true;
     } else {
       turn.poll();
@@ -163,7 +173,7 @@ void ListenerXprt::serve_connection(RequestQueue& queue) {
       return;
     }
     if (--queue.users == 0 && queue.has_ended()) {
-      queues_.erase(queue.place);
+      free_queue(queue);
     } else {
       schedule(queue);
     }
@@ -184,16 +194,23 @@ void ListenerXprt::dispatch(SharedLoop::Lock& lock, RequestQueue& queue) {
     hang_up(queue);
     return;
   }
-  queue.requests.pop_front();
   queue.hook.unlink();
+  if (has_awaited_ && !make_way(queue)) {
+    return;
+  }
+  queue.requests.pop_front();
   ++queue.users;
+  forks_before_ = calls_dispatched_ == 0 ? forks_begun() : forks_before_;
+  queue.call = CallNumber{++calls_dispatched_};
   queue.connection.begin(request);
   SVCXPRT* xprt = queue.connection.xprt();
+  bool has_returned = false;
   // libtirpc finds an SVCXPRT by its descriptor, so a connection without one borrows a place.
   if (!queue.is_registered) {
     xprt->xp_fd = shared_descriptor_.get();
     ::xprt_unregister(shared_xprt_.get());
     ::xprt_register(xprt);
+    shielded([&] { return queue.names.emplace(xprt->xp_fd, queue.ends()), 0; });
   }
   // Another thread may have to poll while the routine runs. Ringing costs two system calls.
   if (may_have_threads() || !ready_.empty()) {
@@ -215,13 +232,18 @@ void ListenerXprt::dispatch(SharedLoop::Lock& lock, RequestQueue& queue) {
     if (queue.is_doomed) {
       hang_up(queue);
     }
-    queue.connection.end();
+    if (has_returned && queue.connection.is_awaited()) {
+      await_reply(queue);
+    } else {
+      queue.connection.end();
+    }
     --queue.users;
     schedule(queue);
   });
   const bool selected = is_selected(loop_->options(), request.program);
   loop_->run_unlocked(lock,
                       [&] { selected ? ::svc_getreq_common(xprt->xp_fd) : ::svcerr_noprog(xprt); });
+  has_returned = true;
 }
 
 void ListenerXprt::schedule(RequestQueue& queue) {
@@ -232,7 +254,7 @@ void ListenerXprt::schedule(RequestQueue& queue) {
   } else if (queue.users == 0 && queue.is_registered) {
     ring(queue);  // as on TCP, the thread that serves a descriptor closes it
   } else if (queue.users == 0) {
-    queues_.erase(queue.place);
+    free_queue(queue);
   }
 }
 

@@ -4,21 +4,28 @@
 
 #include "base/ring.hpp"
 #include "tirpc/connection_xprt.hpp"
+#include "tirpc/socket_names.hpp"
 
 namespace rpcrdma::tirpc {
 
 class ListenerXprt;
 
-/// An accepted connection: its SVCXPRT, its descriptor, and the requests that have yet to be
-/// dispatched. The ListenerXprt owns it, and the loop's lock guards it.
+/// What the program sees as a connection: an SVCXPRT, its descriptor, and the requests that have
+/// yet to be dispatched. The ListenerXprt owns it, and the loop's lock guards it.
 struct RequestQueue final : ConnectionXprt::Owner {
   /// Throws Failure.
   RequestQueue(ListenerXprt& its_listener, std::shared_ptr<SharedHandle> shared);
   ~RequestQueue() override;
 
   void on_short_reply() override;
+  void on_late_reply() override;
+  void reply_by_parent(rpc_msg& message) override;
   void on_readable() override;
   void on_destroy() override;
+
+  /// Gives up the descriptor, and the place in libtirpc's table.
+  void close();
+  [[nodiscard]] SocketNames::Ends ends();
 
   [[nodiscard]] bool has_ended() const { return connection.shared()->connection == nullptr; }
   [[nodiscard]] bool is_ready() const { return !requests.empty() && !connection.is_busy(); }
@@ -28,6 +35,14 @@ struct RequestQueue final : ConnectionXprt::Owner {
   Ring<rpcrdma_request*> requests;
   /// The connection's xp_fd. Empty if libtirpc could not serve a descriptor with its number.
   std::optional<Doorbell> doorbell;
+  std::optional<SocketNames> names;
+  /// The call that was dispatched last.
+  CallNumber call{};
+  /// When that call is ended, if it is on the listener's `timed_`.
+  Time ends_at;
+  ListHook timed_hook;
+  /// It is kept only because the program may still use the SVCXPRT.
+  bool is_closed = false;
   bool is_rung = false;
   /// libtirpc's table has the doorbell.
   bool is_registered = false;

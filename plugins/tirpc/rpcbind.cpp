@@ -69,17 +69,6 @@ class Registration::Change {
 
 namespace {
 
-/// The last two numbers of a universal address.
-std::optional<std::uint16_t> port_in(std::string_view universal) {
-  const auto parts = split(universal, '.');
-  const auto high = parts.size() > 2 ? parse_number(parts[parts.size() - 2]) : std::nullopt;
-  const auto low = high ? parse_number(parts.back()) : std::nullopt;
-  if (!low || *high > UINT8_MAX || *low > UINT8_MAX) {
-    return std::nullopt;
-  }
-  return static_cast<std::uint16_t>((*high << 8) | *low);
-}
-
 struct FreeMappings {
   void operator()(rpcblist* list) const {
     XDR xdr{};
@@ -92,7 +81,7 @@ using Mappings = std::unique_ptr<rpcblist, FreeMappings>;
 /// All of them, since RPCBPROC_GETADDR answers for the netid that it is asked over.
 Mappings mappings_at(const Address& host) {
   const std::unique_ptr<netconfig, decltype(&::freenetconfigent)> tcp(
-      ::getnetconfigent(host.family() == AF_INET6 ? "tcp6" : "tcp"), ::freenetconfigent);
+      ::getnetconfigent(tcp_netid_of(host.family())), ::freenetconfigent);
   return Mappings(::rpcb_getmaps(tcp.get(), host_of(host).c_str()));
 }
 
@@ -112,6 +101,20 @@ std::optional<std::uint16_t> port_among(const rpcblist* mappings, std::string_vi
 
 const char* netid_of(int family) {
   return family == AF_INET6 ? "rdma6" : "rdma";
+}
+
+const char* tcp_netid_of(int family) {
+  return family == AF_INET6 ? "tcp6" : "tcp";
+}
+
+std::optional<std::uint16_t> port_in(std::string_view universal) {
+  const auto parts = split(universal, '.');
+  const auto high = parts.size() > 2 ? parse_number(parts[parts.size() - 2]) : std::nullopt;
+  const auto low = high ? parse_number(parts.back()) : std::nullopt;
+  if (!low || *high > UINT8_MAX || *low > UINT8_MAX) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint16_t>((*high << 8) | *low);
 }
 
 std::string host_of(const Address& address) {

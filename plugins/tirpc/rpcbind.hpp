@@ -10,6 +10,11 @@
 namespace rpcrdma::tirpc {
 
 const char* netid_of(int family);
+/// What a handle or an SVCXPRT goes by. Programs look it up in /etc/netconfig, and compare it.
+const char* tcp_netid_of(int family);
+
+/// The last two numbers of a universal address.
+std::optional<std::uint16_t> port_in(std::string_view universal);
 
 /// Without the port.
 std::string host_of(const Address& address);

@@ -34,7 +34,7 @@ Xprt::Xprt(const struct SVCXPRT::xp_ops& operations, void* owner, const rpcrdma_
   xprt_.xp_port = Address(local_).port();
   xprt_.xp_ops = &operations;
   xprt_.xp_ops2 = &no_control;
-  xprt_.xp_netid = ::strdup(netid_of(local_.ss_family));
+  xprt_.xp_netid = ::strdup(tcp_netid_of(local_.ss_family));
   if (xprt_.xp_netid == nullptr) {
     throw std::bad_alloc();
   }
