@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "preload/preload.hpp"
+#include "preload/whereabouts.hpp"
 #include "tirpc/client.hpp"
 #include "tirpc/rpcbind.hpp"
 
@@ -19,7 +21,7 @@ struct Wish {
   const timeval* timeout = nullptr;
   /// The socket that it has brought along.
   int socket = RPC_ANYFD;
-  bool may_fall_back = true;
+  Fallback fallback = Fallback::if_asked;
 };
 
 /// Where a handle is to lead.
@@ -28,6 +30,15 @@ struct Server {
   int family = AF_UNSPEC;
   const sockaddr* address = nullptr;
 };
+
+/// A server that has answered over TCP.
+struct Located {
+  Address on_tcp;
+  /// 0 if it keeps the program off RDMA.
+  std::uint16_t rdma_port;
+};
+
+constexpr rpcprog_t nis_program = 100004;
 
 bool is_ip(int family) {
   return family == AF_INET || family == AF_INET6;
@@ -61,13 +72,15 @@ std::optional<Address> tcp_peer(int socket, const netbuf* address) {
   return given != nullptr && is_ip(given->sa_family) ? std::optional(Address(given)) : std::nullopt;
 }
 
-std::string options_for(const Wish& wish) {
+Duration connect_timeout(const Wish& wish) {
   using namespace std::chrono_literals;
-  std::string text;
-  if (const auto timeout =
-          wish.timeout != nullptr ? tirpc::to_duration(*wish.timeout) : std::nullopt) {
-    text = fmt::format("connect_timeout={}us", std::clamp<Duration>(*timeout, 1ms, 1h) / 1us);
-  }
+  const auto timeout = wish.timeout != nullptr ? tirpc::to_duration(*wish.timeout) : std::nullopt;
+  return timeout ? std::clamp<Duration>(*timeout, 1ms, 1h) : options().connect_timeout;
+}
+
+std::string options_for(const Wish& wish) {
+  std::string text =
+      fmt::format("connect_timeout={}us", connect_timeout(wish) / std::chrono::microseconds(1));
   if (const Address local = Address::of_socket(wish.socket).unmapped();
       is_ip(local.family()) && !local.is_wildcard() && options().bind.empty()) {
     text += ",bind=" + tirpc::host_of(local);
@@ -103,7 +116,60 @@ clnt_stat ping(CLIENT* client) {
                    (timeval{10, 0}));
 }
 
-std::unique_ptr<Client> connect(const Server& server, const Wish& wish) {
+/// In the order in which libtirpc tries them.
+std::vector<Address> addresses_of(const Server& server) {
+  if (server.address != nullptr) {
+    return {Address(server.address).unmapped()};
+  }
+  std::vector<Address> all = resolve(hosts_of({.host = server.host}).front(), 0);
+  std::erase_if(all, [&server](const Address& each) {
+    return server.family != AF_UNSPEC && each.family() != server.family;
+  });
+  std::ranges::stable_sort(all, {}, [](const Address& each) { return each.family() != AF_INET; });
+  return all;
+}
+
+/// Asks the server that TCP would reach.
+std::optional<Located> locate(const Server& server, const Wish& wish) {
+  const Time deadline = read_clock() + connect_timeout(wish);
+  for (Address address : addresses_of(server)) {
+    if (address.port() == 0) {
+      address = address.with_port(
+          ask_for_tcp_port(address, wish.program, wish.version, deadline).value_or(0));
+    }
+    if (address.port() != 0) {
+      const auto port = ask_for_rdma_port(address, wish.program, deadline, wish.socket);
+      return port ? std::optional(Located{address, *port}) : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+std::unique_ptr<Client> connect_to(const Located& server, const Wish& wish) {
+  if (server.rdma_port == 0) {
+    throw Failure(Errc::refused,
+                  fmt::format("the server at {} does not offer it on RDMA; see its log",
+                              server.on_tcp.to_string()));
+  }
+  const std::uint16_t port = options().was_given("port") ? options().port : server.rdma_port;
+  // The option is for `addresses`.
+  auto client =
+      Client::connect(server.on_tcp.with_port(port).to_string().c_str(), wish.program, wish.version,
+                      fmt::format("{},port={}", options_for(wish), port).c_str());
+  client->show_port(server.on_tcp.port());
+  return client;
+}
+
+/// Whether the user has said how to find the server.
+bool is_placed(const Server& server) {
+  const bool names_port = server.address != nullptr && Address(server.address).port() != 0;
+  return options().was_given("port") || (options().rpcbind && !names_port);
+}
+
+std::unique_ptr<Client> connect_to(const Server& server, const Wish& wish) {
+  if (const auto located = is_placed(server) ? std::nullopt : locate(server, wish)) {
+    return connect_to(*located, wish);
+  }
   const std::string text = options_for(wish);
   std::exception_ptr failure;
   for (const std::string& host : hosts_of(server)) {
@@ -116,9 +182,13 @@ std::unique_ptr<Client> connect(const Server& server, const Wish& wish) {
   std::rethrow_exception(failure);
 }
 
-/// The port may well be another server's, such as that of the kernel's NFS.
-void try_out(CLIENT* client) {
+/// The port may well be another server's, such as that of the kernel's NFS. A version that no
+/// program has shows that, and runs none of the program's procedures.
+void try_out(CLIENT* client, rpcvers_t version) {
+  rpcvers_t none = UINT32_MAX;
+  clnt_control(client, CLSET_VERS, &none);
   const clnt_stat status = ping(client);
+  clnt_control(client, CLSET_VERS, &version);
   if (status == RPC_PROGUNAVAIL) {
     throw Failure(Errc::refused, "the server at `port` does not offer it");
   }
@@ -131,12 +201,13 @@ void try_out(CLIENT* client) {
 template <typename OnTcp>
 CLIENT* create(const Server& server, const Wish& wish, OnTcp on_tcp) {
   ::pthread_testcancel();
+  note_attempt();
   try {
     const tirpc::Uncancellable uncancellable;
-    const bool is_optional = options().fallback && wish.may_fall_back;
-    std::unique_ptr<Client> client = connect(server, wish);
-    if (is_optional) {
-      try_out(client->handle());
+    std::unique_ptr<Client> client = connect_to(server, wish);
+    if (allows(wish.fallback)) {
+      try_out(client->handle(), wish.version);
+      client->forget_error();
     }
     if (wish.socket != RPC_ANYFD) {
       client->stand_in_for(wish.socket);
@@ -144,12 +215,26 @@ CLIENT* create(const Server& server, const Wish& wish, OnTcp on_tcp) {
     return client.release()->handle();
   } catch (const std::exception&) {
     tirpc::remember_create_failure();
-    if (!falls_back(wish.program, wish.may_fall_back)) {
+    if (!falls_back(wish.program, wish.fallback)) {
       return nullptr;
     }
   }
   const PassingThrough passing;
   return on_tcp();
+}
+
+/// libnsl makes its look-ups on UDP alone. They move if the server says that it has RDMA.
+CLIENT* create_for_nis(const Server& server, const Wish& wish) noexcept {
+  const tirpc::Uncancellable uncancellable;
+  try {
+    if (const auto located = locate(server, wish); located && located->rdma_port != 0) {
+      note_attempt();
+      return connect_to(*located, wish).release()->handle();
+    }
+  } catch (const std::exception&) {
+    tirpc::log_error({}, "NIS stays on UDP", current_error().text);
+  }
+  return nullptr;
 }
 
 template <typename OnTcp>
@@ -189,7 +274,15 @@ CLIENT* clnt_create_timed(const char* host, rpcprog_t program, rpcvers_t version
     return RPCRDMA_STOCK(clnt_create_timed)(host, program, version, nettype, timeout);
   };
   if (const auto family = rdma_family(nettype)) {
-    return create({host, *family}, {program, version, timeout, RPC_ANYFD, false}, on_tcp);
+    return create({host, *family}, {program, version, timeout, RPC_ANYFD, Fallback::never}, on_tcp);
+  }
+  if (program == nis_program && !is_circuit(nettype) && moves(program)) {
+    if (CLIENT* client = create_for_nis({host}, {program, version, timeout})) {
+      return client;
+    }
+  }
+  if (!is_circuit(nettype)) {
+    note_left(program, "its client does not ask for TCP");
   }
   return is_circuit(nettype) && moves(program) ? create({host}, {program, version, timeout}, on_tcp)
                                                : on_tcp();
@@ -266,10 +359,12 @@ CLIENT* clnttcp_create(sockaddr_in* address, u_long program, u_long version, int
     return RPCRDMA_STOCK(clnttcp_create)(address, program, version, socket, send_size,
                                          receive_size);
   });
-  if (const rpcrdma_info* info = rpcrdma_clnt_info(client)) {
+  if (Client::from(client) != nullptr) {
     clnt_control(client, CLGET_FD, socket);
     if (address->sin_port == 0) {
-      address->sin_port = htons(rpcrdma::Address(info->peer).port());
+      sockaddr_storage server{};
+      clnt_control(client, CLGET_SERVER_ADDR, &server);
+      address->sin_port = htons(rpcrdma::Address(server).port());
     }
   }
   return client;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "preload/preload.hpp"
 #include "tirpc/listener_xprt.hpp"
 
 namespace rpcrdma::preload {
@@ -34,6 +35,14 @@ class Sources final : public tirpc::Admission {
 
   bool is_open() const override {
     return any([](const Source& each) { return each.socket.is_accepting(); });
+  }
+
+  /// Whether one of them has accepted a connection at `local`.
+  [[nodiscard]] bool have_accepted_at(const Address& local) const {
+    return any([&local](const Source& each) {
+      return !each.socket.is_closed() && Scope{each.scope.address, {}}.covers({local, {}}) &&
+             Address::of_socket(each.socket.descriptor()).port() == local.port();
+    });
   }
 
   [[nodiscard]] bool are_all_closed() const {
@@ -125,6 +134,21 @@ bool is_in_the_way(const Sources& existing, const Scope& wanted) {
           (existing.scope().covers(wanted) && existing.is_too_wide()));
 }
 
+tirpc::ListenerXprt* listen_for(const std::shared_ptr<Sources>& sources) {
+  const std::string host = sources->scope().to_string();
+  try {
+    return new tirpc::ListenerXprt(host.c_str(), nullptr, sources);
+  } catch (const Failure& failure) {
+    if (raw(failure.error().code) != EADDRINUSE || options().was_given("port")) {
+      throw;
+    }
+  }
+  auto* rdma = new tirpc::ListenerXprt((host + ":0").c_str(), nullptr, sources);
+  inform(Address(rdma->listener().info().local).to_string(),
+         "listening here, since another server has the usual port");
+  return rdma;
+}
+
 Entry& entry_for(const Scope& scope) {
   const auto found = std::ranges::find_if(
       entries(), [&scope](const Entry& each) { return each.sources->scope().covers(scope); });
@@ -133,7 +157,7 @@ Entry& entry_for(const Scope& scope) {
   }
   entries().reserve(entries().size() + 1);
   auto sources = std::make_shared<Sources>(scope);
-  auto* rdma = new tirpc::ListenerXprt(scope.to_string().c_str(), nullptr, sources);
+  tirpc::ListenerXprt* rdma = listen_for(sources);
   return entries().emplace_back(Entry{std::move(sources), rdma, {}});
 }
 
@@ -163,6 +187,13 @@ void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
       entry.rdma->listener().advertise(each);
     }
   }
+}
+
+std::uint16_t rdma_port_beside(const Address& local) {
+  const tirpc::ListenersLock lock;
+  const auto found = std::ranges::find_if(
+      entries(), [&local](const Entry& each) { return each.sources->have_accepted_at(local); });
+  return found != entries().end() ? found->rdma->xprt()->xp_port : 0;
 }
 
 void withdraw_offer(Offer offer) {

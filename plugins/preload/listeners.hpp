@@ -12,6 +12,9 @@ using Offer = tirpc::Listener::Offer;
 /// Serves RDMA at `scope` for as long as `socket` accepts peers. Throws Failure.
 void add_listener(const Scope& scope, const TcpListener& socket, Offer offer);
 
+/// For a TCP connection that was accepted at `local`. 0 if its socket has no RDMA beside it.
+std::uint16_t rdma_port_beside(const Address& local);
+
 /// Removes the entries in rpcbind.
 void withdraw_offer(Offer offer);
 

@@ -1,9 +1,9 @@
 #include "preload/preload.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <syslog.h>
 
+#include "base/descriptor.hpp"
 #include "base/log.hpp"
 #include "tirpc/listener.hpp"
 
@@ -12,18 +12,29 @@ namespace {
 
 thread_local bool passing_through = false;
 
-std::optional<std::pair<dev_t, ino_t>> standard_error() {
-  struct stat status{};
-  return ::fstat(STDERR_FILENO, &status) == 0
-             ? std::optional(std::pair(status.st_dev, status.st_ino))
-             : std::nullopt;
+constinit std::atomic<bool> has_tried_to_move{false};
+
+/// Descriptor 2 as it was at the start. A library's constructor may call us before our own has run.
+const KnownFile& standard_error() {
+  static const KnownFile first(STDERR_FILENO);
+  return first;
 }
 
-const auto first_standard_error = standard_error();
+[[gnu::constructor]] void on_load() {
+  standard_error();
+}
+
+[[gnu::destructor]] void on_exit() {
+  if (!has_tried_to_move) {
+    inform(program_invocation_short_name,
+           "nothing was moved to RDMA; that takes a TCP client or server of libtirpc, or a mount "
+           "of libnfs");
+  }
+}
 
 /// A daemon's descriptor 2 leads nowhere, or has become one of its sockets.
 void write_line(void* /*context*/, int priority, const char* line) {
-  if (first_standard_error && standard_error() == first_standard_error) {
+  if (standard_error().is_intact()) {
     ::dprintf(STDERR_FILENO, "rpcrdma: %s\n", line);
   } else {
     ::syslog(priority, "rpcrdma: %s", line);
@@ -57,15 +68,44 @@ const Options& options() {
   return *kept;
 }
 
-bool moves(rpcprog_t program) noexcept {
-  return !passing_through && program != RPCBPROG &&
-         tirpc::shielded([program] { return tirpc::is_selected(options(), program) ? 1 : 0; }) != 0;
+void inform(std::string_view subject, std::string_view text) noexcept {
+  const tirpc::Uncancellable uncancellable;
+  tirpc::shielded([&] { return log(options(), LogLevel::info, subject, text), 0; });
 }
 
-bool falls_back(rpcprog_t program, bool may) noexcept {
+void note_left(rpcprog_t program, std::string_view why) noexcept {
+  if (!passing_through && program != RPCBPROG) {
+    tirpc::shielded(
+        [&] { return inform(fmt::format("program {} is not moved", program), why), 0; });
+  }
+}
+
+bool moves(rpcprog_t program) noexcept {
+  if (passing_through || program == RPCBPROG) {
+    return false;
+  }
+  if (tirpc::shielded([program] { return tirpc::is_selected(options(), program) ? 1 : 0; }) == 0) {
+    note_left(program, "it is not among `programs`");
+    return false;
+  }
+  return true;
+}
+
+void note_attempt() {
+  has_tried_to_move = true;
+}
+
+bool allows(Fallback fallback) noexcept {
+  return tirpc::shielded([fallback] {
+           const bool is_usual = fallback == Fallback::usually && !options().was_given("fallback");
+           return fallback != Fallback::never && (options().fallback || is_usual) ? 1 : 0;
+         }) == 1;
+}
+
+bool falls_back(rpcprog_t program, Fallback fallback) noexcept {
   tirpc::remember_exception();
   const Error why = current_error();
-  const bool stays = may && tirpc::shielded([] { return options().fallback ? 1 : 0; }) == 1;
+  const bool stays = allows(fallback);
   tirpc::shielded([&] {
     tirpc::log_error(
         {}, fmt::format("program {} {}", program, stays ? "falls back to TCP" : "cannot use RDMA"),

@@ -21,8 +21,24 @@ const Options& options();
 /// Whether a program that asked for TCP is to get RDMA. If the options are bad it is, and fails.
 bool moves(rpcprog_t program) noexcept;
 
+/// When a program for which RDMA has failed stays on TCP.
+enum class Fallback : std::uint8_t {
+  never,
+  /// With the option `fallback`.
+  if_asked,
+  /// Unless `fallback=off` was given.
+  usually,
+};
+
+bool allows(Fallback fallback) noexcept;
 /// In a catch block: logs why `program` does not get RDMA. True if it is to stay on TCP.
-bool falls_back(rpcprog_t program, bool may) noexcept;
+bool falls_back(rpcprog_t program, Fallback fallback) noexcept;
+
+// For `log=info`.
+void inform(std::string_view subject, std::string_view text) noexcept;
+void note_left(rpcprog_t program, std::string_view why) noexcept;
+/// A process that never calls this says so when it exits.
+void note_attempt();
 
 /// The address family for the nettype "rdma" or "rdma6".
 std::optional<int> rdma_family(const char* nettype);
@@ -37,14 +53,14 @@ class PassingThrough : Immovable {
   bool before_;
 };
 
-/// libtirpc's own definition of `hook`.
+/// The definition of `hook` that ours hides.
 template <auto hook>
 decltype(hook) stock(const char* name) {
-  static constinit std::atomic<decltype(hook)> function = nullptr;
+  static constinit std::atomic<void*> function = nullptr;
   if (function == nullptr) {
-    function = reinterpret_cast<decltype(hook)>(::dlsym(RTLD_NEXT, name));
+    function = ::dlsym(RTLD_NEXT, name);
   }
-  return function;
+  return reinterpret_cast<decltype(hook)>(function.load());
 }
 
 /// -1 if it cannot be read.

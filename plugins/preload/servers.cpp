@@ -8,6 +8,7 @@
 
 #include "preload/listeners.hpp"
 #include "preload/preload.hpp"
+#include "preload/whereabouts.hpp"
 #include "tirpc/listener_xprt.hpp"
 
 namespace rpcrdma::preload {
@@ -72,26 +73,101 @@ void listen_beside(int descriptor, Offer offer) {
   }
 }
 
+bool is_tcp(int socket) {
+  return socket_option(socket, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP;
+}
+
+void tell_whereabouts(svc_req* request, SVCXPRT* xprt) {
+  u_int program = 0;
+  if (!is_tcp(xprt->xp_fd)) {
+    ::svcerr_noprog(xprt);
+  } else if (request->rq_proc != rdma_port_procedure) {
+    ::svcerr_noproc(xprt);
+  } else if (svc_getargs(xprt, as_xdrproc(::xdr_u_int), &program) == FALSE) {
+    ::svcerr_decode(xprt);
+  } else {
+    u_int port = tirpc::is_selected(options(), program)
+                     ? rdma_port_beside(Address::of_socket(xprt->xp_fd).unmapped())
+                     : 0;
+    ::svc_sendreply(xprt, as_xdrproc(::xdr_u_int), &port);
+  }
+}
+
+/// Without a protocol, svc_register() only enters the routine in libtirpc's table.
+bool add_routine(Offer offer, Dispatch dispatch) {
+  SVCXPRT unused{};
+  return RPCRDMA_STOCK(svc_register)(&unused, offer.first, offer.second, dispatch, 0) != FALSE;
+}
+
+/// A program that was registered on a socket before listen().
+struct Early {
+  KnownFile socket;
+  Offer offer;
+};
+using EarlyOffers = std::vector<Early>;
+
+void remember_early(int socket, Offer offer) {
+  const std::scoped_lock lock(tirpc::ForkSafeMutex<Early>::get());
+  auto& all = tirpc::never_destroyed<EarlyOffers>();
+  std::erase_if(all, [](const Early& each) { return !each.socket.is_intact(); });
+  all.push_back({KnownFile(socket), offer});
+}
+
+template <typename Predicate>
+std::optional<Offer> take_early(Predicate predicate) {
+  const std::scoped_lock lock(tirpc::ForkSafeMutex<Early>::get());
+  auto& all = tirpc::never_destroyed<EarlyOffers>();
+  const auto found = std::ranges::find_if(all, predicate);
+  if (found == all.end()) {
+    return std::nullopt;
+  }
+  const Offer offer = found->offer;
+  all.erase(found);
+  return offer;
+}
+
 /// False if the registration is to fail.
 bool add_beside(int socket, Offer offer) noexcept {
-  if (!moves(offer.first) || socket_option(socket, SOL_SOCKET, SO_PROTOCOL) != IPPROTO_TCP ||
-      socket_option(socket, SOL_SOCKET, SO_ACCEPTCONN) != 1) {
+  if (!is_tcp(socket) || !moves(offer.first)) {
     return true;
   }
   const tirpc::Uncancellable uncancellable;
   try {
     options();  // throws if they are bad
+    if (socket_option(socket, SOL_SOCKET, SO_ACCEPTCONN) != 1) {
+      if (Address::of_peer(socket).family() == AF_UNSPEC) {
+        remember_early(socket, offer);
+      } else {
+        note_left(offer.first, "its socket is connected, and does not listen");
+      }
+      return true;
+    }
+    note_attempt();
+    add_routine({whereabouts_program, whereabouts_version}, tell_whereabouts);
     listen_beside(socket, offer);
     // All forked workers wake for a TCP client. The one with RDMA must not then wait in accept().
     ::fcntl(socket, F_SETFL, ::fcntl(socket, F_GETFL) | O_NONBLOCK);
     return true;
   } catch (const std::exception&) {
-    return falls_back(offer.first, true);
+    const bool is_taken = raw(current_error().code) == EADDRINUSE;
+    return falls_back(offer.first, is_taken ? Fallback::usually : Fallback::if_asked);
+  }
+}
+
+/// Its registration has succeeded already, so a failure is only logged.
+void add_early_offers(int socket) noexcept {
+  const auto is_for_it = [socket](const Early& each) {
+    return each.socket.get() == socket && each.socket.is_intact();
+  };
+  while (const auto offer = take_early(is_for_it)) {
+    add_beside(socket, *offer);
   }
 }
 
 void withdraw(Offer offer) noexcept {
   const tirpc::Uncancellable uncancellable;
+  while (take_early([offer](const Early& each) { return each.offer == offer; })) {
+  }
   tirpc::shielded([offer] { return withdraw_offer(offer), 0; });
 }
 
@@ -112,6 +188,7 @@ void note_registration(SVCXPRT* xprt, bool registered) noexcept {
 
 /// For the nettypes "rdma" and "rdma6", which have nothing beside them.
 bool create_alone(int family, Offer offer, Dispatch dispatch) noexcept {
+  note_attempt();
   const tirpc::Uncancellable uncancellable;
   try {
     if (!tirpc::is_selected(options(), offer.first)) {
@@ -120,11 +197,9 @@ bool create_alone(int family, Offer offer, Dispatch dispatch) noexcept {
     if (!listen_on(family, offer, TcpListener(-1))) {
       throw Failure(Errc::invalid_argument, "the option `bind` is of the other IP version");
     }
-    // Without a protocol, this only enters the routine in libtirpc's table.
-    SVCXPRT unused{};
-    return RPCRDMA_STOCK(svc_register)(&unused, offer.first, offer.second, dispatch, 0) != FALSE;
+    return add_routine(offer, dispatch);
   } catch (const std::exception&) {
-    return falls_back(offer.first, false);
+    return falls_back(offer.first, Fallback::never);
   }
 }
 
@@ -134,6 +209,14 @@ bool create_alone(int family, Offer offer, Dispatch dispatch) noexcept {
 using namespace rpcrdma::preload;  // NOLINT(google-build-using-namespace)
 
 #pragma GCC visibility push(default)
+
+int listen(int fd, int n) noexcept {
+  const int result = RPCRDMA_STOCK(listen)(fd, n);
+  if (result == 0) {
+    add_early_offers(fd);
+  }
+  return result;
+}
 
 bool_t svc_reg(SVCXPRT* xprt, rpcprog_t program, rpcvers_t version, Dispatch dispatch,
                const netconfig* entry) {

@@ -1,22 +1,12 @@
 #include "preload/tcp_listener.hpp"
 
 #include <net/if.h>
-#include <sys/stat.h>
 
-#include "base/descriptor.hpp"
 #include "preload/preload.hpp"
 #include "tirpc/rpcbind.hpp"
 
 namespace rpcrdma::preload {
 namespace {
-
-/// 0 before Linux 5.14.
-std::uint64_t network_namespace_of(int socket) {
-  std::uint64_t cookie = 0;
-  socklen_t size = sizeof cookie;
-  ::getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size);
-  return cookie;
-}
 
 bool has_filter(int socket) {
   // With a length of 0 this gives the filter's length. It refuses to show an eBPF program.
@@ -41,39 +31,34 @@ std::string Scope::to_string() const {
   return "[" + host + (is_complete ? "" : "%" + interface) + "]";
 }
 
-ino_t TcpListener::inode() const {
-  struct stat status{};
-  return ::fstat(socket_, &status) == 0 ? status.st_ino : 0;
-}
-
 bool TcpListener::is_accepting() const {
-  return socket_ < 0 ||
-         (registered_ && !is_closed() && socket_option(socket_, SOL_SOCKET, SO_ACCEPTCONN) == 1);
+  return descriptor() < 0 || (registered_ && !is_closed() &&
+                              socket_option(descriptor(), SOL_SOCKET, SO_ACCEPTCONN) == 1);
 }
 
 std::string TcpListener::interface() const {
   std::array<char, IFNAMSIZ> name{};
   socklen_t size = name.size();
-  if (socket_ >= 0 && ::getsockopt(socket_, SOL_SOCKET, SO_BINDTODEVICE, name.data(), &size) != 0) {
+  if (descriptor() >= 0 &&
+      ::getsockopt(descriptor(), SOL_SOCKET, SO_BINDTODEVICE, name.data(), &size) != 0) {
     throw Failure(system_error("cannot tell which interface its socket is bound to"));
   }
   return name.data();
 }
 
 const char* TcpListener::unsupported_restriction() const {
-  if (has_filter(socket_)) {
+  if (has_filter(descriptor())) {
     return "a packet filter";
   }
-  if (socket_option(socket_, IPPROTO_IP, IP_MINTTL) > 0 ||
-      socket_option(socket_, IPPROTO_IPV6, IPV6_MINHOPCOUNT) > 0) {
+  if (socket_option(descriptor(), IPPROTO_IP, IP_MINTTL) > 0 ||
+      socket_option(descriptor(), IPPROTO_IPV6, IPV6_MINHOPCOUNT) > 0) {
     return "a minimum TTL";
   }
   return nullptr;
 }
 
 bool TcpListener::is_in_this_network_namespace() const {
-  const Descriptor here(::socket(AF_LOCAL, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot open a socket");
-  return network_namespace_of(socket_) == network_namespace_of(here.get());
+  return network_namespace_of(descriptor()) == network_namespace();
 }
 
 }  // namespace rpcrdma::preload

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <string>
 
 #include "base/address.hpp"
+#include "base/descriptor.hpp"
 
 namespace rpcrdma::preload {
 
@@ -28,10 +27,10 @@ struct Scope {
 class TcpListener {
  public:
   /// With -1 there is none, and RDMA stands alone.
-  explicit TcpListener(int socket) : socket_(socket), inode_(inode()) {}
+  explicit TcpListener(int socket) : socket_(socket) {}
 
-  [[nodiscard]] int descriptor() const { return socket_; }
-  [[nodiscard]] bool is_closed() const { return inode() != inode_; }
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
+  [[nodiscard]] bool is_closed() const { return descriptor() >= 0 && !socket_.is_intact(); }
   /// It listens, and libtirpc accepts its peers.
   [[nodiscard]] bool is_accepting() const;
   void set_registered(bool registered) { registered_ = registered; }
@@ -44,10 +43,7 @@ class TcpListener {
   [[nodiscard]] bool is_in_this_network_namespace() const;
 
  private:
-  [[nodiscard]] ino_t inode() const;
-
-  int socket_;
-  ino_t inode_;
+  KnownFile socket_;
   bool registered_ = true;
 };
 
