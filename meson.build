@@ -69,7 +69,7 @@ public_headers = include_directories('include')
 install_subdir(
   'include/rpcrdma',
   install_dir: get_option('includedir'),
-  exclude_files: built['tirpc'] ? [] : ['tirpc.h'],
+  exclude_files: built['tirpc'] ? [] : ['tirpc.h', 'typed.hpp', 'detail/xdr.hpp'],
 )
 
 # So that what is installed finds its libraries under a prefix that the loader does not search.

@@ -41,6 +41,13 @@ struct diropargs3 {
 
 /* What follows the status of a failure is of no use here, and is left undecoded. */
 
+union GETATTR3res switch (unsigned status) {
+case 0:
+	fattr3 attributes;
+default:
+	void;
+};
+
 struct LOOKUP3resok {
 	nfs_fh3 object;
 	fattr3 *attributes;
@@ -160,6 +167,7 @@ default:
 
 program NFS_PROGRAM {
 	version NFS_V3 {
+		GETATTR3res NFSPROC3_GETATTR(nfs_fh3) = 1;
 		LOOKUP3res NFSPROC3_LOOKUP(diropargs3) = 3;
 		READ3res NFSPROC3_READ(READ3args) = 6;
 		WRITE3res NFSPROC3_WRITE(WRITE3args) = 7;
