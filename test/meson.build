@@ -4,6 +4,7 @@ test_options = ['optimization=' + (sanitized ? '0' : '1'), 'debug=false'] + one_
 python = find_program('python3')
 sandbox = find_program('../tools/sandbox')
 catch = dependency('catch2', include_type: 'system')
+libnfs = dependency('libnfs', include_type: 'system')
 messages = declare_dependency(
   link_with: static_library(
     'messages',

@@ -9,9 +9,9 @@ int main(int argc, char** argv) {
   ::alarm(lifetime);
   try {
     const std::map<std::string, void (*)(const Arguments&)> jobs{
-        {"serve-raw", serve_raw},   {"raw", call_raw},  {"serve-rpcgen", serve_rpcgen},
-        {"rpcgen", call_rpcgen},    {"replay", replay}, {"in-step", call_in_step},
-        {"serve-bare", serve_bare}, {"bare", call_bare}};
+        {"serve-raw", serve_raw},   {"raw", call_raw},   {"serve-rpcgen", serve_rpcgen},
+        {"rpcgen", call_rpcgen},    {"replay", replay},  {"in-step", call_in_step},
+        {"serve-bare", serve_bare}, {"bare", call_bare}, {"libnfs", call_libnfs}};
     const std::span words(argv, static_cast<std::size_t>(argc));
     require(argc > 1 && jobs.contains(words[1]), "test/bench/run is what runs this");
     Arguments arguments;

@@ -5,8 +5,9 @@ executable(
   'raw.cpp',
   'replay.cpp',
   'rpcgen.cpp',
-  link_with: probe_server,
-  dependencies: [probe, rpcrdma, messages],
+  # The headers of libnfs and libtirpc clash.
+  link_with: [probe_server, static_library('on-libnfs', 'libnfs.cpp', dependencies: [base, libnfs, messages])],
+  dependencies: [probe, rpcrdma, messages, libnfs],
   override_options: one_unit,
 )
 

@@ -65,6 +65,9 @@ void call_raw(const Arguments& arguments);
 void serve_rpcgen(const Arguments& arguments);
 void call_rpcgen(const Arguments& arguments);
 
+/// Reads or writes the file `bench` of an NFSv3 `export`, by whatever way libnfs is given.
+void call_libnfs(const Arguments& arguments);
+
 /// Makes one call over and over: `head`, in hexadecimal, and then `out` bytes.
 void replay(const Arguments& arguments);
 

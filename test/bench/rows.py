@@ -1,5 +1,6 @@
 """What the benchmark compares."""
 
+import itertools
 import json
 import math
 import os
@@ -10,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
-from contest import RPCPING, Contestant, Round, Row, Setup, listener, peer, run
+from contest import BUILD, RPCPING, Contestant, Round, Row, Setup, listener, peer, run
 
 import records
 from records import nfs3, words
@@ -132,6 +133,11 @@ def ganesha(setup: Setup) -> Iterator[Row]:
                     ours, theirs = replay(setup, head, options, 20049, **shape), replay(setup, head, "tcp", servers.NFS_PORT, **shape)
                     ours.server = theirs.server = server.process.pid
                     yield Row(f"Ganesha: 1 MiB {name}, {label}", "its own TCP", ours, theirs, goal=1)
+            for (size, label, goal), op in itertools.product(((4096, "4 KiB", 1.2), (MIB, "1 MiB", 0.9)), ("read", "write")):
+                command = peer("libnfs", host=setup.host, export=server.home / "open", op=op, size=size, seconds=setup.seconds)
+                moved = [BUILD / "tools/run/rpcrdma-run", "-o", f"fabric={setup.fabric},crc=off,fallback=off", *command]
+                yield Row(f"libnfs: {label} {op}, `crc=off`", "libnfs on TCP", Contestant(lambda _: Round.of(*moved), server.process.pid),
+                          Contestant(lambda _: Round.of(*command), server.process.pid), goal=goal)
         finally:
             server.kill()
 

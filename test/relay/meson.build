@@ -18,6 +18,12 @@ test(
   ),
   suite: 'unit',
 )
+executable(
+  'stock-libnfs',
+  'stock_libnfs.cpp',
+  dependencies: [base, libnfs],
+  override_options: test_options,
+)
 # A sanitizer can start neither Ganesha nor a program whose operator new is replaced.
 foreach name, each : {
   'gateway': {
@@ -29,6 +35,7 @@ foreach name, each : {
   'dlopen server': {'modules': 'test_dlopen_server'},
   'largest message through the gateway': {'modules': 'test_largest_message', 'depends': gateway},
   'Ganesha': {'modules': 'test_ganesha', 'depends': [gateway, ganesha_module, preloaded]},
+  'libnfs and QEMU': {'modules': 'test_libnfs.WithGanesha'},
   'Ganesha under Valgrind': {'modules': 'test_valgrind', 'depends': [gateway, ganesha_module]},
   'failed allocations in the gateway and the module': {
     'modules': 'test_allocations',

@@ -24,6 +24,15 @@ xdrproc_t xdr_proc(Routine* routine) {
   return reinterpret_cast<xdrproc_t>(reinterpret_cast<void (*)()>(routine));
 }
 
+/// Its netid, with "rdma" for "tcp" if its descriptor is no socket.
+inline std::string transport_of(const SVCXPRT* xprt) {
+  std::string netid = xprt->xp_netid != nullptr ? xprt->xp_netid : "none";
+  int type = 0;
+  socklen_t size = sizeof type;
+  const bool is_socket = ::getsockopt(xprt->xp_fd, SOL_SOCKET, SO_TYPE, &type, &size) == 0;
+  return !is_socket && netid.starts_with("tcp") ? netid.replace(0, 3, "rdma") : netid;
+}
+
 inline bool_t xdr_failure(XDR* /*xdr*/, void* /*value*/) {
   return FALSE;
 }

@@ -277,14 +277,33 @@ const auto scenarios = std::to_array<Scenario>({
 
     {"no reply",
      [](CLIENT* c) {
-       set_timeout(c, rpcrdma_clnt_info(c) != nullptr ? patience : timeval{0, 20'000});
+       set_timeout(c, {0, 20'000});
        return played(c, NO_REPLY);
      },
-     "Timed out", "Unable to receive EREMOTEIO"},
+     "Timed out"},
+    {"a reply after the routine has returned",
+     [](CLIENT* c) {
+       probe_state().xprt = nullptr;
+       const std::jthread replier([] {
+         eventually([] { return probe_state().runs == 1; });
+         std::this_thread::sleep_for(std::chrono::milliseconds(20));
+         u_int result = 7;
+         svc_sendreply(probe_state().xprt, xdr_proc(xdr_u_int), &result);
+       });
+       return played(c, NO_REPLY);
+     },
+     "Success"},
+    {"the handle's descriptor",
+     [](CLIENT* c) {
+       int socket = -1;
+       clnt_control(c, CLGET_FD, &socket);
+       const Address local = Address::of_socket(socket);
+       return fmt::format("host {}, port {}", local.host() == setting("HOST", "127.0.0.1"), local.port() != 0);
+     },
+     "host true, port true"},
     {"results that cannot be encoded", [](CLIENT* c) { return played(c, BAD_RESULTS); },
      "Can't decode result", "Remote system error 0"},
-    {"a reply over reply_size", [](CLIENT* c) { return mirror(c, 0, 400'000); },
-     "Success, alike", "Success, alike"},
+    {"a reply over reply_size", [](CLIENT* c) { return mirror(c, 0, 400'000); }, "Success, alike"},
     {"a call after the connection was lost",
      [](CLIENT* c) {
        play(c, HANG_UP_UNANSWERED);

@@ -87,7 +87,7 @@ void serve_file(svc_req* request, SVCXPRT* xprt) {
   Transfer results{static_cast<u_int>(data.size()), blob_of(data)};
   svc_sendreply(xprt, xdr_proc(xdr_read_results), &results);
   svc_freeargs(xprt, arguments, &transfer);
-  state.netid = xprt->xp_netid;
+  state.netid = transport_of(xprt);
   state.counters = counters_of(xprt);
 }
 
@@ -251,7 +251,10 @@ TEST_CASE("threads and batches share one context", "[.kerberos]") {
     REQUIRE(post(client.get(), number, noise(number % 9 == 0 ? 9000 : 4)) == RPC_SUCCESS);
   }
   CHECK(noted(client.get()) == 300);
-  CHECK(play(client.get(), NO_REPLY) == RPC_SYSTEMERROR);
+  letter unanswered{};
+  CHECK(clnt_call(client.get(), PROBE_NOTE, xdr_proc(xdr_letter), &unanswered, xdr_proc(xdr_void),
+                  nullptr, (timeval{0, 20'000})) == RPC_TIMEDOUT);
+  CHECK(noted(client.get()) == 300);
   CHECK(counters_of(client.get()).at("errors_received") == 0);
   CHECK(rpcrdma_clnt_info(client.get())->generation == 1);
 }
@@ -289,9 +292,15 @@ TEST_CASE("an announced buffer is not overrun under any service", "[.kerberos]")
   }
 }
 
-TEST_CASE("an NFS call without a reply ends its connection, and the context", "[.kerberos]") {
+TEST_CASE("an NFS call without a reply ends another implementation's connection and context",
+          "[.kerberos]") {
   const Probe probe = secure_probe();
-  ClientHandle client = secured_nfs(probe.connect(), rpcsec_gss_svc_integrity);
+  const ClientHandle ours = secured_nfs(probe.connect(), rpcsec_gss_svc_integrity);
+  CHECK(ping(ours.get(), 1, {0, 20'000}) == RPC_TIMEDOUT);
+  CHECK(ping(ours.get()) == RPC_SUCCESS);
+  CHECK(rpcrdma_clnt_info(ours.get())->generation == 1);
+
+  ClientHandle client = secured_nfs(probe.connect("extensions=off"), rpcsec_gss_svc_integrity);
   CHECK(ping(client.get(), 1) == RPC_CANTRECV);
   CHECK(error_of(client.get()).re_errno == ECONNRESET);
 

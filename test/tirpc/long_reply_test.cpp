@@ -66,7 +66,8 @@ TEST_CASE("clients that offer no room for their replies seldom hold the server u
     rig.wait(rig.call(connection, rpc_call(calls, PROBE, PROBE_V2, 0)));
   }
   for (std::uint32_t xid = 0; xid < calls; ++xid) {
-    rig.call(connections[xid % clients], rpc_call(xid, PROBE, PROBE_V2, PROBE_RUN, words({100'000})));
+    rig.call(connections[xid % clients],
+             rpc_call(xid, PROBE, PROBE_V2, PROBE_RUN, words({100'000})));
   }
   ops().flush(rig.loop);
   REQUIRE(eventually([&] { return ended == calls; }));

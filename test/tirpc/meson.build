@@ -23,11 +23,13 @@ tirpc_tests = executable(
   'exception_test.cpp',
   'idle_client_test.cpp',
   'kerberos_test.cpp',
+  'late_reply_test.cpp',
   'long_reply_test.cpp',
   'threaded_server_test.cpp',
   'tirpc_test.cpp',
+  'typed_test.cpp',
   link_with: probe_server,
-  dependencies: [probe, support],
+  dependencies: [probe, rpcrdma, support],
   override_options: test_options,
 )
 
@@ -78,7 +80,7 @@ stock_stubs = static_library(
   kwargs: generated_code,
 )
 under_preload = [preload, rpcrdma_run]
-foreach name : ['lifetime', 'listeners', 'tool']
+foreach name : ['habits', 'lifetime', 'listeners', 'tool']
   under_preload += executable(
     'stock-' + name,
     'stock_@0@.cpp'.format(name),
@@ -100,6 +102,8 @@ foreach name : ['main', 'daemon']
   )
 endforeach
 
+shared_module('stock-constructor', 'stock_constructor.cpp', name_prefix: '', dependencies: tirpc)
+
 # An instrumented preload.so can be loaded only into programs of the same build.
 with_sanitizers = {'suite': ['unit', 'threads'], 'depends': under_preload + [gateway, tirpc_tests]}
 foreach name, how : {
@@ -110,6 +114,7 @@ foreach name, how : {
   'who gets in under the preload': ['test_admission', with_sanitizers],
   'exit and fork under the preload': ['test_lifetime', with_sanitizers],
   'rpcrdma-run with system programs': [['test_run.Launcher', 'test_run.Debian'], {}],
+  'what real programs do': ['test_habits', {}],
   'Kerberos': ['test_kerberos', {}],
 }
   test(

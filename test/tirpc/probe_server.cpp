@@ -57,9 +57,11 @@ bool_t probe_who_2_svc(void*, caller* result, svc_req* request) {
     svcerr_systemerr(request->rq_xprt);
     return FALSE;
   }
+  thread_local std::string transport;
+  transport = rpcrdma::test::transport_of(request->rq_xprt);
   const bool has_uid = request->rq_cred.oa_flavor == AUTH_SYS;
   *result = {has_uid ? static_cast<const authunix_parms*>(request->rq_clntcred)->aup_uid : 0,
-             static_cast<u_int>(peer.family()), peer.port(), request->rq_xprt->xp_netid};
+             static_cast<u_int>(peer.family()), peer.port(), transport.data()};
   return TRUE;
 }
 

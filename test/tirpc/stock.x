@@ -2,7 +2,7 @@
 
 program STOCK {
 	version STOCK_V3 {
-		string STOCK_WHO(void) = 1;      /* the call's netid, and the server's process */
+		string STOCK_WHO(void) = 1;      /* the call's transport, and the server's process */
 		string STOCK_TEXT(unsigned) = 2; /* that many letters */
 		unsigned STOCK_COUNT(void) = 3;  /* how often that has run */
 		void STOCK_FORK(void) = 4;       /* a child replies */

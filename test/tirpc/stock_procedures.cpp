@@ -26,8 +26,7 @@ bool reply(const svc_req* request) {
 }  // namespace
 
 char** stock_who_3_svc(void*, svc_req* request) {
-  const char* netid = request->rq_xprt->xp_netid;
-  return keep(std::string(netid != nullptr ? netid : "none") + " " + std::to_string(::getpid()));
+  return keep(rpcrdma::test::transport_of(request->rq_xprt) + " " + std::to_string(::getpid()));
 }
 
 char** stock_text_3_svc(u_int* size, svc_req*) {

@@ -12,7 +12,7 @@ from programs import BUILD, attempt, listener, run
 from stage import SCRATCH, Case, Server, eventually, listening, prepare
 
 RUN = BUILD / "tools/run/rpcrdma-run"
-TOOL, MAIN, DAEMON = (BUILD / f"test/tirpc/stock-{name}" for name in ("tool", "main", "daemon"))
+TOOL, MAIN, DAEMON, HABITS = (BUILD / f"test/tirpc/stock-{name}" for name in ("tool", "main", "daemon", "habits"))
 STOCK = 0x20049012
 SYSLOG = []
 RPCBIND = []
@@ -199,13 +199,19 @@ class Clients(RunCase):
         self.assertEqual(netid(*under(f"programs=mountd+{STOCK:#x}", *call())), "rdma")
 
     def test_falling_back_is_asked_for_and_logged(self):
-        self.serve("port=20050", "svc_create", "tcp")
+        server = self.start(TOOL, "serve", "svc_create", "tcp")
+        eventually(lambda: "ready" in server.output())
         for command in (call(), call("clnttcp_create", how=0), call("clnt_create_vers")):
             self.fails([RUN, *command], "cannot use RDMA", "Connection refused")
             done = attempt(*under("fallback", *command))
             self.assertRegex(done.stdout, "^tcp ")
             self.assertEqual(done.stderr.count("falls back to TCP: cannot connect"), 1)
-        self.assertEqual(netid(*under("fallback,port=20050", *call())), "rdma")
+
+    def test_a_server_says_where_it_listens_unless_the_client_has_a_port(self):
+        self.serve("port=20050", "svc_create", "tcp")
+        for options in "", "fallback", "fallback,port=20050":
+            self.assertEqual(netid(*under(options, *call())), "rdma")
+        self.fails(under("port=20049", *call()), "cannot use RDMA", "Connection refused")
 
     def test_bad_options_in_the_environment(self):
         self.serve("", "svc_create", "tcp")
@@ -244,7 +250,7 @@ class Servers(RunCase):
         eventually(lambda: "tcp" in entries())
         self.assertEqual(netid(RUN, *call()), "rdma")
         # The second has closed its standard error by the time it finds the port taken.
-        run(RUN, DAEMON, input="")
+        run(*under("port=20049", DAEMON), input="")
         eventually(lambda: any("Address already in use" in line for line in SYSLOG))
 
     def test_no_wider_than_the_program(self):
@@ -271,11 +277,20 @@ class Servers(RunCase):
     def test_a_port_that_is_taken(self):
         with socket.create_server(("0.0.0.0", 20049)):
             for arguments in (["svc_create", "tcp"], ["svc_tp_create", "tcp"], ["svc_reg", "0.0.0.0"]):
-                self.fails([RUN, TOOL, "serve", *arguments], "cannot use RDMA", "already in use")
+                self.fails(under("port=20049,fallback=off", TOOL, "serve", *arguments), "cannot use RDMA", "already in use")
                 self.assertEqual(entries(), {})
-            server = self.serve("fallback", "svc_tp_create", "tcp")
-        self.assertIn("falls back to TCP", server.output())
-        self.assertEqual(netid(*call()), "tcp")
+            server = self.serve("port=20049", "svc_tp_create", "tcp")
+            self.assertIn("falls back to TCP", server.output())
+            self.assertEqual(netid(*call()), "tcp")
+            self.assertEqual(self.serve("", "svc_tp_create", "tcp").output(), "ready\n")
+            self.assertEqual(netid(RUN, *call()), "rdma")
+
+    def test_rpc_reg(self):
+        self.addCleanup(attempt, "rpcinfo", "-d", STOCK + 1, 1)
+        server = self.start(*under("log=info", HABITS, "serve", "127.0.0.1", 0, "rpc_reg"))
+        eventually(lambda: "ready" in server.output())
+        self.assertEqual(run(RUN, HABITS, "call", "127.0.0.1", 0, "none"), "simple\nsimple, simple\n")
+        self.assertIn("on iwarp: connected", server.output())
 
     def test_one_of_several_workers_serves_rdma(self):
         self.end_later(TOOL)
@@ -288,12 +303,10 @@ class Servers(RunCase):
         self.assertEqual(len(answers), 1)
         self.assertRegex(answers.pop(), "^rdma ")
 
-    def test_a_child_is_told_why_it_cannot_reply(self):
-        server = self.serve("", "svc_create", "tcp")
+    def test_a_child_replies_while_its_parent_waits_for_it(self):
+        self.serve("", "svc_create", "tcp")
         run(*call(action="fork"))
-        self.fails([RUN, *call(action="fork")], "no reply")
-        self.assertIn("a forked child cannot reply", server.output())
-        self.assertEqual(netid(RUN, *call()), "rdma")
+        run(RUN, *call(action="fork"))
 
 
 class Rpcbind(RunCase):
@@ -344,6 +357,19 @@ def mountd(*flags):
     return ("rpc.mountd", *flags)
 
 
+def make_nis_domain(lines):
+    """The domain `test`, with the map `big`."""
+    run("mount", "-t", "tmpfs", "var", "/var")
+    for folder in "/var/yp/test", "/var/yp/binding", "/var/lib":
+        pathlib.Path(folder).mkdir(parents=True)
+    pathlib.Path("/var/run").symlink_to("/run")
+    pathlib.Path("/var/yp/nicknames").touch()
+    pathlib.Path("/etc/yp.conf").write_text("domain test server 127.0.0.1\n")
+    pathlib.Path("/etc/ypserv.conf").write_text("")
+    pathlib.Path("/etc/ypserv.securenets").write_text("255.0.0.0 127.0.0.0\n")
+    run("/usr/lib/yp/makedbm", "-m", "localhost", "-", "/var/yp/test/big", input="\n".join(lines) + "\n")
+
+
 class Debian(RunCase):
     def test_rpcinfo(self):
         # This server is on RDMA alone, and rpcbind does not know it.
@@ -371,6 +397,29 @@ class Debian(RunCase):
         done = attempt(*under("fallback", *call()))
         self.assertRegex(done.stdout, "^tcp ")
         self.assertIn("does not offer it", done.stderr)
+
+    def test_nis_beside_mountd(self):
+        lines = [f"key{number} value of {number}" for number in range(50_000)]
+        make_nis_domain(lines)
+        self.addCleanup(run, "umount", "--lazy", "/var")
+        self.start(RUN, *mountd("-F"))
+        eventually(lambda: listening(20049))
+        server = self.start(*under("log=info", "ypserv", "--foreground"))
+        eventually(lambda: "tcp" in entries(100004))
+        self.start("unshare", "--uts", "sh", "-c", "domainname test && exec ypbind -foreground")
+        eventually(lambda: attempt("ypmatch", "-d", "test", "key1", "big").returncode == 0)
+        self.assertNotIn("connected", server.output())
+
+        done = attempt(*under("log=info", "ypmatch", "-d", "test", "key0", "key49999", "big"))
+        self.assertEqual(done.stdout, "value of 0\nvalue of 49999\n")
+        self.assertIn("on iwarp: connected", done.stderr)
+        self.fails([RUN, "ypmatch", "-d", "test", "absent", "big"], "No such key")
+        done = attempt(*under("log=info", "ypcat", "-d", "test", "-k", "big"))
+        self.assertEqual(sorted(done.stdout.splitlines()), sorted(lines))
+        self.assertIn("on iwarp: connected", done.stderr)
+        done = attempt(*under("log=info", "showmount", "-e", "127.0.0.1"))
+        self.assertIn("/run/stage", done.stdout)
+        self.assertIn("20049 on iwarp: connected", done.stderr)
 
     def test_showmount_against_mountd(self):
         end = self.end_later(shutil.which("rpc.mountd"))

@@ -179,7 +179,7 @@ TEST_CASE("a procedure sees its caller's credentials and address", "[fabric]") {
   CHECK(who.family == (six ? AF_INET6 : AF_INET));
   CHECK(who.port == Address(rpcrdma_clnt_info(client.get())->local).port());
   CHECK(std::string(who.netid) == (six ? "rdma6" : "rdma"));
-  CHECK(std::string(client->cl_netid) == who.netid);
+  CHECK(std::string(client->cl_netid) == (six ? "tcp6" : "tcp"));
   clnt_freeres(client.get(), xdr_proc(xdr_caller), &who);
 }
 
@@ -312,13 +312,14 @@ TEST_CASE("SVCSET_CONNMAXREC ends a connection that sends more") {
   CHECK_SAYS(log.text(), "over SVCSET_CONNMAXREC");
 }
 
-TEST_CASE("between requests a connection takes no reply, but can be destroyed") {
+TEST_CASE("between requests a connection takes a late reply, and can be destroyed") {
   const Probe probe({.loop = [] {
     while (probe_state().xprt == nullptr) {
       select_once();
     }
+    u_int result = 0;
     probe_state().second_reply_worked =
-        svc_sendreply(probe_state().xprt, xdr_proc(xdr_void), nullptr) != FALSE;
+        svc_sendreply(probe_state().xprt, xdr_proc(xdr_u_int), &result) != FALSE;
     svc_destroy(probe_state().xprt.load());
     svc_run();
   }});
@@ -326,9 +327,9 @@ TEST_CASE("between requests a connection takes no reply, but can be destroyed") 
   const ClientHandle client = probe.connect();
   const auto on_lost = [](CLIENT*, void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; };
   REQUIRE(rpcrdma_clnt_on_disconnect(client.get(), on_lost, &lost) == 0);
-  CHECK(play(client.get(), NO_REPLY) == RPC_CANTRECV);
+  CHECK(play(client.get(), NO_REPLY) == RPC_SUCCESS);
   CHECK(eventually([&] { return lost.load(); }));
-  CHECK_FALSE(probe_state().second_reply_worked);
+  CHECK(probe_state().second_reply_worked);
 }
 
 TEST_CASE("destroying the listener lets a reply leave", "[fabric]") {
