@@ -42,7 +42,7 @@ class Interface(unittest.TestCase):
         header = "include/rpcrdma/transport.h"
         self.edit(header, "  void (*listener_close)", "  void (*inserted)(void);\n  void (*listener_close)")
         self.edit(header, "int (*poll)(", "long (*poll)(")
-        self.edit(header, "};\n\n/* A call from", "  long more;\n};\n\n/* A call from")
+        self.edit(header, "};\n\n/* In a request", "  long more;\n};\n\n/* In a request")
         self.edit("include/rpcrdma/binding.h", "  RPCRDMA_FIXED,", "  RPCRDMA_FIXED = 9,")
         self.edit("include/rpcrdma/tirpc.h", "void* buffer, size_t capacity", "void* buffer, int capacity")
         self.edit("test/abi/frozen.txt", "table version 1\n", "table version 1\nsymbol in librpcrdma.so.1: earlier\n")

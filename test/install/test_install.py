@@ -138,7 +138,8 @@ class Installed(Case):
         for header in sorted(folder.glob("rpcrdma/*.h*")):
             # libtirpc's headers use BSD's names for types, and are not strict C99 themselves.
             tirpc = ["-D_DEFAULT_SOURCE"] * (header.name == "tirpc.h")
-            flags = run(*self.under, "pkg-config", "--cflags", "rpcrdma-tirpc" if tirpc else "rpcrdma")
+            flags = run(*self.under, "pkg-config", "--cflags", "rpcrdma-tirpc" if tirpc else "rpcrdma",
+                        *["libtirpc"] * (header.name == "typed.hpp"))
             flags = re.sub(r"-I(\S*/tirpc)", r"-isystem \1", flags).split()
             compiler = ["cc", "-std=c99", "-xc", *tirpc] if header.suffix == ".h" else ["c++", "-std=c++20", "-xc++"]
             commands.append([*compiler, "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", *flags,

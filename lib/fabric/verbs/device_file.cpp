@@ -10,6 +10,7 @@
 #include <map>
 #include <mutex>
 #include <span>
+#include <utility>
 
 #include "fabric/verbs/objects.hpp"
 
@@ -35,6 +36,18 @@ void reopen(ibv_context& theirs) {
                                         "cannot open the RDMA device again after it was closed");
   theirs.async_fd = ::fcntl(fresh->async_fd, F_DUPFD_CLOEXEC, 0);
   theirs.cmd_fd = ::fcntl(fresh->cmd_fd, F_DUPFD_CLOEXEC, 0);
+}
+
+struct Search {
+  int index;
+  bool is_listed = false;
+};
+
+int note_listed(nl_msg* device, void* context) {
+  auto& search = *static_cast<Search*>(context);
+  nlattr* index = ::nlmsg_find_attr(::nlmsg_hdr(device), 0, RDMA_NLDEV_ATTR_DEV_INDEX);
+  search.is_listed |= index == nullptr || std::cmp_equal(::nla_get_u32(index), search.index);
+  return NL_OK;
 }
 
 }  // namespace
@@ -97,15 +110,16 @@ DeviceFile::~DeviceFile() {
 
 bool DeviceFile::is_removed() const {
   const auto no_fork = hold_off_fork();  // libnl has a lock for the whole process too
-  const int index = ::ibv_get_device_index(theirs_.device);
+  Search search{::ibv_get_device_index(theirs_.device)};
   const std::unique_ptr<nl_sock, Destroy<nl_socket_free>> kernel(::nl_socket_alloc());
-  const std::unique_ptr<nl_msg, Destroy<nlmsg_free>> question(
-      ::nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET), 0));
-  return index >= 0 && kernel && question && ::nl_connect(kernel.get(), NETLINK_RDMA) == 0 &&
+  // Only the list leaves out a device whose removal has begun. A question by index still finds it.
+  return search.index >= 0 && kernel && ::nl_connect(kernel.get(), NETLINK_RDMA) == 0 &&
          network_namespace_of(::nl_socket_get_fd(kernel.get())) == network_namespace_ &&
-         ::nla_put_u32(question.get(), RDMA_NLDEV_ATTR_DEV_INDEX, index) == 0 &&
-         ::nl_send_auto(kernel.get(), question.get()) >= 0 &&
-         ::nl_recvmsgs_default(kernel.get()) == -NLE_INVAL;
+         ::nl_socket_modify_cb(kernel.get(), NL_CB_VALID, NL_CB_CUSTOM, note_listed, &search) ==
+             0 &&
+         ::nl_send_simple(kernel.get(), RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
+                          NLM_F_DUMP, nullptr, 0) >= 0 &&
+         ::nl_recvmsgs_default(kernel.get()) == 0 && !search.is_listed;
 }
 
 }  // namespace rpcrdma::fabric::verbs
