@@ -165,6 +165,8 @@ struct rpcrdma_info {
   unsigned char identity[16];
   /* The feature bits that both ends have sent; 0 with any other implementation. */
   uint32_t extensions;
+  /* At a server: the client's option `tcp_port`, or 0. */
+  uint16_t tcp_port;
 };
 
 struct rpcrdma_ops {

@@ -160,7 +160,8 @@ std::vector<Entry> make_table() {
        "auto takes verbs where the address is on an RDMA device, else the built-in iwarp. A "
        "listener serves both with all"},
       {"port", "20049", number(&O::port, 0, UINT16_MAX),
-       "For an address that names none. A listener picks a free one with 0"},
+       "For an address that names none. A listener picks a free one with 0. Unless it is given, "
+       "rpcrdma-run asks the server"},
       {"bind", "any", values("hosts joined by +, or any", &O::bind, parse_hosts),
        "The local addresses of a client, or of a listener whose address names no host"},
       {"addresses", "none",
@@ -231,9 +232,13 @@ std::vector<Entry> make_table() {
        values("names or numbers joined by +, or any", &O::programs, list_of(parse_program)),
        "The RPC programs that a libtirpc server offers on RDMA, and that rpcrdma-run moves there"},
       {"fallback", "off", on_or_off(&O::fallback),
-       "Under rpcrdma-run, stay on TCP where RDMA fails, and say so"},
+       "Under rpcrdma-run, stay on TCP where RDMA fails, and say so. libnfs does that unless off "
+       "is given"},
       {"rpcbind", "off", on_or_off(&O::rpcbind),
        "Register libtirpc servers with rpcbind under rdma and rdma6, and ask it for their ports"},
+      {"tcp_port", "0", number(&O::tcp_port, 0, UINT16_MAX),
+       "Reach only the server under rpcrdma-run that has this TCP port. rpcrdma-run sets it. With "
+       "0, any server"},
       {"reply_timeout", "120s", time(&O::reply_timeout, 1ms),
        "How long the gateway and the Ganesha module wait for a reply before they hang up"},
       {"resvport", "off", on_or_off(&O::resvport),

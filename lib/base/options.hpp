@@ -62,6 +62,7 @@ struct Options {
   std::vector<std::uint32_t> programs;
   bool fallback{};
   bool rpcbind{};
+  std::uint16_t tcp_port{};
 
   // For the relay.
   Duration reply_timeout{};

@@ -27,6 +27,7 @@ void AcceptedConnection::on_established(Time now) {
   follow_identity(now);
   if (const auto& identity = connection().identity()) {
     copy(identity->client, std::as_writable_bytes(std::span(info_.identity)));
+    info_.tcp_port = identity->tcp_port;
   }
   announce(*this);
   takes_calls_ = true;

@@ -12,7 +12,7 @@ ClientTransport::ClientTransport(std::string_view address, Options options,
   info_.fabric = name_of(fabric);
   info_.peer = routes.front().ends().server.storage();
 
-  wire::Identity identity;
+  wire::Identity identity{.tcp_port = this->options().tcp_port};
   std::array<std::byte, word_size> seed{};
   platform.randomize(identity.client);
   platform.randomize(seed);

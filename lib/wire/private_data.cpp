@@ -11,7 +11,7 @@ constexpr std::size_t message_size = 8;
 constexpr std::uint32_t block_identifier = 0x72'64'6d'78;  // "rdmx"
 constexpr std::byte block_version{1};
 constexpr std::size_t block_size = 8;
-/// The client, the path, two bytes of zeroes, and the generation.
+/// The client, the path, the TCP port, and the generation.
 constexpr std::size_t identity_size = 28;
 
 std::byte encode_size(std::size_t size) {
@@ -31,7 +31,8 @@ void decode_block(Bytes block, PrivateData& out) {
   const Bytes fields = block.subspan(block_size);
   if (has(out.features, Features::identity) && fields.size() >= identity_size) {
     Identity identity{.path = load<std::uint16_t>(fields, 16),
-                      .generation = load<std::uint64_t>(fields, 20)};
+                      .generation = load<std::uint64_t>(fields, 20),
+                      .tcp_port = load<std::uint16_t>(fields, 18)};
     copy(fields.first(identity.client.size()), identity.client);
     // InfiniBand pads a server's block, and that of a client without an identity, with zeroes.
     if (identity.client != Identity().client) {
@@ -59,6 +60,7 @@ std::vector<std::byte> PrivateData::encode() const {
     const MutableBytes fields = MutableBytes(out).last(identity_size);
     copy(identity->client, fields);
     store(fields, 16, identity->path);
+    store(fields, 18, identity->tcp_port);
     store(fields, 20, identity->generation);
   }
   return out;

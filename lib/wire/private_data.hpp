@@ -43,6 +43,8 @@ struct Identity {
   std::uint16_t path = 0;
   /// Counts the path's attempts to connect.
   std::uint64_t generation = 0;
+  /// The TCP port of the server that the client means, or 0.
+  std::uint16_t tcp_port = 0;
 
   bool operator==(const Identity&) const = default;
 };

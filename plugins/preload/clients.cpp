@@ -34,8 +34,9 @@ struct Server {
 /// A server that has answered over TCP.
 struct Located {
   Address on_tcp;
-  /// 0 if it keeps the program off RDMA.
-  std::uint16_t rdma_port;
+  Whereabouts told;
+  /// Not by rpcbind, which would name another port once the server has restarted.
+  bool is_named_by_port;
 };
 
 constexpr rpcprog_t nis_program = 100004;
@@ -133,29 +134,31 @@ std::vector<Address> addresses_of(const Server& server) {
 std::optional<Located> locate(const Server& server, const Wish& wish) {
   const Time deadline = read_clock() + connect_timeout(wish);
   for (Address address : addresses_of(server)) {
-    if (address.port() == 0) {
+    const bool is_named_by_port = address.port() != 0;
+    if (!is_named_by_port) {
       address = address.with_port(
           ask_for_tcp_port(address, wish.program, wish.version, deadline).value_or(0));
     }
     if (address.port() != 0) {
-      const auto port = ask_for_rdma_port(address, wish.program, deadline, wish.socket);
-      return port ? std::optional(Located{address, *port}) : std::nullopt;
+      const auto told = ask_for_whereabouts(address, wish.program, deadline, wish.socket);
+      return told ? std::optional(Located{address, *told, is_named_by_port}) : std::nullopt;
     }
   }
   return std::nullopt;
 }
 
 std::unique_ptr<Client> connect_to(const Located& server, const Wish& wish) {
-  if (server.rdma_port == 0) {
+  if (server.told.rdma_port == 0) {
     throw Failure(Errc::refused,
                   fmt::format("the server at {} does not offer it on RDMA; see its log",
                               server.on_tcp.to_string()));
   }
-  const std::uint16_t port = options().was_given("port") ? options().port : server.rdma_port;
-  // The option is for `addresses`.
-  auto client =
-      Client::connect(server.on_tcp.with_port(port).to_string().c_str(), wish.program, wish.version,
-                      fmt::format("{},port={}", options_for(wish), port).c_str());
+  const std::uint16_t port = options().was_given("port") ? options().port : server.told.rdma_port;
+  // `port` is for `addresses`. After a restart, another server may have the RDMA port.
+  const std::string text = fmt::format("{},port={},tcp_port={}", options_for(wish), port,
+                                       server.is_named_by_port ? server.told.tcp_port : 0);
+  auto client = Client::connect(server.on_tcp.with_port(port).to_string().c_str(), wish.program,
+                                wish.version, text.c_str());
   client->show_port(server.on_tcp.port());
   return client;
 }
@@ -227,7 +230,7 @@ CLIENT* create(const Server& server, const Wish& wish, OnTcp on_tcp) {
 CLIENT* create_for_nis(const Server& server, const Wish& wish) noexcept {
   const tirpc::Uncancellable uncancellable;
   try {
-    if (const auto located = locate(server, wish); located && located->rdma_port != 0) {
+    if (const auto located = locate(server, wish); located && located->told.rdma_port != 0) {
       note_attempt();
       return connect_to(*located, wish).release()->handle();
     }

@@ -23,8 +23,7 @@ constexpr Duration slice = 10ms;
 
 /// What the process knows of a server.
 struct History {
-  /// 0 until RDMA has worked.
-  std::uint16_t rdma_port = 0;
+  bool has_had_rdma = false;
   bool has_failure_in_log = false;
 };
 
@@ -44,17 +43,14 @@ History history_of(const Address& server) {
 }
 
 std::uint16_t find_rdma_port(const Address& server) {
-  if (const std::uint16_t known = history_of(server).rdma_port; known != 0) {
-    return known;
-  }
   const auto told =
       options().was_given("port")
           ? std::nullopt
-          : ask_for_rdma_port(server, nfs_program, read_clock() + options().connect_timeout);
-  if (told == 0) {
+          : ask_for_whereabouts(server, nfs_program, read_clock() + options().connect_timeout);
+  if (told && told->rdma_port == 0) {
     throw Failure(Errc::refused, "its server does not offer it on RDMA; see that server's log");
   }
-  return told.value_or(options().port);
+  return told ? told->rdma_port : options().port;
 }
 
 /// Throws Failure for a call that was not accepted, which it may be on TCP.
@@ -175,7 +171,9 @@ std::optional<ssize_t> LibnfsSocket::decide(std::span<const iovec> pieces) {
 void LibnfsSocket::begin_trial(const Head& head, std::span<const iovec> pieces) {
   note_attempt();
   first_trial_at_ = std::min(first_trial_at_, read_clock());
-  rdma_port_ = find_rdma_port(server_);
+  if (rdma_port_ == 0) {
+    rdma_port_ = find_rdma_port(server_);
+  }
   trial_ = std::make_unique<NfsStream>(server_.with_port(rdma_port_));
   trial_xid_ = head.xid();
   std::size_t left = head.size();
@@ -208,7 +206,7 @@ bool LibnfsSocket::finish_trial() {
     LoopedSocket::loop(socket_.get());
     is_looped_ = true;
   }
-  update_history(server_, [this](History& history) { history = {.rdma_port = rdma_port_}; });
+  update_history(server_, [](History& history) { history = {.has_had_rdma = true}; });
   owned_ = std::make_unique<MovedSocket>(socket_, std::move(trial_));
   moved_ = owned_.get();
   return true;
@@ -218,7 +216,7 @@ bool LibnfsSocket::finish_trial() {
 std::optional<ssize_t> LibnfsSocket::on_failed_trial() {
   trial_.reset();
   // A server that restarts may listen on TCP before it does on RDMA.
-  if (!is_looped_ && history_of(server_).rdma_port != 0 &&
+  if (!is_looped_ && history_of(server_).has_had_rdma &&
       read_clock() - first_trial_at_ < options().connect_timeout) {
     std::this_thread::sleep_for(slice);
     return fail_with(EAGAIN);

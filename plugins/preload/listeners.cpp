@@ -27,8 +27,10 @@ class Sources final : public tirpc::Admission {
     // The peer's interface is known only if the listener is bound to it.
     const Scope reached{scope_.address.is_wildcard() ? Address(connection.local) : scope_.address,
                         scope_.interface};
-    return any([&reached](const Source& each) {
+    return any([&](const Source& each) {
       return each.socket.is_accepting() && each.socket.unsupported_restriction() == nullptr &&
+             (connection.tcp_port == 0 ||
+              connection.tcp_port == Address::of_socket(each.socket.descriptor()).port()) &&
              Scope{each.scope.address, each.socket.interface()}.covers(reached);
     });
   }

@@ -86,10 +86,12 @@ void tell_whereabouts(svc_req* request, SVCXPRT* xprt) {
   } else if (svc_getargs(xprt, as_xdrproc(::xdr_u_int), &program) == FALSE) {
     ::svcerr_decode(xprt);
   } else {
-    u_int port = tirpc::is_selected(options(), program)
-                     ? rdma_port_beside(Address::of_socket(xprt->xp_fd).unmapped())
-                     : 0;
-    ::svc_sendreply(xprt, as_xdrproc(::xdr_u_int), &port);
+    const Address local = Address::of_socket(xprt->xp_fd).unmapped();
+    Whereabouts answer{.tcp_port = local.port()};
+    if (tirpc::is_selected(options(), program)) {
+      answer.rdma_port = rdma_port_beside(local);
+    }
+    ::svc_sendreply(xprt, as_xdrproc(xdr_whereabouts), &answer);
   }
 }
 

@@ -121,21 +121,25 @@ std::optional<std::uint16_t> ask_for_tcp_port(const Address& host, rpcprog_t pro
              : std::nullopt;
 }
 
-std::optional<std::uint16_t> ask_for_rdma_port(const Address& server, rpcprog_t program,
+bool_t xdr_whereabouts(XDR* xdr, Whereabouts* whereabouts) {
+  return static_cast<bool_t>(::xdr_u_short(xdr, &whereabouts->rdma_port) != FALSE &&
+                             ::xdr_u_short(xdr, &whereabouts->tcp_port) != FALSE);
+}
+
+std::optional<Whereabouts> ask_for_whereabouts(const Address& server, rpcprog_t program,
                                                Time deadline, int socket) {
-  u_int port = 0;
+  Whereabouts answer;
   const Question question{whereabouts_program,
                           whereabouts_version,
                           rdma_port_procedure,
                           as_xdrproc(::xdr_u_int),
                           &program,
-                          as_xdrproc(::xdr_u_int),
-                          &port};
+                          as_xdrproc(xdr_whereabouts),
+                          &answer};
   const bool is_answered = Address::of_peer(socket).family() != AF_UNSPEC
                                ? ask_on(socket, question, deadline)
                                : ask_at(server, question, deadline);
-  return is_answered && port <= UINT16_MAX ? std::optional(static_cast<std::uint16_t>(port))
-                                           : std::nullopt;
+  return is_answered ? std::optional(answer) : std::nullopt;
 }
 
 }  // namespace rpcrdma::preload

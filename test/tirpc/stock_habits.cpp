@@ -124,6 +124,11 @@ void dispatch(svc_req* request, SVCXPRT* xprt) {
       break;
     case child:
       if (::fork() == 0) {
+        if (habit == "closes_all") {
+          ::closefrom(STDERR_FILENO + 1);
+          std::puts(reply(xprt, "lost") ? "sent" : "failed");
+          ::_exit(0);
+        }
         ::_exit(reply(xprt, std::string(100'000, 'c')) ? 0 : 1);
       }
       break;
@@ -273,6 +278,10 @@ std::string observe(const ClientHandle& client, const Address& server) {
   if (habit == "zero") {
     ask(client, slow);
     return ask(client, zero);
+  }
+  if (habit == "waits") {
+    std::ignore = std::getchar();
+    return ask(client, who);
   }
   if (habit == "threads") {
     const ClientHandle second = connect_to(server);

@@ -86,6 +86,22 @@ class Calls(Comparing):
         for port in 3101, 3100:
             self.assertEqual(run(RUN, HABITS, "call", HOST, port, "late"), f"rdma {port}\nlate\n")
 
+    def test_a_handle_does_not_reconnect_to_another_server(self):
+        first = self.serve([RUN], port=3100)
+        with Dialogue(RUN, HABITS, "call", HOST, 3100, "waits") as client:
+            self.assertEqual(client.hear(), "rdma 3100")
+            first.kill()
+            self.serve([RUN], port=3101)
+            client.say()
+            self.assertEqual(client.hear(), "")
+
+    def test_a_child_that_has_closed_its_descriptors_is_told_why_it_cannot_reply(self):
+        server = self.serve([RUN], "closes_all")
+        with Dialogue(RUN, HABITS, "call", HOST, 3100, "child"):
+            self.assertEqual(server.hear(), "failed")
+        server.process.kill()
+        self.assertIn("after closing its parent's descriptors", server.finish()[1])
+
     def test_a_server_without_rdma_is_not_taken_for_another(self):
         self.serve([RUN], port=3100)
         second = self.serve([RUN, "-o", "port=20049"], port=3101)

@@ -20,11 +20,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view help = R"(Usage: rpcrdma-run [-o OPTIONS] COMMAND...
 
-Runs an unmodified libtirpc program on RPC-over-RDMA. Its clients connect over RDMA where
-they would use TCP, and its servers listen on RDMA beside TCP.
+Runs an unmodified libtirpc or libnfs program on RPC-over-RDMA. Its clients connect over RDMA
+where they would use TCP, and its servers listen on RDMA beside TCP.
 
   -o OPTIONS   as in port=20050,programs=mountd; `-o help` lists them. Above all:
-                 port=PORT       where to connect and listen (20049)
+                 port=PORT       where to connect and listen; by default, clients ask the server
                  programs=A+B    move only these programs
                  fallback        stay on TCP where RDMA fails, and say so
                  rpcbind         register and look up ports under rdma and rdma6
