@@ -2,7 +2,7 @@ rpcrdma-run(1)
 
 # NAME
 
-rpcrdma-run - run an unmodified libtirpc program on RDMA
+rpcrdma-run - run an unmodified libtirpc or libnfs program on RDMA
 
 # SYNOPSIS
 
@@ -14,6 +14,13 @@ Adds preload.so to LD_PRELOAD and _OPTIONS_ to RPCRDMA_OPTIONS, and becomes
 _COMMAND_. Its clients then connect over RDMA where they would use TCP, and its
 servers listen on RDMA beside TCP. RDMA follows the TCP socket's address and
 interface, and admits no new peer once that socket is closed.
+
+A client asks its server over TCP where it listens on RDMA, and takes port 20049
+if no answer comes. A server takes port 20049, or a free one if that is taken.
+
+A mount of libnfs, as by *nfs-cp* or QEMU, moves to RDMA if its server has that.
+Otherwise it stays on TCP with one line in the log, unless *fallback=off* is
+given.
 
 *rpcrdma*(7) has all options. Those that matter most are *port*, *programs*,
 *fallback*, *rpcbind* and *reply_size*.
@@ -29,7 +36,8 @@ run, 127 if it is not found.
 # EXAMPLES
 
 ```
-rpcrdma-run -o port=20050,programs=mountd showmount -e server
+rpcrdma-run -o programs=mountd showmount -e server
+rpcrdma-run nfs-cp disk.img nfs://server/export/disk.img
 ```
 
 # SEE ALSO
