@@ -26,7 +26,7 @@ Connection::Connection(Role role, Options options, const Environment& environmen
       requester_(resources_, calls),
       responder_(resources_),
       watchdog_(resources_, requester_, responder_),
-      min_batch_(role == Role::client ? 12 : completions_.size()) {}
+      min_batch_(role == Role::client ? 12 : std::tuple_size_v<decltype(completions_)>) {}
 
 Connection::~Connection() {
   if (resources_.endpoint) {

@@ -126,8 +126,11 @@ std::vector<Address> addresses_of(const Server& server) {
   std::erase_if(all, [&server](const Address& each) {
     return server.family != AF_UNSPEC && each.family() != server.family;
   });
-  std::ranges::stable_sort(all, {}, [](const Address& each) { return each.family() != AF_INET; });
-  return all;
+  const auto is_ipv4 = [](const Address& each) { return each.family() == AF_INET; };
+  std::vector<Address> ordered;
+  std::ranges::copy_if(all, std::back_inserter(ordered), is_ipv4);
+  std::ranges::remove_copy_if(all, std::back_inserter(ordered), is_ipv4);
+  return ordered;
 }
 
 /// Asks the server that TCP would reach.

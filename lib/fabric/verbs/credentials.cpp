@@ -66,7 +66,9 @@ void move_requests(const Descriptor& from, const rdma_event_channel& to) {
 
 int ring_by_ioctl(const ibv_qp& qp, rdma_driver_id driver) {
   ib_uverbs_post_send_resp response{};
-  ib_uverbs_post_send command{};
+  // These two end in an array of no size, for which braces are an extension.
+  auto command = ib_uverbs_post_send();
+  auto header = ib_uverbs_ioctl_hdr();
   command.qp_handle = qp.handle;
   command.wqe_size = sizeof(ib_uverbs_send_wr);
   const std::array attributes{
@@ -77,7 +79,6 @@ int ring_by_ioctl(const ibv_qp& qp, rdma_driver_id driver) {
 
   alignas(std::uint64_t) std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr) + sizeof attributes>
       request{};
-  ib_uverbs_ioctl_hdr header{};
   header.length = request.size();
   header.object_id = UVERBS_OBJECT_DEVICE;
   header.method_id = UVERBS_METHOD_INVOKE_WRITE;
