@@ -30,7 +30,7 @@ class Sources final : public tirpc::Admission {
     return any([&](const Source& each) {
       return each.socket.is_accepting() && each.socket.unsupported_restriction() == nullptr &&
              (connection.tcp_port == 0 ||
-              connection.tcp_port == Address::of_socket(each.socket.descriptor()).port()) &&
+              connection.tcp_port == each.socket.port()) &&
              Scope{each.scope.address, each.socket.interface()}.covers(reached);
     });
   }
@@ -43,7 +43,7 @@ class Sources final : public tirpc::Admission {
   [[nodiscard]] bool have_accepted_at(const Address& local) const {
     return any([&local](const Source& each) {
       return !each.socket.is_closed() && Scope{each.scope.address, {}}.covers({local, {}}) &&
-             Address::of_socket(each.socket.descriptor()).port() == local.port();
+             each.socket.port() == local.port();
     });
   }
 

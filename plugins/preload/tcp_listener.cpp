@@ -36,6 +36,13 @@ bool TcpListener::is_accepting() const {
                               socket_option(descriptor(), SOL_SOCKET, SO_ACCEPTCONN) == 1);
 }
 
+std::uint16_t TcpListener::port() const {
+  sockaddr_storage name{};
+  socklen_t size = sizeof name;
+  RPCRDMA_STOCK(getsockname)(descriptor(), reinterpret_cast<sockaddr*>(&name), &size);
+  return Address(name).port();
+}
+
 std::string TcpListener::interface() const {
   std::array<char, IFNAMSIZ> name{};
   socklen_t size = name.size();

@@ -35,6 +35,8 @@ class TcpListener {
   [[nodiscard]] bool is_accepting() const;
   void set_registered(bool registered) { registered_ = registered; }
 
+  /// 0 if there is none. It takes no lock, unlike the getsockname() of this library.
+  [[nodiscard]] std::uint16_t port() const;
   /// That of SO_BINDTODEVICE, or empty. Throws Failure.
   [[nodiscard]] std::string interface() const;
   /// A way in which it chooses among peers that RDMA cannot follow, or null.

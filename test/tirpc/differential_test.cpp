@@ -284,15 +284,17 @@ const auto scenarios = std::to_array<Scenario>({
     {"a reply after the routine has returned",
      [](CLIENT* c) {
        probe_state().xprt = nullptr;
-       const std::jthread replier([] {
+       std::jthread replier([] {
          eventually([] { return probe_state().runs == 1; });
          std::this_thread::sleep_for(std::chrono::milliseconds(20));
          u_int result = 7;
          svc_sendreply(probe_state().xprt, xdr_proc(xdr_u_int), &result);
        });
-       return played(c, NO_REPLY);
+       const std::string late = played(c, NO_REPLY);
+       replier.join();
+       return then({late, pinged(c)});
      },
-     "Success"},
+     "Success; Success"},
     {"the handle's descriptor",
      [](CLIENT* c) {
        int socket = -1;
