@@ -13,7 +13,8 @@ using namespace std::chrono_literals;
 
 constexpr Duration lock_patience = 5s;
 
-/// exit() may come from a signal handler that has interrupted the holder of the lock.
+/// exit() may come from a signal handler that has interrupted the holder of the lock, or of one
+/// that fork() waits for while it holds this lock.
 template <typename Lock>
 bool lock_at_exit(Lock& lock, Time end) {
   for (; !lock.try_lock(); std::this_thread::sleep_for(1ms)) {
@@ -100,7 +101,9 @@ void AwaitedAtExit::finish_all() {
                 "messages may be lost, because an interrupted thread holds their handle");
     }
     owner.reset();
-    lock.lock();
+    if (!lock_at_exit(lock, read_clock() + lock_patience)) {
+      return;
+    }
   }
 }
 
