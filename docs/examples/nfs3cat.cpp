@@ -10,11 +10,12 @@
 namespace asio = boost::asio;
 using asio::use_awaitable;
 
-static void check(bool is_good, const char* what) {
+namespace {
+void check(bool is_good, const char* what) {
   is_good ? void() : throw std::runtime_error(std::string(what) + " has failed");
 }
 
-static asio::awaitable<void> print(rpcrdma::Context context, const char* host, diropargs3 where) {
+asio::awaitable<void> print(rpcrdma::Context context, const char* host, diropargs3 where) {
   rpcrdma::Client client(context);
   co_await client.async_connect(host, "", use_awaitable);
   const rpcrdma::Caller nfs(client, NFS_PROGRAM, NFS_V3, rpcrdma::AuthSys::of_process());
@@ -34,12 +35,15 @@ static asio::awaitable<void> print(rpcrdma::Context context, const char* host, d
     next.offset += size;
   }
 }
+}  // namespace
 
 int main(int argc, char** argv) try {
   check(argc == 4, "reading HOST DIRECTORY NAME");
   // MOUNT stays on TCP (RFC 8267, section 5.1).
   CLIENT* mount = clnt_create(argv[1], MOUNT_PROGRAM, MOUNT_V3, "tcp");
-  check(mount != nullptr, "reaching MOUNT");
+  if (mount == nullptr) {
+    throw std::runtime_error(clnt_spcreateerror("MOUNT"));
+  }
   mount->cl_auth = authunix_create_default();
   mountres3 root{};
   check(mountproc3_mnt_3(&argv[2], &root, mount) == RPC_SUCCESS && root.status == 0, "MNT");

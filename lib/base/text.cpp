@@ -81,7 +81,7 @@ std::vector<std::string_view> split_hosts(std::string_view text) {
   for (const std::string_view part : split(text, '+')) {
     if (!hosts.empty() && hosts.back().starts_with('[') &&
         hosts.back().find(']') == std::string_view::npos) {
-      hosts.back() = {hosts.back().data(), std::to_address(part.end())};
+      hosts.back() = {hosts.back().begin(), part.end()};
     } else {
       hosts.push_back(part);
     }

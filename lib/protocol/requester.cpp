@@ -140,7 +140,7 @@ Errc Requester::transmit(Call& call) {
   return {};
 }
 
-[[gnu::noinline]] Errc Requester::refuse_twin(Call& call, const Call* twin) {
+[[gnu::noinline]] Errc Requester::refuse_twin(Call& call, const Call* twin) const {
   // A retransmission waits for the reply to its first try, or for a new connection.
   if (!resources_.credits.allows_call() || (twin->finished && resources_.role == Role::client)) {
     return blocked;

@@ -105,7 +105,7 @@ class Requester : Immovable {
  private:
   /// For the first call that waits. try_later if it waits for memory, `blocked` for anything else.
   Errc transmit(Call& call);
-  Errc refuse_twin(Call& call, const Call* twin);
+  Errc refuse_twin(Call& call, const Call* twin) const;
   [[nodiscard]] bool has_buffers() const;
   /// Like prepare_chunks(), for all that the call needs.
   Errc prepare(Call& call);

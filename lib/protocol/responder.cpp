@@ -569,7 +569,7 @@ void Responder::send(Request& request, std::uint32_t grant) {
   }
 }
 
-void Responder::on_sent(const Request& request, std::uint32_t grant) {
+void Responder::on_sent([[maybe_unused]] const Request& request, std::uint32_t grant) {
   RPCRDMA_TRACE(reply_sent, &resources_, raw(request.header.xid), raw(request.header.procedure),
                 grant);
   resources_.credits.on_reply_sent(grant);

@@ -65,8 +65,11 @@ bool is_borrowing_memory() {
 
 bool is_in_libnfs(const void* code) {
   Dl_info object{};
-  return ::dladdr(code, &object) != 0 && object.dli_fname != nullptr &&
-         std::string_view(::basename(object.dli_fname)).starts_with("libnfs.so");
+  if (::dladdr(code, &object) == 0 || object.dli_fname == nullptr) {
+    return false;
+  }
+  const std::string_view path = object.dli_fname;
+  return path.substr(path.rfind('/') + 1).starts_with("libnfs.so");
 }
 
 void on_connect(int descriptor, const sockaddr* server, const void* caller) noexcept {

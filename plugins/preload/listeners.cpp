@@ -29,8 +29,7 @@ class Sources final : public tirpc::Admission {
                         scope_.interface};
     return any([&](const Source& each) {
       return each.socket.is_accepting() && each.socket.unsupported_restriction() == nullptr &&
-             (connection.tcp_port == 0 ||
-              connection.tcp_port == each.socket.port()) &&
+             (connection.tcp_port == 0 || connection.tcp_port == each.socket.port()) &&
              Scope{each.scope.address, each.socket.interface()}.covers(reached);
     });
   }

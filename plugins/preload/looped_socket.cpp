@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include <tuple>
+
 #include "base/address.hpp"
 #include "preload/tcp_listener.hpp"
 

@@ -2,6 +2,8 @@
 // stood in for. Connected to itself, the socket is always writable, and readable when we say so.
 #pragma once
 
+#include <utility>
+
 #include "base/descriptor.hpp"
 
 namespace rpcrdma::preload {
@@ -13,7 +15,7 @@ class LoopedSocket {
   static void loop(int socket);
 
   /// For one that has been looped.
-  explicit LoopedSocket(const KnownFile& socket) : socket_(socket) {}
+  explicit LoopedSocket(KnownFile socket) : socket_(std::move(socket)) {}
 
   [[nodiscard]] bool is_rung() const { return is_rung_; }
   void ring();

@@ -15,13 +15,16 @@ bool is_open_address(const sockaddr& name) {
 template <typename Stock>
 int get_name(Stock stock, Address SocketNames::Ends::* end, int socket, sockaddr* name,
              socklen_t* size) {
-  const socklen_t room = size != nullptr ? *size : 0;
+  if (size == nullptr) {
+    return stock(socket, name, size);
+  }
+  const socklen_t room = *size;
   const int result = stock(socket, name, size);
   const int error = errno;
   // A program may have bound its own socket to a reserved port, and left the address open.
   const bool says_little = result == 0 ? *size <= room && is_open_address(*name)
                                        : error == ENOTSOCK || error == ENOTCONN;
-  const auto ends = says_little && size != nullptr ? SocketNames::of(socket) : std::nullopt;
+  const auto ends = says_little ? SocketNames::of(socket) : std::nullopt;
   if (!ends) {
     errno = error;
     return result;

@@ -20,10 +20,6 @@ class AwaitedAtExit : Immovable {
   void on_all_done();
   [[nodiscard]] const SharedHandle& owner() const { return *owner_; }
 
-  /// Calls poll_at_exit(). False if messages are left.
-  virtual bool finish_at_exit(SharedLoop::Lock& lock, Time exit_began) = 0;
-  /// For the log, if some are.
-  [[nodiscard]] virtual const char* what_is_left() const = 0;
   /// It does not wait for a leader, which may be the very thread that a signal has made exit.
   bool poll_at_exit(SharedLoop::Lock& lock, const std::function<bool()>& is_done,
                     const std::function<Time()>& limit);
@@ -32,6 +28,11 @@ class AwaitedAtExit : Immovable {
 
  private:
   struct Unfinished;
+
+  /// Calls poll_at_exit(). False if messages are left.
+  virtual bool finish_at_exit(SharedLoop::Lock& lock, Time exit_began) = 0;
+  /// For the log, if some are.
+  [[nodiscard]] virtual const char* what_is_left() const = 0;
 
   static void finish_all();
 

@@ -328,8 +328,11 @@ bool Client::attempt(const Invocation& invocation, rpc_err& error) {
   // RPCSEC_GSS checks a reply against its newest call, so it can have only one in flight.
   AUTH* auth = handle_->cl_auth;
   std::unique_lock auth_lock = lock_for(auth, auth_mutex_);
-  if (auth_lock && is_stateless(auth = handle_->cl_auth)) {
-    auth_lock.unlock();
+  if (auth_lock) {
+    auth = handle_->cl_auth;
+    if (is_stateless(auth)) {
+      auth_lock.unlock();
+    }
   }
   const bool waits = invocation.timeout != Duration{};
   Encoder encoder(*shared_, waits && !auth_lock ? Borrow::registered : Borrow::never);

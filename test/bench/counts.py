@@ -24,7 +24,8 @@ class Count:
 
 
 def table() -> Iterator[Count]:
-    yield Count("Instructions for a NULL call, both ends, on the C table", table_costs.instructions("null", False), 1500)
+    yield Count("Instructions for a NULL call, both ends, on the C table",
+                table_costs.instructions("null", False), 1500)
     yield Count("The same with the built-in fabric", table_costs.instructions("null", True), 2500)
     yield Count("The same for 100 bytes with a timeout and no bound on the reply, without the fabric",
                 table_costs.instructions("rpcgen", False), 2000)

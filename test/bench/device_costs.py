@@ -16,7 +16,8 @@ POST_SEND = re.compile(r'write\(\d+, "\\x1c\\x00\\x00\\x00')
 def system_calls_of(pid: int, calls: int) -> collections.Counter[str]:
     """By name, in the time that a process takes to post that many Sends, which are left out."""
     counts: collections.Counter[str] = collections.Counter()
-    with subprocess.Popen(["strace", "-qq", "-xx", "-s", "4", "-p", str(pid)], stderr=subprocess.PIPE, text=True) as strace:
+    command = ["strace", "-qq", "-xx", "-s", "4", "-p", str(pid)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
         assert strace.stderr
         for line in strace.stderr:
             counts["post" if POST_SEND.match(line) else line.partition("(")[0]] += 1
@@ -41,6 +42,7 @@ def system_calls_per_call(setup: Setup, connections: int = 100, calls: int = 150
                     assert client.poll() is None
                     time.sleep(0.2)
                 system_calls_of(client.pid, 2 * connections)  # until each has had its first reply
-                return {end: system_calls_of(pid, calls).total() / calls for end, pid in (("client", client.pid), ("server", server))}
+                return {end: system_calls_of(pid, calls).total() / calls
+                        for end, pid in (("client", client.pid), ("server", server))}
             finally:
                 client.kill()

@@ -37,7 +37,8 @@ class LostLinks(unittest.TestCase):
 
     def connect(self, server, options, interval):
         """Gives the client, its log and the server's."""
-        _, server_log = self.start(RPCPING, "--listen", f"{server}:{PORT}", "-o", f"log=info,{options}", until="listening")
+        _, server_log = self.start(RPCPING, "--listen", f"{server}:{PORT}", "-o", f"log=info,{options}",
+                                   until="listening")
         return *self.start(*ping(server), "-i", interval, "-W", 120, until="call 1:"), server_log
 
     def await_checks(self, device):
@@ -72,7 +73,8 @@ class LostLinks(unittest.TestCase):
 
     def test_a_server_frees_the_place_of_a_client_whose_host_has_gone(self):
         add_link(self, "wire", CLIENT, SERVER)
-        client, _, server_log = self.connect(SERVER, "max_connections=1,probe_interval=200ms,stall_timeout=2s", interval=1000)
+        client, _, server_log = self.connect(SERVER, "max_connections=1,probe_interval=200ms,stall_timeout=2s",
+                                             interval=1000)
         self.await_checks("rxe-wire-far")
         self.assertEqual(attempt(*ping(SERVER), "-c", 1).returncode, 1)
         wait_for(lambda: "`max_connections` are in use" in server_log())

@@ -37,7 +37,8 @@ class Copying(Case):
     def read_through(self, url, data, event):
         """`event` comes after the first MiB. Returns the log."""
         pipe = subprocess.PIPE
-        with subprocess.Popen([RUN, "-o", "log=info", READER, "slow", url], stdin=pipe, stdout=pipe, stderr=pipe) as reader:
+        command = [RUN, "-o", "log=info", READER, "slow", url]
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as reader:
             self.addCleanup(reader.kill)
             first = reader.stdout.read(MIB)
             event()
@@ -125,7 +126,8 @@ class WithGanesha(Copying):
 
 def on_rdma():
     """How many Sends, Reads and Writes Linux's server has counted."""
-    return [int(pathlib.Path(f"/proc/sys/sunrpc/svc_rdma/rdma_stat_{name}").read_text()) for name in ("recv", "read", "write")]
+    return [int(pathlib.Path(f"/proc/sys/sunrpc/svc_rdma/rdma_stat_{name}").read_text())
+            for name in ("recv", "read", "write")]
 
 
 class WithLinux(Copying):
@@ -154,6 +156,7 @@ class WithLinux(Copying):
             copy.send_signal(signal.SIGCONT)
             run("lab-nfsd", "start")
             log = copy.communicate(timeout=300)[1]
-        self.assertEqual((copy.returncode, len(re.findall("on verbs.*: connected", log)), "TCP" in log), (0, 2, False), log)
+        connections = len(re.findall("on verbs.*: connected", log))
+        self.assertEqual((copy.returncode, connections, "TCP" in log), (0, 2, False), log)
         self.assertTrue(target.read_bytes() == data, "the copy differs")
         target.unlink()

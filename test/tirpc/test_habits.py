@@ -115,7 +115,8 @@ class Calls(Comparing):
 
 class Log(Comparing):
     def test_a_line_from_a_constructor(self):
-        done = attempt(RUN, "sh", "-c", f'LD_PRELOAD="$LD_PRELOAD {BUILD}/test/tirpc/stock-constructor.so" exec /bin/true')
+        done = attempt(RUN, "sh", "-c",
+                       f'LD_PRELOAD="$LD_PRELOAD {BUILD}/test/tirpc/stock-constructor.so" exec /bin/true')
         self.assertIn("cannot use RDMA", done.stderr)
 
     def test_a_program_of_which_nothing_is_moved(self):
@@ -123,4 +124,5 @@ class Log(Comparing):
         self.assertEqual(attempt(RUN, "true").stderr, "")
         self.serve([RUN])
         self.assertNotIn("nothing was moved", attempt(RUN, "-o", "log=info", HABITS, "call", HOST, 3100, "late").stderr)
-        self.assertIn("not among `programs`", attempt(RUN, "-o", "log=info,programs=nfs", HABITS, "call", HOST, 3100, "late").stderr)
+        left = attempt(RUN, "-o", "log=info,programs=nfs", HABITS, "call", HOST, 3100, "late")
+        self.assertIn("not among `programs`", left.stderr)

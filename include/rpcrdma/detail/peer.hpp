@@ -61,7 +61,7 @@ struct Peer final : Closable {
       return;
     }
     // Closing sends the calls that wait, whose bytes may have gone with their owner.
-    std::for_each(calls.rbegin(), calls.rend(), [this](Operation& call) {
+    std::ranges::for_each(calls.rbegin(), calls.rend(), [this](Operation& call) {
       engine->ops.cancel(static_cast<PendingCall&>(call).handle);
     });
     remember_info();

@@ -39,13 +39,13 @@ void reopen(ibv_context& theirs) {
 }
 
 struct Search {
-  int index;
+  int index = 0;
   bool is_listed = false;
 };
 
 int note_listed(nl_msg* device, void* context) {
   auto& search = *static_cast<Search*>(context);
-  nlattr* index = ::nlmsg_find_attr(::nlmsg_hdr(device), 0, RDMA_NLDEV_ATTR_DEV_INDEX);
+  const nlattr* index = ::nlmsg_find_attr(::nlmsg_hdr(device), 0, RDMA_NLDEV_ATTR_DEV_INDEX);
   search.is_listed |= index == nullptr || std::cmp_equal(::nla_get_u32(index), search.index);
   return NL_OK;
 }

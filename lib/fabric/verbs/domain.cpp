@@ -32,7 +32,7 @@ bool Domain::bind(const Address& address) {
   return true;
 }
 
-void Domain::follow_credentials() noexcept {
+void Domain::follow_credentials() const noexcept {
   try {
     if (owner == ::getpid() && renew_channel(*id) && on_renewal) {
       on_renewal();
@@ -41,7 +41,7 @@ void Domain::follow_credentials() noexcept {
   }
 }
 
-CmEvent Domain::next_event() {
+CmEvent Domain::next_event() const {
   CmEvent event = read_event(*channel);
   if (!event && errno == EACCES) {
     follow_credentials();

@@ -19,9 +19,9 @@ struct Domain : Immovable {
   /// False, with errno set, on failure. Throws Failure.
   [[nodiscard]] bool bind(const Address& address);
   /// Before `id` is used on a later occasion than it was made. If it fails, so will that use.
-  void follow_credentials() noexcept;
+  void follow_credentials() const noexcept;
   /// Null if none is waiting.
-  CmEvent next_event();
+  [[nodiscard]] CmEvent next_event() const;
   /// Once `id` has a device: has its queue pair made on `context`, which is of that device.
   void use(std::shared_ptr<ibv_context> context);
   /// Whether the connection manager's messages cannot leave now. On iWARP, TCP keeps them.

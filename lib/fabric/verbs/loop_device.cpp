@@ -77,7 +77,7 @@ Descriptors LoopDevice::descriptors() const {
                       : Descriptors{queues_.descriptor(), context_->async_fd};
 }
 
-LoopDevice::~LoopDevice() {
+LoopDevice::~LoopDevice() {  // NOLINT(*-exception-escape): the descriptors always fit
   std::erase(loop_.devices_, this);
   const Descriptors own = descriptors();
   loop_.driver_.stop_watching({own.data(), own.size()});

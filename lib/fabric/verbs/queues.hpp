@@ -40,7 +40,7 @@ class Queues final : public LoopDevice::Member {
 
  private:
   struct Arrival {
-    std::uint32_t length;
+    std::uint32_t length = 0;
     std::optional<Handle> invalidated;
   };
 
