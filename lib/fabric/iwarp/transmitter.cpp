@@ -14,7 +14,8 @@ namespace {
 /// Up to here, copying a payload costs less than giving it a piece of its own.
 constexpr std::size_t max_copied = 2 * kib;
 constexpr std::size_t max_pieces = 256;
-/// The socket copies a batch while computing its CRCs has it in the cache still.
+/// The socket copies a batch while computing its CRCs has it in the cache still. It is locked
+/// meanwhile, and TCP's pacing, as BBR uses it, cannot send.
 constexpr std::size_t max_batch = 256 * kib;
 
 constexpr std::size_t fpdu_size_for(bool tagged, std::size_t payload) {
@@ -179,7 +180,7 @@ void Transmitter::frame_queue() {
   direct_end_ = record_size_ = staged_;
   lent_ = next_piece_ = 0;
   record_ends_.clear();
-  while (framed_entries_ < queue_.size() && (!crc_ || staged_ + lent_ < max_batch) &&
+  while (framed_entries_ < queue_.size() && staged_ + lent_ < max_batch &&
          frame(queue_[framed_entries_])) {
   }
   end_staged_piece();
