@@ -27,7 +27,8 @@ class Receiver {
   void follow(const Move& move) { room_ = move(room_); }
 
  private:
-  static constexpr std::size_t buffer_size = 24 * kib;
+  /// Room for five WRITEs of 4 KiB. Each connection keeps one.
+  static constexpr std::size_t buffer_size = 22 * kib;
   /// A trailer, a header and a short Send.
   static constexpr std::size_t min_lookahead = 512;
 

@@ -54,7 +54,8 @@ class Transmitter {
   [[nodiscard]] bool reads_from(Handle stag) const;
 
  private:
-  static constexpr std::size_t stage_size = 24 * kib;
+  /// As much as the peer's Receiver reads at once.
+  static constexpr std::size_t stage_size = 22 * kib;
 
   struct Entry {
     Message message;
