@@ -98,9 +98,10 @@ MutableBytes SendQueue::send(std::size_t size, std::optional<Handle> invalidate,
 void SendQueue::retract(Ticket first) {
   end_ -= pushed_ + 1 - raw(first);
   pushed_ = raw(first) - 1;
-  for (BufferPool::Slot& slot : sending_) {
-    slot.position = std::min(slot.position, pushed_);
-  }
+  // One of these may have been the only Send to ask for the completion that brings buffers back.
+  sending_.remove_and_dispose_if(
+      [this](const BufferPool::Slot& slot) { return slot.position > pushed_; },
+      [this](BufferPool::Slot* slot) { pool_.put(*slot); });
 }
 
 void SendQueue::flush() {

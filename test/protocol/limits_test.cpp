@@ -136,6 +136,21 @@ TEST_CASE("grants leave half the locked memory for chunks") {
   CHECK(pair.echoes(echo_call(1000, noise(700 * kib))));
 }
 
+TEST_CASE("a call that is given up before it leaves gives back the last send buffer") {
+  const std::uint32_t earlier = GENERATE(range(1U, 33U));
+  CAPTURE(earlier);
+  // The pool of send buffers cannot grow.
+  Pair pair("", "credits=1", Wiring(sim::Device{.lock_limit = 340 * kib}));
+  for (std::uint32_t xid = 0; xid < earlier; ++xid) {
+    REQUIRE(pair.echoes(null_call(xid)));
+  }
+  const Outcome& given_up = pair.client.call(null_call(100));
+  pair.client.connection.requester().transmit();
+  pair.client.calls.cancel(*given_up.call);
+  CHECK(pair.echoes(null_call(101)));
+  CHECK(pair.server.served.size() == earlier + 1);
+}
+
 TEST_CASE("without room for its pools, a connection names the limit") {
   Wiring wiring(sim::Device{.lock_limit = 64 * kib});
   Stack client(Role::client, "", 64 * kib);
