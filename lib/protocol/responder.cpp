@@ -518,12 +518,25 @@ std::uint32_t Responder::back_grant(const Request& request) {
 }
 
 [[gnu::noinline]] bool Responder::transmit() {
-  bool starved = false;
-  while (!starved && !arrived_.empty()) {
-    starved = pull(arrived_.front()) == try_later;
+  for (;;) {
+    bool starved = false;
+    while (!starved && !arrived_.empty()) {
+      starved = pull(arrived_.front()) == try_later;
+    }
+    const std::size_t claimed = resources_.request_quota.claimed();
+    on_send_progress();
+    if (send_replies()) {
+      return true;
+    }
+    // No event follows when a reply gives its memory back at once.
+    if (!starved || resources_.request_quota.claimed() == claimed) {
+      return starved;
+    }
   }
-  on_send_progress();
+}
 
+/// True if one waits for memory.
+bool Responder::send_replies() {
   while (!replying_.empty() && resources_.sends.has_room(1)) {
     Request& request = replying_.front();
     const std::uint32_t grant = back_grant(request);
@@ -542,7 +555,7 @@ std::uint32_t Responder::back_grant(const Request& request) {
       refuse_for(request, resources_.registrar.failure(why, room_offered(request.header)).text);
     }
   }
-  return starved;
+  return false;
 }
 
 void Responder::send(Request& request, std::uint32_t grant) {

@@ -95,6 +95,7 @@ class Responder : Immovable {
   /// The longest reply that the call may count on.
   [[nodiscard]] std::size_t room_promised(const Request& request) const;
   bool claim_memory(Request& request);
+  bool send_replies();
   Errc pull(Request& request);
   void examine(Request& request);
   /// With the RPC reply for a header that is unsound, or a chunk that is not eligible.

@@ -95,6 +95,23 @@ TEST_CASE("at a limit on bulk memory calls wait their turn, and grants shrink", 
   CHECK(pair.client.connection.credits().window() == 63);
 }
 
+TEST_CASE("a call starts in the flush in which a reply gives back the memory that it waits for") {
+  Pair pair("extensions=off", "connection_memory=64K");
+  REQUIRE(pair.echoes(null_call(1)));
+  pair.server.hold = true;
+  pair.client.call(echo_call(2, noise(20 * kib)));
+  pair.client.call(echo_call(3, {}, unbound_program));
+  pair.wiring.settle();
+  REQUIRE(pair.server.held.size() == 1);
+
+  // It leaves the Write chunk unused, so no completion follows.
+  const Buffer empty = echo_of(echo_call(2, {}));
+  protocol::Responder& responder = pair.server.connection.responder();
+  responder.reply(*pair.server.held.front(), Gather(empty), nullptr, protocol::Lent::no);
+  pair.server.connection.flush();
+  CHECK(responder.has_news());
+}
+
 TEST_CASE("hoarders leave others half the process's memory, and a big call is not overtaken") {
   const Options options = Options::parse("process_memory=1000K");
   memory::Budget budget(SIZE_MAX);
