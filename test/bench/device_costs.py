@@ -29,7 +29,7 @@ def system_calls_of(pid: int, calls: int) -> collections.Counter[str]:
     return counts
 
 
-def system_calls_per_call(setup: Setup, connections: int = 100, calls: int = 1500) -> dict[str, float]:
+def system_calls_per_call(setup: Setup, connections: int = 100, calls: int = 500) -> dict[str, float]:
     """Of each end, with a NULL call in flight on each connection. Only on this host, with rxe or siw."""
     options = f"fabric={setup.fabric},connect_timeout=120s"
     with setup.serving(peer("serve-bare", host=setup.host, options=options)) as (server, port):
@@ -42,7 +42,8 @@ def system_calls_per_call(setup: Setup, connections: int = 100, calls: int = 150
                     assert client.poll() is None
                     time.sleep(0.2)
                 system_calls_of(client.pid, 2 * connections)  # until each has had its first reply
-                return {end: system_calls_of(pid, calls).total() / calls
+                # A loop also works by the clock: when the network changes, or while its peer is held up.
+                return {end: min(system_calls_of(pid, calls).total() for _ in range(4)) / calls
                         for end, pid in (("client", client.pid), ("server", server))}
             finally:
                 client.kill()
