@@ -203,6 +203,9 @@ void ConnectionHandle::Source::watch(const fabric::Endpoint& endpoint) {
   loop::Source::watch({descriptors.data(), descriptors.size()});
   is_on_device_ = handle_.loop_.devices.adopt(*managed_.connection().endpoint(), *this);
   set_passive(is_on_device_);
+  if (endpoint.properties().is_software) {
+    handle_.loop_.events.yield_while_spinning();
+  }
   is_watching_ = true;
 }
 

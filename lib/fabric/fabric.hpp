@@ -57,6 +57,8 @@ struct Properties {
   bool windows = false;
   /// The peer learns the key of a Read's sink and could write there, as on iWARP adapters.
   bool exposes_sinks = false;
+  /// Threads of the kernel do the device's work, as for rxe and siw.
+  bool is_software = false;
   /// Send With Invalidate has been seen to work.
   bool sends_invalidate = false;
   /// The kernel may go on sending from memory that the peer has read, even after stop() and after

@@ -1,5 +1,6 @@
 #include "loop/event_loop.hpp"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -15,6 +16,8 @@ namespace {
 constexpr std::size_t max_spun_on = 2;
 /// Meanwhile the passive ones, such as a listener, are looked at only this often.
 constexpr std::chrono::milliseconds look_interval(1);
+/// From here on, the thread that a spin waits for may be waiting for this processor.
+constexpr std::chrono::microseconds yield_after(15);
 
 constexpr std::uint32_t edges = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET;
 
@@ -266,6 +269,9 @@ void EventLoop::look(Time now, bool is_sample) {
     return true;
   }
   if (spinner_.keep_spinning(now)) {
+    if (yields_ && spinner_.waited(now) >= yield_after) {
+      ::sched_yield();
+    }
     if (!spins_on_sources_ || awake_.empty()) {
       review_soon();
     }

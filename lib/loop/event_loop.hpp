@@ -38,6 +38,8 @@ class EventLoop : Immovable {
 
   /// As Spinner::allow().
   void allow_spinning(std::optional<Duration> limit) { spinner_.allow(limit); }
+  /// For input that a thread of the kernel has to produce, perhaps on this very processor.
+  void yield_while_spinning() { yields_ = true; }
 
  private:
   friend class Source;
@@ -105,6 +107,7 @@ class EventLoop : Immovable {
   /// Since the last pass ended, a source has worked or has been touched.
   bool has_worked_ = false;
   bool spins_on_sources_ = false;
+  bool yields_ = false;
 };
 
 inline void Source::touch() {

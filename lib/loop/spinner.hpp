@@ -23,6 +23,7 @@ class Spinner {
 
   /// After a poll that found nothing.
   bool keep_spinning(Time now);
+  [[nodiscard]] Duration waited(Time now) const { return now - waiting_since_; }
   void on_work(Time now) {
     if (waiting_since_ != never) {
       end_wait(now);

@@ -128,6 +128,7 @@ void DeviceEndpoint::prepare() {
   // siw places a Read Response with local access alone, so the key that its peer learns is useless.
   properties_.exposes_sinks =
       id.verbs->device->transport_type == IBV_TRANSPORT_IWARP && !is_siw(device);
+  properties_.is_software = is_rxe(device) || is_siw(device);
   properties_.sends_invalidate = is_rxe(device);
   // siw lends TCP the pages of a Read Response.
   properties_.keeps_read_pages = is_siw_ = is_siw(device);
