@@ -42,7 +42,7 @@ def system_calls_per_call(setup: Setup, connections: int = 100, calls: int = 500
                     assert client.poll() is None
                     time.sleep(0.2)
                 system_calls_of(client.pid, 2 * connections)  # until each has had its first reply
-                # A loop also works by the clock: when the network changes, or while its peer is held up.
+                # A listener looks at the network anew when that changes, as it does soon after a boot.
                 return {end: min(system_calls_of(pid, calls).total() for _ in range(4)) / calls
                         for end, pid in (("client", client.pid), ("server", server))}
             finally:
