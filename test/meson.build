@@ -134,37 +134,9 @@ subdir('relay')
 subdir('soak')
 subdir('bench')
 subdir('install')
-
-executable(
-  'threads',
-  'interop/threads.cpp',
-  link_with: probe_server,
-  dependencies: [probe, messages],
-  override_options: test_options,
-)
-
-executable(
-  'linux-tests',
-  'interop/linux_server_test.cpp',
-  link_with: nfs4_cases,
-  dependencies: [base, rpcrdma_tirpc, support, threads],
-  override_options: test_options,
-)
-executable(
-  'adapter-tests',
-  'interop/adapter.cpp',
-  'interop/adapter_test.cpp',
-  dependencies: [base, rpcrdma, support, ibverbs, rdmacm, dependency('dl')],
-  export_dynamic: true,
-  override_options: test_options,
-)
-executable(
-  'dissect',
-  'interop/dissect.cpp',
-  link_with: nfs4_cases,
-  dependencies: [core, support, json],
-  override_options: test_options,
-)
+subdir('interop')
+subdir('stat')
+subdir('manual')
 
 test('core on sim', core_tests, suite: 'unit', timeout: 300)
 foreach fabric : ['sim-plain', 'iwarp']
@@ -182,34 +154,3 @@ test('fork', api_tests, args: '[fork]', timeout: 300)
 test('Asio without memory', asio_allocation_tests, suite: 'unit', timeout: 300)
 test('Asio at exit', asio_at_exit, suite: 'unit')
 test('load', load, args: ['1000', '10s'], timeout: 600)
-test(
-  'rdma_rpcping and examples',
-  python,
-  args: ['-B', '-m', 'unittest', '-v', 'test_rpcping', 'test_rpcping_memory'],
-  depends: shared_module('failing-malloc', 'interop/failing_malloc.cpp', name_prefix: ''),
-  env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
-  workdir: meson.current_source_dir() / 'interop',
-  timeout: 300,
-)
-test(
-  'first XIDs',
-  sandbox,
-  args: [python.full_path(), '-B', '-m', 'unittest', '-v', 'test_first_xid'],
-  env: {'RPCRDMA_TEST_BUILD': meson.project_build_root()},
-  workdir: meson.current_source_dir() / 'interop',
-  timeout: 300,
-)
-test(
-  'Linux, devices and tshark',
-  find_program('interop/in-lab'),
-  args: meson.project_build_root(),
-  suite: 'lab',
-  priority: 2,
-  timeout: 1800,
-)
-test(
-  'what the manual cites',
-  python,
-  args: ['-B', '-m', 'unittest', 'manual_test'],
-  workdir: meson.current_source_dir(),
-)

@@ -44,7 +44,7 @@ Address name_of(int socket, decltype(::getsockname) query) {
 [[noreturn]] void refuse(std::string_view text, std::string_view why) {
   throw Failure(
       Errc::invalid_argument,
-      fmt::format("address {}: {}; write host, host:port or [IPv6]:port", quoted(text), why));
+      fmt::format("address {}: {}; write host, host:port or [IPv6]:port", in_quotes(text), why));
 }
 
 /// The resolver would take 010 as 8, and a port by itself as an IPv4 address.
@@ -72,7 +72,7 @@ void look_up(const std::string& host, std::uint16_t port, std::vector<Address>& 
   if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
     throw Failure(Errc::unknown_host,
                   fmt::format("unknown host {} ({}); check its spelling, or use its address",
-                              quoted(host), ::gai_strerror(error)));
+                              in_quotes(host), ::gai_strerror(error)));
   }
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {

@@ -60,6 +60,6 @@ class Failure : public std::exception {
 Error current_error() noexcept;
 
 /// Text from a user or a peer, made fit for one line of a message.
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 
 }  // namespace rpcrdma

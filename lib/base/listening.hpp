@@ -111,7 +111,7 @@ inline TcpListener::TcpListener(const Address& address, bool dual_stack,
                    static_cast<socklen_t>(interface.size())) != 0) {
     const int error = errno;
     throw Failure(
-        system_error("cannot bind to the interface " + rpcrdma::quoted(interface), error));
+        system_error("cannot bind to the interface " + rpcrdma::in_quotes(interface), error));
   }
   bind_to(socket_, address);
   if (::listen(socket_.get(), SOMAXCONN) != 0) {

@@ -100,6 +100,17 @@ std::optional<decltype(Options::spin_us)> parse_spin(std::string_view text) {
   return std::chrono::microseconds(*value);
 }
 
+std::optional<decltype(Options::traffic_class)> parse_traffic_class(std::string_view text) {
+  if (lowered(text) == "default") {
+    return decltype(Options::traffic_class)();
+  }
+  const auto value = within(parse_number, 0U, 255U)(text);
+  if (!value) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint8_t>(*value);
+}
+
 /// Items joined by `+`, or "any", which gives an empty list.
 template <typename Item>
 auto list_of(std::optional<Item> (*parse_item)(std::string_view)) {
@@ -169,6 +180,10 @@ std::vector<Entry> make_table() {
        "Further addresses of the same server, for a client to spread its connections over"},
       {"allow", "any", values("networks joined by +, or any", &O::allow, list_of(Network::parse)),
        "The peers that a listener admits, as in 192.0.2.0/24+::1"},
+      {"traffic_class", "default",
+       values("0 to 255, or default", &O::traffic_class, parse_traffic_class),
+       "Mark packets with this traffic class (TOS byte), which is 4 times the DSCP. With default, "
+       "the host's setting applies"},
       {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
        "How long setting up a connection may take, at either end"},
       {"credits", "64", number(&O::credits, 1, 4096),
@@ -204,6 +219,7 @@ std::vector<Entry> make_table() {
        "Resend calls in flight after a reconnect. With auto, only those that may safely run twice"},
       {"log", "off", one_of(&O::log, {"off", "error", "info", "debug"}),
        "What to write to standard error"},
+      {"stats", "on", on_or_off(&O::stats), "Let rpcrdma-stat read this process's figures"},
       {"max_connections", "4096", number(&O::max_connections, 1, 1'000'000),
        "How many connections a listener holds. Further peers are turned away"},
       {"max_connections_per_address", "0", number(&O::max_connections_per_address, 0, 1'000'000),
@@ -248,6 +264,8 @@ std::vector<Entry> make_table() {
       {"proxy", "off", on_or_off(&O::proxy),
        "Have the gateway tell a TCP server each peer's address, by version 2 of the PROXY "
        "protocol"},
+      {"required", "off", on_or_off(&O::required),
+       "Make Ganesha exit if the module cannot serve RDMA"},
       {"threads", "0", number(&O::threads, 0, 256),
        "The threads of the gateway or the Ganesha module. With 0, one for each processor, and 8 at "
        "most"},
@@ -286,7 +304,7 @@ void apply(Options& options, std::string_view text, std::string_view origin) {
     const std::string key = lowered(trimmed(item.substr(0, equals)));
     const auto entry = std::ranges::find(table(), key, &Entry::key);
     if (entry == table().end()) {
-      throw Failure(Errc::invalid_argument, fmt::format("unknown option {}{}; {}", quoted(key),
+      throw Failure(Errc::invalid_argument, fmt::format("unknown option {}{}; {}", in_quotes(key),
                                                         origin, suggestion_for(key)));
     }
     // As with mount, a key alone turns a switch on.
@@ -295,8 +313,8 @@ void apply(Options& options, std::string_view text, std::string_view origin) {
     const bool is_switch = entry->values.words.ends_with("on, off");
     if ((bare && !is_switch) || !entry->values.assign(options, value)) {
       throw Failure(Errc::invalid_argument,
-                    fmt::format("option {}{} is not valid; {} takes {}", quoted(item), origin, key,
-                                entry->values.words));
+                    fmt::format("option {}{} is not valid; {} takes {}", in_quotes(item), origin,
+                                key, entry->values.words));
     }
     options.given.push_back(entry->key);
   }

@@ -26,6 +26,8 @@ struct Options {
   std::string bind;
   std::vector<HostPort> addresses;
   std::vector<Network> allow;
+  /// Empty for `default`.
+  std::optional<std::uint8_t> traffic_class;
   Duration connect_timeout{};
   std::uint32_t credits{};
   std::uint32_t callback_credits{};
@@ -45,6 +47,7 @@ struct Options {
   Policy invalidate{};
   Policy retransmit{};
   LogLevel log{};
+  bool stats{};
 
   std::size_t max_connections{};
   std::size_t max_connections_per_address{};
@@ -69,6 +72,7 @@ struct Options {
   bool resvport{};
   bool insecure{};
   bool proxy{};
+  bool required{};
   std::uint32_t threads{};
 
   /// The keys that the user has named. They point into the table.

@@ -40,7 +40,7 @@ std::string take_interface(std::string& host) {
   std::string interface = host.substr(percent + 1);
   if (::if_nametoindex(interface.c_str()) == 0) {
     throw Failure(Errc::invalid_argument,
-                  fmt::format("there is no network interface {}", quoted(interface)));
+                  fmt::format("there is no network interface {}", in_quotes(interface)));
   }
   host.resize(percent);
   return interface;

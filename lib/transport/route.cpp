@@ -18,7 +18,7 @@ std::pair<std::vector<Route>, Fabric> Route::plan(std::string_view address, cons
   const HostPort first = HostPort::parse(address);
   if (first.host.empty()) {
     throw Failure(Errc::invalid_argument,
-                  fmt::format("address {} names no host to connect to", quoted(address)));
+                  fmt::format("address {} names no host to connect to", in_quotes(address)));
   }
   std::vector servers{Route(first, options, platform)};
   for (const HostPort& each : options.addresses) {

@@ -35,7 +35,7 @@ std::string listen_address(const Address& tcp, bool ipv6_only, const Options& op
   throw Failure(Errc::invalid_argument,
                 fmt::format("the option `bind` names {}, but Ganesha listens only on {}; change "
                             "one, or Bind_Addr",
-                            quoted(options.bind), tcp.unmapped().to_string()));
+                            in_quotes(options.bind), tcp.unmapped().to_string()));
 }
 
 }  // namespace rpcrdma::ganesha

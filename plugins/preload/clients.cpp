@@ -106,7 +106,7 @@ std::vector<std::string> hosts_of(const Server& server) {
     }
   }
   if (hosts.empty()) {
-    throw Failure(Errc::unknown_host, fmt::format("{} has no IPv{} address", quoted(server.host),
+    throw Failure(Errc::unknown_host, fmt::format("{} has no IPv{} address", in_quotes(server.host),
                                                   server.family == AF_INET6 ? 6 : 4));
   }
   return hosts;

@@ -135,12 +135,12 @@ Address look_up(const std::string& host, rpcprog_t program, rpcvers_t version) {
     throw CreateFailure(RPC_PROGNOTREGISTERED, static_cast<Errc>(ENOENT),
                         fmt::format("rpcbind on {} has no RDMA entry for program {}; give the "
                                     "server the option `rpcbind`, or use `port` instead",
-                                    quoted(host), program));
+                                    in_quotes(host), program));
   }
   throw CreateFailure(
       RPC_RPCBFAILURE, Errc::refused,
       fmt::format("rpcbind on {} does not answer; start it, or use `port` instead of `rpcbind`",
-                  quoted(host)));
+                  in_quotes(host)));
 }
 
 /// Never freed: a signal handler may be going through the list.

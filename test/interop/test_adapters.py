@@ -14,7 +14,7 @@ from device_costs import system_calls_per_call  # noqa: E402
 
 class Adapters(unittest.TestCase):
     def test_queues_events_and_domains(self):
-        self.assertIn("All tests passed", run(BUILD / "test/adapter-tests", HOST=RXE))
+        self.assertIn("All tests passed", run(BUILD / "test/interop/adapter-tests", HOST=RXE))
 
     def test_a_call_on_one_of_100_busy_connections_makes_no_system_call(self):
         counts = system_calls_per_call(Setup(RXE, [], "verbs", 1, 1))

@@ -44,7 +44,7 @@ class Devices(unittest.TestCase):
     def test_threads_within_the_usual_memory_limit(self):
         for host, _ in DEVICES:
             with self.subTest(host):
-                counters = run(*unprivileged(USUAL_LIMIT), BUILD / "test/threads", HOST=host)
+                counters = run(*unprivileged(USUAL_LIMIT), BUILD / "test/interop/threads", HOST=host)
                 self.assertRegex(counters, r"^verbs: 32 calls, [1-9]\d* waits")
 
     def test_too_low_a_limit_is_explained(self):

@@ -114,4 +114,4 @@ class LinuxServer(unittest.TestCase):
     def test_bindings_and_backchannel(self):
         for host, fabric in ROUTES:
             with self.subTest(host=host, fabric=fabric):
-                self.assertIn("All tests passed", run(BUILD / "test/linux-tests", HOST=host, FABRIC=fabric))
+                self.assertIn("All tests passed", run(BUILD / "test/interop/linux-tests", HOST=host, FABRIC=fabric))

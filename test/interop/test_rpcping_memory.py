@@ -35,7 +35,7 @@ class Memory(unittest.TestCase):
         control = self.enterContext(tempfile.NamedTemporaryFile())
         control.truncate(16)
         faults = self.enterContext(mmap.mmap(control.fileno(), 16))
-        preload = {"LD_PRELOAD": str(BUILD / "test/failing-malloc.so"), "RPCRDMA_TEST_FAULTS": control.name}
+        preload = {"LD_PRELOAD": str(BUILD / "test/interop/failing-malloc.so"), "RPCRDMA_TEST_FAULTS": control.name}
         for in_a_row in 1, 1 << 40:
             for skip in itertools.count():
                 with listening("-o", "spin_us=0", **preload) as (process, ports):

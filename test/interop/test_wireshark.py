@@ -77,7 +77,7 @@ def records(name):
 
 def ours(kind, messages):
     lines = "".join(f"{kind} {message.hex()}\n" for message in messages)
-    return [json.loads(line) for line in run(BUILD / "test/dissect", input=lines).splitlines()]
+    return [json.loads(line) for line in run(BUILD / "test/interop/dissect", input=lines).splitlines()]
 
 
 def headers(name):
@@ -184,7 +184,7 @@ class Nfs4Walker(unittest.TestCase):
         self.assertGreaterEqual(len(seen), 40, sorted(seen))
 
     def test_it_agrees_with_tshark_on_the_cases_built_from_the_rfcs(self):
-        cases = json.loads(run(BUILD / "test/dissect", input="cases -"))
+        cases = json.loads(run(BUILD / "test/interop/dissect", input="cases -"))
         messages = [bytes(case[kind]) for case in cases for kind in ("call", "reply")]
         dump = "".join(
             f"{'IO'[i % 2]} 0 {(struct.pack('>I', 0x80000000 + len(message)) + message).hex(' ')}\n"

@@ -68,7 +68,7 @@ struct Url {
     if (end == std::string_view::npos || (scheme != "rdma" && scheme != "tcp")) {
       refuse(text.empty() ? fmt::format("{} is needed", flag)
                           : fmt::format("{} takes rdma://ADDRESS or tcp://ADDRESS, not {}", flag,
-                                        rpcrdma::quoted(text)));
+                                        rpcrdma::in_quotes(text)));
     }
     rdma = scheme == "rdma";
     address = text.substr(end + 3);

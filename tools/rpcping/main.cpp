@@ -82,7 +82,7 @@ Flags read_flags(std::span<char*> arguments) {
 
 [[noreturn]] void refuse(std::string_view name, std::string_view text, std::string_view wanted) {
   throw Failure(Errc::invalid_argument,
-                fmt::format("{} takes {}, not {}", name, wanted, rpcrdma::quoted(text)));
+                fmt::format("{} takes {}, not {}", name, wanted, rpcrdma::in_quotes(text)));
 }
 
 std::uint64_t number(std::string_view name, std::string_view text, std::uint64_t low,

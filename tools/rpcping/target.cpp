@@ -26,7 +26,7 @@ std::vector<Address> resolve_within(const std::string& host, std::uint16_t port,
       throw Failure(Errc::unknown_host,
                     fmt::format("no name server answered for {} in time; check /etc/resolv.conf, "
                                 "or use the host's address",
-                                rpcrdma::quoted(host)));
+                                rpcrdma::in_quotes(host)));
     }
   }
   return answer.get();
@@ -64,7 +64,7 @@ std::vector<Address> look_up(const Settings& settings) {
   });
   if (addresses.empty()) {
     throw Failure(Errc::unknown_host,
-                  fmt::format("{0} has no IPv{1} address; leave out -{1}", rpcrdma::quoted(host),
+                  fmt::format("{0} has no IPv{1} address; leave out -{1}", rpcrdma::in_quotes(host),
                               settings.family == AF_INET ? 4 : 6));
   }
   return addresses;

@@ -76,7 +76,7 @@ void preload(const fs::path& module) {
   } else {
     throw Failure(Errc::invalid_argument,
                   fmt::format("the loader cannot take the path {}; install it elsewhere",
-                              rpcrdma::quoted(module.native())));
+                              rpcrdma::in_quotes(module.native())));
   }
 }
 
@@ -129,7 +129,7 @@ Exit run(std::span<char*> arguments) {
   }
 
   const Options options = Options::with_environment(given);
-  const std::string name = rpcrdma::quoted(command.front());
+  const std::string name = rpcrdma::in_quotes(command.front());
   if (gains_privileges(locate(command.front()))) {
     complain(fmt::format("{} gains privileges, so nothing can be preloaded into it; {}", name,
                          options.fallback ? "it falls back to TCP" : "run it as its owner"));

@@ -69,9 +69,10 @@ std::vector<std::byte> StartFrame::encode() const {
 std::size_t StartFrame::measure(Kind kind, Bytes start) {
   const Bytes key = key_of(kind).first(std::min(start.size(), flags_at));
   if (!std::ranges::equal(key, start.first(key.size()))) {
-    throw Failure(Errc::protocol_violation,
-                  fmt::format("the peer does not speak iWARP: it began with {}; check the port",
-                              quoted({reinterpret_cast<const char*>(start.data()), start.size()})));
+    throw Failure(
+        Errc::protocol_violation,
+        fmt::format("the peer does not speak iWARP: it began with {}; check the port",
+                    in_quotes({reinterpret_cast<const char*>(start.data()), start.size()})));
   }
   if (start.size() < frame_header_size) {
     return frame_header_size;

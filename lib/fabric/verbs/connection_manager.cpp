@@ -20,7 +20,7 @@ class DeviceListener final : public Listener {
     if (!config.interface.empty() && !keeps_to(config.interface)) {
       throw Failure(Errc::invalid_argument,
                     "only a RoCE or InfiniBand address of the interface " +
-                        quoted(config.interface) +
+                        in_quotes(config.interface) +
                         " keeps out the peers of other interfaces; name one, or use fabric=iwarp");
     }
   }

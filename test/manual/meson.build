@@ -1,0 +1,6 @@
+test(
+  'what the manual cites',
+  python,
+  args: ['-B', '-m', 'unittest', 'manual_test'],
+  workdir: meson.current_source_dir() / '..',
+)
