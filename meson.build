@@ -53,6 +53,7 @@ xxhash = dependency(
   required: ntirpc.found() or (cli11.found() and json.found()),
   include_type: 'system',
 )
+systemd = dependency('libsystemd', required: wanted['tools'])
 scdoc = find_program('scdoc', required: wanted['man'], native: true)
 examples = wanted['examples'].require(tirpc.found(), error_message: 'the examples need libtirpc')
 built = {
@@ -60,7 +61,7 @@ built = {
   'ganesha': ntirpc.found(),
   'man': scdoc.found(),
   'tirpc': tirpc.found(),
-  'tools': cli11.found() and json.found(),
+  'tools': cli11.found() and json.found() and systemd.found(),
 }
 summary(built, bool_yn: true, section: 'Optional parts')
 
