@@ -2,8 +2,9 @@
  * RPC-over-RDMA as one table of C functions, for linking or dlopen.
  *
  * A loop holds connections and listeners, and does its work inside poll(). A loop and all that it
- * holds are used by one thread at a time; only wake() may be called from anywhere. Handlers and
- * `done` functions run inside poll(), and may call anything but poll() and loop_destroy().
+ * holds are used by one thread at a time; a function that any thread may call says so.
+ * Handlers and `done` functions run inside poll(), and may call anything but poll() and
+ * loop_destroy().
  *
  * A message is a whole RPC message, from its XID on, without a record mark. Functions that return
  * int return 0 or a negative errno value.
@@ -279,6 +280,12 @@ struct rpcrdma_ops {
      descriptor is readable, but no longer than `timeout_ns` unless that is 0. It may return early.
      A poll() has to follow, and saves a system call. */
   void (*wait)(struct rpcrdma_loop* loop, uint64_t timeout_ns);
+  /* Replaces the option `allow` of a listener and of all that share its peers. `networks` is as for
+     that option, or "none"; after an error the old list stays. Each loop's next poll() ends the
+     connections of peers that are no longer admitted, with -ECONNABORTED for `disconnected`. Any
+     thread may call this, as long as no other closes `listener` meanwhile. */
+  int (*listener_allow)(struct rpcrdma_listener* listener, const char* networks,
+                        struct rpcrdma_error* error);
 };
 
 /* Pass RPCRDMA_TRANSPORT_VERSION. Returns NULL if this library does not offer that version. */

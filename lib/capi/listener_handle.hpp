@@ -25,6 +25,7 @@ class ListenerHandle final : public rpcrdma_listener,
   const rpcrdma_info& info();
   void drain(void (*done)(void*), void* context);
   void close();
+  void allow(std::string_view networks) const { server_.allow(networks); }
 
   bool poll(Time now) override;
   void signalled(int /*descriptor*/, std::uint32_t /*events*/) override { has_work_ = true; }

@@ -94,6 +94,14 @@ int listener_share(rpcrdma_listener* listener, rpcrdma_loop* loop, const rpcrdma
   });
 }
 
+int listener_allow(rpcrdma_listener* listener, const char* networks,
+                   rpcrdma_error* error) noexcept {
+  return attempt(error, [&] {
+    self(listener).allow(text_of(networks));
+    return 0;
+  });
+}
+
 int loop_create(rpcrdma_loop** out, rpcrdma_error* error) noexcept {
   return attempt(error, [out] {
     *out = std::make_unique<LoopHandle>().release();
@@ -218,6 +226,7 @@ constexpr rpcrdma_ops table{
     .is_memory_awaited = is_memory_awaited,
     .resume = [](rpcrdma_loop* loop) noexcept { self(loop).events.resume(); },
     .wait = wait,
+    .listener_allow = listener_allow,
 };
 
 }  // namespace

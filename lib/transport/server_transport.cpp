@@ -21,7 +21,9 @@ ServerTransport::ServerTransport(std::unique_ptr<fabric::Listener> listener, Opt
       context_(context),
       listener_(std::move(listener)),
       balancer_(std::make_shared<Balancer>(options_)),
-      member_(balancer_->join(waker)) {
+      waker_(waker),
+      allowed_(std::make_shared<AllowList>(options_.allow)),
+      member_(join()) {
   log(options_, LogLevel::info, name_, "listening");
 }
 
@@ -31,7 +33,19 @@ ServerTransport::ServerTransport(const ServerTransport& shared, const Context& c
       name_(shared.name_),
       context_(context),
       balancer_(shared.balancer_),
-      member_(balancer_->join(waker)) {}
+      waker_(waker),
+      allowed_(shared.allowed_),
+      member_(join()) {}
+
+Balancer::Member& ServerTransport::join() {
+  allowed_->watch(waker_);
+  try {
+    return balancer_->join(waker_);
+  } catch (const std::bad_alloc&) {
+    allowed_->unwatch(waker_);
+    throw;
+  }
+}
 
 void ServerTransport::complain(std::string_view text) const noexcept {
   log(options_, LogLevel::error, name_, text);
@@ -40,6 +54,7 @@ void ServerTransport::complain(std::string_view text) const noexcept {
 void ServerTransport::stop_accepting() {
   listener_.reset();
   balancer_->leave(member_);
+  allowed_->unwatch(waker_);
   retry_at_ = sweep_at_ = never;
 }
 
@@ -61,11 +76,20 @@ void ServerTransport::close() {
   }
 }
 
+bool ServerTransport::check_allowed(const AllowList::Networks& allowed, const Address& peer) const {
+  const bool is_allowed = allowed.admit(peer);
+  if (!is_allowed) {
+    complain(fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
+  }
+  return is_allowed;
+}
+
 void ServerTransport::admit(std::unique_ptr<fabric::Endpoint> endpoint) {
   const Address peer = endpoint->properties().peer;
-  if (!admits(options_.allow, peer)) {
-    complain(fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
-  } else if (const std::string why = balancer_->assign(std::move(endpoint)); !why.empty()) {
+  if (!check_allowed(*allowed_->current(), peer)) {
+    return;
+  }
+  if (const std::string why = balancer_->assign(std::move(endpoint)); !why.empty()) {
     complain(fmt::format("turned away {}: {}", peer.to_string(), why));
   }
 }
@@ -100,6 +124,24 @@ void ServerTransport::sweep(Time now) {
   sweep_at_ = is_needed ? now + options_.probe_interval : never;
 }
 
+/// An NFS client keeps its connection for months, so a new list applies to the old peers too.
+void ServerTransport::follow_allow_list() {
+  auto allowed = allowed_->current();
+  if (allowed == enforced_) {
+    return;
+  }
+  for (AcceptedConnection& accepted : connections_) {
+    const fabric::Endpoint* endpoint = accepted.connection().endpoint();
+    if (endpoint != nullptr && !allowed->admit(endpoint->properties().peer)) {
+      accepted.connection().fail(Error::with_text(Errc::rejected, [] {
+        return std::string("hanging up: the peer is outside the new `allow`");
+      }));
+      accepted.poll_soon();
+    }
+  }
+  enforced_ = std::move(allowed);
+}
+
 std::vector<std::unique_ptr<AcceptedConnection>> ServerTransport::poll(Time now) {
   if (listener_) {
     accept(now);
@@ -108,8 +150,14 @@ std::vector<std::unique_ptr<AcceptedConnection>> ServerTransport::poll(Time now)
     sweep(now);
   }
   std::vector<std::unique_ptr<AcceptedConnection>> fresh;
-  for (Balancer::AcceptedEndpoint& accepted : balancer_->take(member_)) {
+  std::vector<Balancer::AcceptedEndpoint> arrived = balancer_->take(member_);
+  follow_allow_list();
+  for (Balancer::AcceptedEndpoint& accepted : arrived) {
     try {
+      // Another thread may have admitted the peer under an older list.
+      if (!check_allowed(*enforced_, accepted.endpoint->properties().peer)) {
+        continue;
+      }
       if (!accepted.endpoint->properties().keeps_alive && options_.probe_interval != Duration{}) {
         sweep_at_ = std::min(sweep_at_, now + options_.probe_interval);
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "transport/accepted_connection.hpp"
+#include "transport/allow_list.hpp"
 
 namespace rpcrdma::transport {
 
@@ -29,22 +30,31 @@ class ServerTransport : Immovable {
   void drain(Time now);
   [[nodiscard]] bool is_drained() const;
   void close();
+  /// Any thread may call this one. Throws Failure.
+  void allow(std::string_view networks) const { allowed_->replace(networks); }
 
   /// Whether it still has its listener. A share has none.
   [[nodiscard]] bool is_accepting() const { return listener_ != nullptr; }
   void complain(std::string_view text) const noexcept;
 
  private:
+  Balancer::Member& join();
   void stop_accepting();
   void accept(Time now);
   void admit(std::unique_ptr<fabric::Endpoint> endpoint);
   void sweep(Time now);
+  void follow_allow_list();
+  [[nodiscard]] bool check_allowed(const AllowList::Networks& allowed, const Address& peer) const;
 
   const Options options_;
   const std::string name_;
   Context context_;
   std::unique_ptr<fabric::Listener> listener_;
   std::shared_ptr<Balancer> balancer_;
+  memory::Waker& waker_;
+  std::shared_ptr<AllowList> allowed_;
+  /// The version of `allowed_` that all of `connections_` have been checked against.
+  std::shared_ptr<const AllowList::Networks> enforced_;
   Balancer::Member& member_;
   List<AcceptedConnection, &AcceptedConnection::sibling> connections_;
   Time retry_at_ = never;

@@ -12,11 +12,12 @@ test(
   'what the threads of a relay share',
   executable(
     'relay-tests',
+    'listener_allow_test.cpp',
     'shared_state_test.cpp',
     dependencies: [relay, support],
     override_options: test_options,
   ),
-  suite: 'unit',
+  suite: ['unit', 'threads'],
 )
 executable(
   'stock-libnfs',
