@@ -13,18 +13,19 @@ rdma_rpcping - find out whether NFS or another RPC program answers over RDMA
 
 # DESCRIPTION
 
-Calls procedure 0 of NFS, or of _PROGRAM_, once a second until it is
-interrupted. _PROGRAM_ is a number or a name from /etc/rpc. Without a _VERSION_
-it finds those that are served, and calls the highest. It prints what the two
-ends agreed on, a line for each reply, and a summary.
+*rdma_rpcping* calls procedure 0 of NFS, or of _PROGRAM_, once a second until it
+is interrupted. _PROGRAM_ is a number or a name from /etc/rpc. If you give no
+_VERSION_, it finds the versions that are served and calls the highest. It prints
+what the two ends agreed on, a line for each reply, and a summary.
 
-A failure is reported with its stage, its likely cause and the next step.
+After a failure, it prints the stage that failed, the likely cause and what to do
+next.
 
 # OPTIONS
 
 *-c* _COUNT_, *--duration* _TIME_
-	Stop after that many calls, or that long. Calls then go at full speed and
-	stop at the first error, unless there is an interval.
+	Stop after that many calls, or after that time. Calls then go at full speed
+	and stop at the first error, unless you also give *-i*.
 
 *-i* _TIME_
 	The interval between calls.
@@ -34,48 +35,52 @@ A failure is reported with its stage, its likely cause and the next step.
 	reply. The default is 5s.
 
 *-4*, *-6*
-	Use only IPv4, or IPv6.
+	Use only IPv4, or only IPv6.
 
 *-q*
 	Print only the summary.
 
 *--json*
-	Print one JSON object and nothing else on standard output, also on failure.
+	Print one JSON object and nothing else on standard output, even after a
+	failure.
 
 *-o* _OPTIONS_
-	See *rpcrdma*(7). *-o help* lists them.
+	Set the options of *rpcrdma*(7). *-o help* lists them.
 
 *--devices*
-	List this host's RDMA devices with their addresses, or why they cannot be
-	used.
+	List this host's RDMA devices with their addresses. If a device cannot be
+	used, say why.
 
 *--listen*
-	Answer procedure 0 of any program at _ADDRESS_, and serve the options below.
-	Say on standard error why a peer or a call is refused.
+	Be the server: listen at _ADDRESS_, and answer procedure 0 of any program and
+	the calls of *--op* and *--sweep*. When a peer or a call is refused, say why
+	on standard error.
 
 *--tcp* _PORT_
-	Have a listener serve plain TCP there too, for a sweep to compare with.
+	With *--listen*, also serve plain TCP on _PORT_. A sweep then compares RDMA
+	with TCP.
 
 *--op* read|write|echo, *--size* _SIZE_
-	Have each call move that many bytes, 4K by default, from, to, or to and from
-	a listener.
+	Make each call read _SIZE_ bytes from a listener, write them to it, or do both.
+	The default size is 4K.
 
 *--depth* _N_
 	Keep that many calls in flight.
 
 *--verify*
-	Check every byte.
+	Check that every byte arrives unchanged.
 
 *--sweep*
-	Try sizes from 0 to 4M, or to *--size*, against a listener. Print the speed
-	of each and its path: inline, chunk or long.
+	Try sizes from 0 to 4M, or to *--size*, against a listener. For each size, print
+	the speed and how the data travelled: inline, chunk or long.
 
 *--help*, *--version*
 	Print a summary of these options, or the version.
 
 # EXIT STATUS
 
-0 if every call was answered, 1 if not, 2 for a usage error.
+0 if every call was answered, 1 if a call or the connection failed, and 2 for a
+usage error.
 
 # EXAMPLES
 

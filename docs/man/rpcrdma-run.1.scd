@@ -10,28 +10,30 @@ rpcrdma-run - run an unmodified libtirpc or libnfs program on RDMA
 
 # DESCRIPTION
 
-Adds preload.so to LD_PRELOAD and _OPTIONS_ to RPCRDMA_OPTIONS, and becomes
-_COMMAND_. Its clients then connect over RDMA where they would use TCP, and its
-servers listen on RDMA beside TCP. RDMA follows the TCP socket's address and
-interface, and admits no new peer once that socket is closed.
+*rpcrdma-run* adds preload.so to LD_PRELOAD, adds _OPTIONS_ to RPCRDMA_OPTIONS,
+and executes _COMMAND_. A client then connects over RDMA where it would use TCP.
+A server listens on RDMA in addition to TCP. The RDMA listener has the address
+and the interface of the TCP socket, and admits no new peer once that socket is
+closed.
 
-A client asks its server over TCP where it listens on RDMA, and takes port 20049
-if no answer comes. A server takes port 20049, or a free one if that is taken.
+A server takes port 20049, or a free port if 20049 is taken. A client asks the
+server over TCP for its RDMA port, and uses 20049 if no answer comes.
 
-A mount of libnfs, as by *nfs-cp* or QEMU, moves to RDMA if its server has that.
-Otherwise it stays on TCP with one line in the log, unless *fallback=off* is
-given.
+A libnfs mount, as made by *nfs-cp* or QEMU, moves to RDMA if the server offers
+RDMA. Otherwise the mount stays on TCP, and one line in the log says why. With
+*fallback=off*, the mount fails instead.
 
-*rpcrdma*(7) has all options. Those that matter most are *port*, *programs*,
+*rpcrdma*(7) lists all options. The most useful here are *port*, *programs*,
 *fallback*, *rpcbind* and *reply_size*.
 
-It cannot move a program that is set-user-ID, is linked statically or has RPC
-code of its own. Do not use it on programs of libntirpc, such as NFS-Ganesha.
+*rpcrdma-run* cannot move a program that is set-user-ID, is linked statically or
+has its own RPC code. Do not use it on a program of libntirpc, such as
+NFS-Ganesha.
 
 # EXIT STATUS
 
-That of _COMMAND_; 125 if rpcrdma-run itself fails, 126 if _COMMAND_ cannot be
-run, 127 if it is not found.
+The exit status of _COMMAND_. It is 125 if rpcrdma-run itself fails, 126 if
+_COMMAND_ cannot be run, and 127 if _COMMAND_ is not found.
 
 # EXAMPLES
 

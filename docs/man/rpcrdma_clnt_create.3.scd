@@ -25,21 +25,25 @@ threads may call on the handle at once.
 *rpcrdma_svc_create*() takes the place of *svc_vc_create*(). Follow it with
 *svc_reg*(), with a null netconfig, and *svc_run*().
 
-See *rpcrdma*(7) for _address_ and _options_, which may be NULL. Unless the
-server uses this library too, the reply of a program other than NFS has to fit
-the option *reply_size*, about 1 MiB. Unless you give that option, a call
-whose result routine reads at most a number offers no room.
+*rpcrdma*(7) describes _address_ and _options_. _options_ may be NULL.
 
-Calls with a zero timeout go on after *clnt_call*() has returned. *clnt_destroy*()
-and *exit*(3) wait for them. If one fails, a later call gives RPC_CANTSEND.
+If the server does not run this library, the reply of a program other than NFS
+must fit into *reply_size*, an option whose default is about 1 MiB. A call whose
+result routine reads at most one number offers no room for a long reply, unless
+you set *reply_size* explicitly.
 
-The header describes the other functions: for zero copy, callbacks, counters
-and the log.
+A call with a zero timeout goes on after *clnt_call*() has returned.
+*clnt_destroy*() and *exit*(3) wait for such calls. If one of them fails, a later
+call returns RPC_CANTSEND.
+
+The header describes the other functions, which are for zero copy, callbacks,
+counters and the log.
 
 # RETURN VALUE
 
-The handle, or NULL with *rpc_createerr* set for a client and *errno* for a
-server. *rpcrdma_last_error*() then gives the cause and the remedy.
+Both functions return the handle, or NULL after a failure.
+*rpcrdma_clnt_create*() then sets *rpc_createerr*, and *rpcrdma_svc_create*() sets
+*errno*. *rpcrdma_last_error*() returns the cause and the remedy.
 
 # SEE ALSO
 
