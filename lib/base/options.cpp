@@ -168,107 +168,120 @@ std::vector<Entry> make_table() {
   using namespace std::chrono_literals;
   return {
       {"fabric", "auto", one_of(&O::fabric, {"auto", "verbs", "iwarp", "all"}),
-       "auto takes verbs where the address is on an RDMA device, else the built-in iwarp. A "
-       "listener serves both with all"},
+       "The fabric to use. auto takes verbs if the address is on an RDMA device, and otherwise the "
+       "built-in iwarp. With all, a listener serves both"},
       {"port", "20049", number(&O::port, 0, UINT16_MAX),
-       "For an address that names none. A listener picks a free one with 0. Unless it is given, "
-       "rpcrdma-run asks the server"},
+       "The port for an address that names none. With 0, a listener picks a free port. Without "
+       "this option, a client under rpcrdma-run asks the server"},
       {"bind", "any", values("hosts joined by +, or any", &O::bind, parse_hosts),
-       "The local addresses of a client, or of a listener whose address names no host"},
+       "The local addresses that a client connects from. A listener uses them if its own address "
+       "names no host"},
       {"addresses", "none",
        values("addresses joined by +, or none", &O::addresses, parse_addresses),
-       "Further addresses of the same server, for a client to spread its connections over"},
+       "Further addresses of the same server. A client spreads its connections over them"},
       {"allow", "any", values("networks joined by +, or any", &O::allow, list_of(Network::parse)),
-       "The peers that a listener admits, as in 192.0.2.0/24+::1"},
+       "The networks whose peers a listener admits, as in 192.0.2.0/24+::1"},
       {"traffic_class", "default",
        values("0 to 255, or default", &O::traffic_class, parse_traffic_class),
-       "Mark packets with this traffic class (TOS byte), which is 4 times the DSCP. With default, "
-       "the host's setting applies"},
+       "The traffic class (TOS byte) that packets are marked with, which is 4 times the DSCP. With "
+       "default, the host's setting applies"},
       {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
-       "How long setting up a connection may take, at either end"},
+       "How long a client or a server waits for a connection to be set up"},
       {"credits", "64", number(&O::credits, 1, 4096),
-       "Calls in flight on a connection: the most that a client makes, beside its probe, and that "
-       "a server grants"},
+       "How many calls may be in flight on one connection. A client makes no more, apart from its "
+       "probe, and a server grants no more"},
       {"callback_credits", "16", number(&O::callback_credits, 1, 256),
-       "The same for callbacks: what a server asks for, and the most a client grants"},
+       "How many callbacks may be in flight on one connection. A server asks for this many, and a "
+       "client grants no more"},
       {"nconnect", "1", number(&O::nconnect, 1, max_paths),
-       "How many connections a client spreads its calls over, each with `credits` of its own"},
+       "How many connections a client spreads its calls over. Each connection has its own "
+       "`credits`"},
       {"inline", "5K", values("1K to 256K, in steps of 1K", &O::inline_size, parse_threshold),
-       "The largest Send. The lower of the two ends' values holds. 5K has room for a READ or WRITE "
-       "of 4K"},
+       "The largest message that goes in one RDMA Send. The two ends use the lower of their "
+       "values. 5K has room for a READ or WRITE of 4K"},
       {"private_data", "on", on_or_off(&O::private_data),
-       "Negotiate as in RFC 8797. With off, Sends are 1K at most and invalidate nothing"},
+       "Negotiate the inline size and remote invalidation, as in RFC 8797. With off, a Send is 1K "
+       "at most and invalidates nothing"},
       {"extensions", "on", one_of(&O::extensions, {"anonymous", "on", "off"}),
-       "Offer what two ends of this library can do beyond RFC 8166. With anonymous, a client does "
-       "not say who it is"},
+       "Use the features beyond RFC 8166 if the peer also runs this library. With anonymous, a "
+       "client does not send its identity"},
       {"max_message", "256M", size(&O::max_message, kib, kib * mib),
-       "The largest call or reply that is sent or taken"},
+       "The largest call or reply that this end sends or accepts"},
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
-       "The room that a client makes for a reply that no binding bounds. A server of this library "
-       "can send more"},
+       "The room that a client offers for a reply whose size it cannot predict. A server that runs "
+       "this library can send a longer reply"},
       {"spin_us", "auto", values("0 to 1000000, or auto", &O::spin_us, parse_spin),
-       "The longest that polling spins before it sleeps, in microseconds. auto is 200, and up to "
-       "5000 where a wake-up is slow"},
+       "How many microseconds polling may spin before it sleeps. auto is 200, and up to 5000 on a "
+       "host where waking a thread is slow"},
       {"crc", "on", on_or_off(&O::crc),
-       "Ask for CRC32c on the built-in fabric. It is used if either end asks"},
+       "Ask for CRC32c checksums on the built-in fabric. They are used if either end asks"},
       {"bounce", "auto", policy(&O::bounce),
-       "Copy chunks through the pool: auto where that is cheaper, off only where it must be"},
+       "Copy chunks through the library's buffer pool. auto copies when that is cheaper, and off "
+       "copies only when there is no other way"},
       {"invalidate", "auto", policy(&O::invalidate),
-       "Remote invalidation. With auto, a server uses it only on fabrics known to do it right"},
+       "Use remote invalidation, by which a server ends its own access to a client's memory. With "
+       "auto, a server does so only on fabrics where that is known to work"},
       {"retransmit", "auto", policy(&O::retransmit),
-       "Resend calls in flight after a reconnect. With auto, only those that may safely run twice"},
+       "After a reconnect, resend the calls that were in flight. auto resends only the calls that "
+       "can safely run twice"},
       {"log", "off", one_of(&O::log, {"off", "error", "info", "debug"}),
-       "What to write to standard error"},
+       "Which messages to write to standard error"},
       {"stats", "on", on_or_off(&O::stats), "Let rpcrdma-stat read this process's figures"},
       {"max_connections", "4096", number(&O::max_connections, 1, 1'000'000),
        "How many connections a listener holds. Further peers are turned away"},
       {"max_connections_per_address", "0", number(&O::max_connections_per_address, 0, 1'000'000),
-       "How many of them one host's address may have. With 0, any number"},
+       "How many connections a listener holds from one address. 0 means no limit"},
       {"max_connections_by_nofile", "0", number(&O::max_connections_by_nofile, 0, INT_MAX),
-       "How many RLIMIT_NOFILE has room for; the gateway and the Ganesha module work it out. With "
-       "0, any number"},
+       "How many connections fit into RLIMIT_NOFILE. The gateway and the Ganesha module set this "
+       "themselves. 0 means no limit"},
       {"max_chunks", "16", number(&O::max_chunks, 4, 4096),
-       "How many chunks a server takes in one call"},
+       "How many chunks a server accepts in one call"},
       {"max_segments", "1024", number(&O::max_segments, 16, 16384),
-       "How many segments a server takes in one call, over all its chunks"},
+       "How many segments a server accepts in one call, counted over all its chunks"},
       {"connection_memory", "128M", size(&O::connection_memory, 64 * kib, mib * mib),
-       "The bulk memory of one connection, beyond which its calls wait their turn"},
+       "How much memory one connection may use for bulk data. Further calls wait"},
       {"process_memory", "2048M", size(&O::process_memory, 64 * kib, mib * mib),
-       "The same for all connections of the process together"},
+       "How much memory all connections of the process together may use for bulk data. Further "
+       "calls wait"},
       {"stall_timeout", "30s", time(&O::stall_timeout, 1ms),
-       "How long a peer may take over a probe, the Reads of one call, or taking one reply"},
+       "How long a peer may take to answer a probe, to supply the data of one call, or to take one "
+       "reply"},
       {"reconnect_timeout", "60s", time(&O::reconnect_timeout, 0ms),
-       "How long a client keeps trying to get a lost connection back for calls that wait"},
+       "How long a client keeps trying to reconnect while calls are waiting"},
       {"probe_interval", "15s", time(&O::probe_interval, 0ms),
-       "How long a client waits for any reply before it probes the server, and how often a "
-       "server checks on idle clients. With 0 neither does"},
+       "How long a client waits for any reply before it probes the server. Also how often a server "
+       "checks on an idle client. 0 turns both off"},
       {"drain_timeout", "10s", time(&O::drain_timeout, 0ms),
-       "How long a server that shuts down gives the calls in progress"},
+       "How long a server that shuts down waits for the calls in progress"},
       {"programs", "any",
        values("names or numbers joined by +, or any", &O::programs, list_of(parse_program)),
-       "The RPC programs that a libtirpc server offers on RDMA, and that rpcrdma-run moves there"},
+       "The RPC programs that a libtirpc server offers on RDMA, and that rpcrdma-run moves to "
+       "RDMA"},
       {"fallback", "off", on_or_off(&O::fallback),
-       "Under rpcrdma-run, stay on TCP where RDMA fails, and say so. libnfs does that unless off "
-       "is given"},
+       "Under rpcrdma-run, stay on TCP if RDMA fails, and log the cause. A libnfs mount does so "
+       "unless you give off"},
       {"rpcbind", "off", on_or_off(&O::rpcbind),
-       "Register libtirpc servers with rpcbind under rdma and rdma6, and ask it for their ports"},
+       "Make a libtirpc server register with rpcbind under rdma and rdma6, and a client ask "
+       "rpcbind for the port"},
       {"tcp_port", "0", number(&O::tcp_port, 0, UINT16_MAX),
-       "Reach only the server under rpcrdma-run that has this TCP port. rpcrdma-run sets it. With "
-       "0, any server"},
+       "Connect only to the server under rpcrdma-run that has this TCP port. rpcrdma-run sets this "
+       "itself. 0 means any server"},
       {"reply_timeout", "120s", time(&O::reply_timeout, 1ms),
-       "How long the gateway and the Ganesha module wait for a reply before they hang up"},
+       "How long the gateway and the Ganesha module wait for a reply before they close the "
+       "connection"},
       {"resvport", "off", on_or_off(&O::resvport),
-       "Have the server behind those two see source ports below 1024"},
+       "Make clients appear to come from a port below 1024. For the gateway and the Ganesha "
+       "module"},
       {"insecure", "off", on_or_off(&O::insecure),
-       "Have a gateway that listens on TCP admit source ports of 1024 and above"},
+       "Make a gateway that listens on TCP also admit clients whose source port is 1024 or above"},
       {"proxy", "off", on_or_off(&O::proxy),
-       "Have the gateway tell a TCP server each peer's address, by version 2 of the PROXY "
+       "Make the gateway tell a TCP server each client's address, with version 2 of the PROXY "
        "protocol"},
       {"required", "off", on_or_off(&O::required),
        "Make Ganesha exit if the module cannot serve RDMA"},
       {"threads", "0", number(&O::threads, 0, 256),
-       "The threads of the gateway or the Ganesha module. With 0, one for each processor, and 8 at "
-       "most"},
+       "How many threads the gateway or the Ganesha module runs. 0 means one for each processor, "
+       "up to 8"},
   };
 }
 
