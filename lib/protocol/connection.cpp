@@ -152,6 +152,9 @@ wire::PrivateData Connection::own_private_data() const {
       .own_marks = is_client ? forward : no_reply,
       .peer_marks = is_client ? no_reply : forward,
   };
+  if (!is_client && peer.features == wire::Features::none) {
+    resources_.credits.expect_reused_credits();
+  }
   resources_.state = State::established;
   was_established_ = true;
 }

@@ -36,7 +36,7 @@ class Connection : Immovable {
   /// False if flush() would do nothing.
   [[nodiscard]] bool has_output() const {
     return has_queued() || !resources_.sends.is_flushed() ||
-           resources_.receives.posted() < resources_.credits.receives_owed();
+           resources_.receives.posted() < resources_.credits.receives_wanted();
   }
   /// Probes, finds stalls, and frees idle memory. True if a flush() is due.
   bool keep_time(Time now);

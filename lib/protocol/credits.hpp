@@ -34,9 +34,21 @@ class Credits {
     take_grant(1);
     granted_ = 1;
     unanswered_ = kept_ = 0;
+    peer_reuses_credits_ = false;
   }
 
+  /// Linux's client frees the credit of a call whose process is killed, although that call is still
+  /// in progress here. So calls in progress say nothing about how many more such a peer may send.
+  void expect_reused_credits() { peer_reuses_credits_ = true; }
+
   [[nodiscard]] std::size_t receives_owed() const { return in_flight_ + unused(unanswered_); }
+  /// Those, and a Receive for each credit that the peer may reuse.
+  [[nodiscard]] std::size_t receives_wanted() const {
+    return peer_reuses_credits_ ? in_flight_ + granted_ : receives_owed();
+  }
+  [[nodiscard]] bool lacks_spare_receives(std::size_t posted) const {
+    return peer_reuses_credits_ && posted < receives_wanted();
+  }
 
   // Our calls.
 
@@ -67,8 +79,12 @@ class Credits {
   [[nodiscard]] std::size_t unanswered() const { return unanswered_; }
   /// False if the peer has gone beyond its grant.
   [[nodiscard]] bool on_call_received() { return ++unanswered_ + kept_ <= granted_; }
-  /// Whether the peer has more calls in progress than it could ever have been granted.
-  [[nodiscard]] bool is_overrun() const { return unanswered_ + kept_ > max_grant_; }
+  /// Whether the peer has more calls in progress than its grants and killed calls can explain.
+  [[nodiscard]] bool is_overrun() const {
+    constexpr std::size_t windows_with_killed_calls = 4;
+    return unanswered_ + kept_ >
+           max_grant_ * (peer_reuses_credits_ ? windows_with_killed_calls : 1);
+  }
   /// A call whose reply is kept has had an answer, but still has its credit. The peer uses that to
   /// offer room, which counts as a call again.
   void on_reply_kept() { ++kept_; }
@@ -122,6 +138,7 @@ class Credits {
   /// Calls whose reply has not been queued, so that the peer cannot have their credits back.
   std::size_t unanswered_ = 0;
   std::size_t kept_ = 0;
+  bool peer_reuses_credits_ = false;
 };
 
 }  // namespace rpcrdma::protocol

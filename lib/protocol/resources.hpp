@@ -61,7 +61,7 @@ struct Resources : Immovable {
   }
 
   /// Posts Receives for all that the peer may send.
-  Errc top_up() { return receives.fill(credits.receives_owed(), credits.receives_owed()); }
+  Errc top_up() { return receives.fill(credits.receives_owed(), credits.receives_wanted()); }
 
   /// Sees to it that the send queue has a buffer. False if memory is short.
   bool reserve_send() {

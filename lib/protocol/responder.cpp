@@ -95,10 +95,11 @@ Request* Responder::take_request() {
 }
 
 bool Responder::take_credit() {
-  if (resources_.credits.on_call_received()) [[likely]] {
+  if (resources_.credits.on_call_received() &&
+      !resources_.credits.lacks_spare_receives(resources_.receives.posted())) [[likely]] {
     return true;
   }
-  resources_.needs_review = true;  // the call may have taken the Receive of a reply
+  resources_.needs_review = true;  // the call has taken a Receive that must be replaced
   if (resources_.credits.is_overrun()) {
     resources_.fail(too_many_calls(resources_.credits));
   }

@@ -1,5 +1,7 @@
 #include "wire/header.hpp"
 
+#include <algorithm>
+
 #include "wire/xdr.hpp"
 
 namespace rpcrdma::wire {
@@ -11,6 +13,9 @@ constexpr std::size_t version_offset = word_size;
 constexpr std::size_t credit_offset = 2 * word_size;
 /// In RDMA_MSG without chunks, all from the procedure on is zeroes.
 constexpr std::size_t procedure_offset = 3 * word_size;
+/// FreeBSD's client takes a shorter message for corruption, and resends its call on a new
+/// connection without end. So zeroes follow the errors of RFC 8166.
+constexpr std::size_t padded_error_size = 9 * word_size;
 
 void decode_fixed(Reader& in, Header& header) {
   const auto [xid, version, credit, procedure] = in.words<4>();
@@ -91,7 +96,7 @@ bool decode_error(Reader& in, Header& header) {
 }
 
 Verdict decode_body(Reader& in, Header& header, Limits limits) {
-  // ERR_CHUNK is only 20 bytes long, so it is exempt from the rule about short messages.
+  // ERR_CHUNK may be only 20 bytes long, so it is exempt from the rule about short messages.
   if (header.procedure == Procedure::error) {
     return decode_error(in, header) ? Verdict::valid : Verdict::discard;
   }
@@ -161,8 +166,10 @@ Decoded decode(Bytes message, Header& header, Limits limits) {
 
 std::size_t encoded_size(const Header& header) {
   if (header.procedure == Procedure::error) {
-    const std::size_t words = header.error == ErrorCode::kept ? 2 : 1;
-    return fixed_size + (header.error == ErrorCode::vers ? 3 : words) * word_size;
+    if (header.error == ErrorCode::vers || header.error == ErrorCode::chunk) {
+      return padded_error_size;
+    }
+    return fixed_size + (header.error == ErrorCode::kept ? 2 : 1) * word_size;
   }
   std::size_t size = min_header_size + header.read_list.size() * read_segment_size;
   for (const Chunk& chunk : header.write_list) {
@@ -188,7 +195,9 @@ MutableBytes encode(const Header& header, MutableBytes room) {
     } else if (header.error == ErrorCode::kept) {
       out.word(raw(header.kept_size));
     }
-    return out.rest();
+    const std::size_t size = encoded_size(header);
+    std::ranges::fill(room.first(size).subspan(room.size() - out.rest().size()), std::byte{});
+    return room.subspan(size);
   }
   for (const ReadSegment& segment : header.read_list) {
     out.word(1);

@@ -1,4 +1,5 @@
 // Replies that a server keeps until their caller offers room (docs/extensions.md).
+#include "err_chunk.hpp"
 #include "support/catch.hpp"
 #include "support/raw_peer.hpp"
 
@@ -132,7 +133,7 @@ TEST_CASE("a server tells the size, and writes the reply to the room that it is 
   CHECK(same(bench.peer.written(offer.reply_chunk.front()), rpc_reply(7, noise(9976))));
 
   bench.peer.send(offer);
-  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(7));
   CHECK(bench.ours.served.size() == 1);
 }
 

@@ -1,4 +1,5 @@
 // RFC 8167: the server's requester and the client's responder.
+#include "err_chunk.hpp"
 #include "support/catch.hpp"
 #include "support/raw_peer.hpp"
 
@@ -177,7 +178,7 @@ TEST_CASE("a client answers a callback that has chunks with ERR_CHUNK", "[fabric
     header.read_list = {{0, Segment{Handle{9}, Length{40}, 0}}};
     bench.peer.send(header);
   }
-  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(7));
   CHECK(bench.ours.served.empty());
   CHECK(forward.times_finished == 0);
 }

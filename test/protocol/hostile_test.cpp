@@ -1,5 +1,6 @@
 // Peers that lie, stall or die. What would be bad traffic for a kernel's device is tagged [own]:
 // it runs on the simulated and the built-in fabric only.
+#include "err_chunk.hpp"
 #include "support/catch.hpp"
 #include "support/raw_peer.hpp"
 
@@ -87,7 +88,7 @@ TEST_CASE("a header that is cut at any word is not served", "[fabric]") {
     CAPTURE(size);
     bench.peer.send(Bytes(whole).first(size));
     if (size >= wire::min_header_size) {
-      CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+      CHECK(bench.next().bytes == err_chunk(7));
     }
     CHECK(is_answered(bench, 8));
   }
@@ -124,7 +125,7 @@ TEST_CASE("a list that never ends, or passes a limit, gets ERR_CHUNK and no memo
   }));
   Bench bench(Role::server, options);
   bench.peer.send(message);
-  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(7));
   CHECK(bench.ours.counters().dropped_over_limit == over_limit);
   CHECK(bench.ours.counters().pool_bytes == 0);
   CHECK(is_answered(bench, 8));

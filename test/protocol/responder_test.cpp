@@ -1,4 +1,5 @@
 // Our server against a client that uses every layout, and then every mistake.
+#include "err_chunk.hpp"
 #include "support/catch.hpp"
 #include "support/raw_peer.hpp"
 
@@ -172,7 +173,7 @@ TEST_CASE("results go into the Write chunks that were offered", "[fabric]") {
   SECTION("a chunk that is too small gets ERR_CHUNK, and nothing is written") {
     header.write_list = {room(peer, {1001}), room(peer, {501})};
     peer.send(header, call.whole);
-    CHECK(bench.next().bytes == words({5, 1, 16, 4, 2}));
+    CHECK(bench.next().bytes == err_chunk(5));
     CHECK(std::ranges::count(peer.written(header.write_list[0][0]), std::byte{0xee}) == 1001);
     check_unharmed(bench);
   }
@@ -201,7 +202,7 @@ TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other ca
 
   const Buffer call = null_call(7);
   const Buffer silence;
-  const Buffer err_chunk = words({7, 1, 16, 4, 2});
+  const Buffer refusal = err_chunk(7);
   const auto accepted = [](std::initializer_list<std::uint32_t> body) {
     return join({words({7, 1, 16, 0, 0, 0, 0, 7, 1}), words(body)});
   };
@@ -210,35 +211,35 @@ TEST_CASE("a malformed header gets the answer of RFC 8166, and harms no other ca
       {"one word", words({7}), silence},
       {"27 bytes", Buffer(27), silence},
       {"24 bytes of another version", words({7, 2, 16, 0, 0, 0}), silence},
-      {"version 2", join({words({7, 2, 16, 0, 0, 0, 0}), call}), words({7, 2, 16, 4, 1, 1, 1})},
-      {"version 0", words({7, 0, 16, 0, 0, 0, 0}), words({7, 0, 16, 4, 1, 1, 1})},
-      {"RDMA_MSGP", join({words({7, 1, 16, 2, 0, 0, 0, 0, 0}), call}), err_chunk},
+      {"version 2", join({words({7, 2, 16, 0, 0, 0, 0}), call}),
+       words({7, 2, 16, 4, 1, 1, 1, 0, 0})},
+      {"version 0", words({7, 0, 16, 0, 0, 0, 0}), words({7, 0, 16, 4, 1, 1, 1, 0, 0})},
+      {"RDMA_MSGP", join({words({7, 1, 16, 2, 0, 0, 0, 0, 0}), call}), refusal},
       {"RDMA_DONE", words({7, 1, 16, 3, 0, 0, 0}), silence},
       {"RDMA_ERROR", words({7, 1, 16, 4, 1, 5, 6}), silence},
       {"RDMA_ERROR for the call in progress", words({50, 1, 16, 4, 2}), silence},
-      {"version 2 again", words({7, 2, 16, 0, 0, 0, 0}), words({7, 2, 16, 4, 1, 1, 1})},
-      {"procedure 5", join({words({7, 1, 16, 5, 0, 0, 0}), call}), err_chunk},
-      {"RDMA_NOMSG without chunks", words({7, 1, 16, 1, 0, 0, 0}), err_chunk},
+      {"version 2 again", words({7, 2, 16, 0, 0, 0, 0}), words({7, 2, 16, 4, 1, 1, 1, 0, 0})},
+      {"procedure 5", join({words({7, 1, 16, 5, 0, 0, 0}), call}), refusal},
+      {"RDMA_NOMSG without chunks", words({7, 1, 16, 1, 0, 0, 0}), refusal},
       {"RDMA_NOMSG without position zero", words({7, 1, 16, 1, 1, 40, 9, 4, 0, 0, 0, 0, 0}),
-       err_chunk},
+       refusal},
       {"RDMA_MSG with position zero", join({words({7, 1, 16, 0, 1, 0, 9, 4, 0, 0, 0, 0, 0}), call}),
-       err_chunk},
-      {"RDMA_MSG without a message", words({7, 1, 16, 0, 0, 0, 0}), err_chunk},
-      {"XIDs that differ", join({words({7, 1, 16, 0, 0, 0, 0}), null_call(8)}), err_chunk},
-      {"a list flag of 2", join({words({7, 1, 16, 0, 2, 0, 0}), call}), err_chunk},
-      {"a Read list that is cut off", words({7, 1, 16, 0, 1, 40, 9, 4}), err_chunk},
-      {"a segment count that overflows", words({7, 1, 16, 0, 0, 1, 0x10000000, 0, 0}), err_chunk},
+       refusal},
+      {"RDMA_MSG without a message", words({7, 1, 16, 0, 0, 0, 0}), refusal},
+      {"XIDs that differ", join({words({7, 1, 16, 0, 0, 0, 0}), null_call(8)}), refusal},
+      {"a list flag of 2", join({words({7, 1, 16, 0, 2, 0, 0}), call}), refusal},
+      {"a Read list that is cut off", words({7, 1, 16, 0, 1, 40, 9, 4}), refusal},
+      {"a segment count that overflows", words({7, 1, 16, 0, 0, 1, 0x10000000, 0, 0}), refusal},
       {"an unaligned position", join({words({7, 1, 16, 0, 1, 38, 9, 4, 0, 0, 0, 0, 0}), call}),
-       err_chunk},
+       refusal},
       {"a position past the end", join({words({7, 1, 16, 0, 1, 44, 9, 4, 0, 0, 0, 0, 0}), call}),
-       err_chunk},
+       refusal},
       {"chunks that overlap",
-       join({words({7, 1, 16, 0, 1, 36, 9, 8, 0, 0, 1, 40, 9, 4, 0, 0, 0, 0, 0}), call}),
-       err_chunk},
+       join({words({7, 1, 16, 0, 1, 36, 9, 8, 0, 0, 1, 40, 9, 4, 0, 0, 0, 0, 0}), call}), refusal},
       {"a Read chunk over max_message",
-       join({words({7, 1, 16, 0, 1, 40, 9, 1 << 20, 0, 0, 0, 0, 0}), call}), err_chunk},
+       join({words({7, 1, 16, 0, 1, 40, 9, 1 << 20, 0, 0, 0, 0, 0}), call}), refusal},
       {"lengths that overflow",
-       words({7, 1, 16, 1, 1, 0, 9, 0xffffffff, 0, 0, 1, 0, 9, 41, 0, 0, 0, 0, 0}), err_chunk},
+       words({7, 1, 16, 1, 1, 0, 9, 0xffffffff, 0, 0, 1, 0, 9, 41, 0, 0, 0, 0, 0}), refusal},
       {"an RPC header that is cut off", words({7, 1, 16, 0, 0, 0, 0, 7, 0, 2, 1}), garbage_args},
       {"a credential of 404 bytes",
        join({words({7, 1, 16, 0, 0, 0, 0, 7, 0, 2, 1, 1, 0, 1, 404}), Buffer(412)}), garbage_args},
@@ -276,7 +277,7 @@ TEST_CASE("a chunk that its binding does not allow is not executed", "[fabric]")
 TEST_CASE("max_message holds for an inline call too", "[fabric]") {
   Bench bench(Role::server, "max_message=1K");
   bench.peer.send(header_for(7), echo_call(7, noise(kib)));
-  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(7));
   CHECK(bench.ours.served.empty());
 }
 
@@ -285,7 +286,7 @@ TEST_CASE("a long call whose XIDs differ gets ERR_CHUNK", "[fabric]") {
   wire::Header header = header_for(7, Procedure::nomsg);
   add_read_chunk(bench.peer, header, 0, null_call(8));
   bench.peer.send(header);
-  CHECK(bench.next().bytes == words({7, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(7));
 }
 
 TEST_CASE("a grant is never zero, never above the option, and always has its Receives",
@@ -303,10 +304,38 @@ TEST_CASE("a grant is never zero, never above the option, and always has its Rec
   bench.wiring.until([&] { return bench.peer.inbox.size() == 20; });
 }
 
-TEST_CASE("a client that overruns its credits loses its connection", "[fabric]") {
-  Bench bench(Role::server, "credits=2");
+TEST_CASE("a client may reuse the credits of a whole window of killed calls", "[fabric]") {
+  constexpr std::uint32_t credits = 24;
+  Bench bench(Role::server, "credits=24");
+  const auto call = [&bench](std::uint32_t xid) {
+    bench.peer.send(header_for(xid, Procedure::msg, credits), null_call(xid));
+  };
+  call(1000);
+  REQUIRE(bench.next().header.credit == credits);
+
   bench.ours.hold = true;
-  for (std::uint32_t xid = 0; xid < 3; ++xid) {
+  for (std::uint32_t sent = 0; sent < 4 * credits;) {
+    for (std::uint32_t i = 0; i < credits; ++i) {
+      call(sent++);
+    }
+    bench.wiring.until([&] { return bench.ours.held.size() == sent || bench.ours.ended; });
+    bench.wiring.settle();
+    REQUIRE_FALSE(bench.ours.ended);
+  }
+  for (std::uint32_t xid = 0; xid < 4 * credits; ++xid) {
+    bench.ours.answer(*bench.ours.held.at(xid));
+    CHECK(bench.next().payload == rpc_reply(xid));
+  }
+}
+
+TEST_CASE("a client that overruns its credits loses its connection", "[fabric]") {
+  // A client of this library says so, and never reuses a credit.
+  const bool is_ours = GENERATE(false, true);
+  const auto private_data =
+      wire::PrivateData{.features = is_ours ? wire::Features::all : wire::Features::none}.encode();
+  Bench bench(Role::server, "credits=2", join({private_data}));
+  bench.ours.hold = true;
+  for (std::uint32_t xid = 0; xid < (is_ours ? 3 : 9); ++xid) {
     bench.wiring.until([&] { return bench.ours.held.size() == xid; });
     bench.peer.send(header_for(xid), null_call(xid));
   }
@@ -325,7 +354,7 @@ TEST_CASE("a dropped call gets RDMA_ERROR, but one of NFS ends the connection", 
     bench.ours.connection.responder().drop(*bench.ours.held.front());
   };
   drop(null_call(1));
-  CHECK(bench.next().bytes == words({1, 1, 16, 4, 2}));
+  CHECK(bench.next().bytes == err_chunk(1));
   drop(rpc_call(1, 100003, 3, 0));
   bench.wiring.until([&] { return bench.peer.closed; });
   CHECK(bench.peer.inbox.empty());
