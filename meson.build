@@ -4,7 +4,7 @@ project(
   'cpp',
   version: '0.1.0',
   license: 'BSD-3-Clause',
-  meson_version: '>= 1.0.0',
+  meson_version: '>= 0.61',
   default_options: [
     'buildtype=debugoptimized',
     'c_std=gnu11',
@@ -30,8 +30,8 @@ add_project_arguments(
   language: 'cpp',
 )
 
-boost = dependency('boost', version: '>= 1.81', include_type: 'system')
-fmt = dependency('fmt', version: '>= 9', include_type: 'system')
+boost = dependency('boost', version: '>= 1.74', include_type: 'system')
+fmt = dependency('fmt', version: '>= 8', include_type: 'system')
 ibverbs = dependency('libibverbs')
 isal = dependency('libisal')
 netlink = dependency('libnl-3.0', include_type: 'system')
@@ -39,7 +39,7 @@ rdmacm = dependency('librdmacm')
 threads = dependency('threads')
 
 # A project that has this one as a subproject gets the libraries, and whatever else it asks for.
-wanted = {}
+wanted = {'asio': get_option('asio'), 'tirpc': get_option('tirpc')}
 foreach name : ['examples', 'ganesha', 'man', 'tools']
   wanted += {name: get_option(name).disable_auto_if(meson.is_subproject())}
 endforeach
@@ -47,22 +47,41 @@ for_tools = {'required': wanted['tools'], 'include_type': 'system', 'allow_fallb
 cli11 = dependency('CLI11', kwargs: for_tools)
 json = dependency('nlohmann_json', kwargs: for_tools)
 ntirpc = dependency('libntirpc', required: wanted['ganesha'], include_type: 'system')
-tirpc = dependency('libtirpc', required: get_option('tirpc'), include_type: 'system')
-xxhash = dependency(
-  'libxxhash',
-  required: ntirpc.found() or (cli11.found() and json.found()),
-  include_type: 'system',
-)
 systemd = dependency('libsystemd', required: wanted['tools'])
+tirpc = dependency('libtirpc', required: wanted['tirpc'], include_type: 'system')
+xxhash = dependency('libxxhash', required: false, include_type: 'system')
+rpcgen_program = find_program('rpcgen', required: wanted['examples'])
 scdoc = find_program('scdoc', required: wanted['man'], native: true)
-examples = wanted['examples'].require(tirpc.found(), error_message: 'the examples need libtirpc')
-built = {
-  'examples': find_program('rpcgen', required: examples).found(),
-  'ganesha': ntirpc.found(),
-  'man': scdoc.found(),
-  'tirpc': tirpc.found(),
-  'tools': cli11.found() and json.found() and systemd.found(),
+
+# A part that lacks something is left out with a message, or fails the build if it was asked for.
+has_asio = boost.version().version_compare('>= 1.81')
+built = {}
+foreach name, needs : {
+  'asio': {'Boost 1.81': has_asio},
+  'examples': {'libtirpc': tirpc.found(), 'rpcgen': rpcgen_program.found()},
+  'ganesha': {'libntirpc': ntirpc.found(), 'xxHash': xxhash.found()},
+  'man': {'scdoc': scdoc.found()},
+  'tirpc': {'libtirpc': tirpc.found()},
+  'tools': {
+    'Boost 1.81 for rdma_rpcping (or -Dasio=disabled)': (
+      has_asio or wanted['asio'].disabled() or wanted['tools'].auto()
+    ),
+    'CLI11': cli11.found(),
+    'libsystemd': systemd.found(),
+    'nlohmann-json': json.found(),
+    'xxHash': xxhash.found(),
+  },
 }
+  missing = []
+  foreach what, is_there : needs
+    missing += is_there ? [] : what
+  endforeach
+  why = 'it needs ' + ', '.join(missing)
+  built += {name: wanted[name].require(missing == [], error_message: why).allowed()}
+  if wanted[name].auto() and not built[name]
+    message(f'Leaving out "@name@": @why@')
+  endif
+endforeach
 summary(built, bool_yn: true, section: 'Optional parts')
 
 pkgconfig = import('pkgconfig')
@@ -92,6 +111,7 @@ one_unit = get_option('optimization') == 'g' ? [] : ['unity=on', 'unity_size=100
 subdir('lib')
 subdir('plugins')
 subdir('tools')
+subdir('cmake')
 
 if built['man']
   subdir('docs/man')

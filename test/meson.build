@@ -3,7 +3,7 @@ sanitized = get_option('b_sanitize') != 'none'
 test_options = ['optimization=' + (sanitized ? '0' : '1'), 'debug=false'] + one_unit
 python = find_program('python3')
 sandbox = find_program('../tools/sandbox')
-catch = dependency('catch2', include_type: 'system')
+catch = dependency('catch2', method: 'pkg-config', include_type: 'system')
 libnfs = dependency('libnfs', include_type: 'system')
 messages = declare_dependency(
   link_with: static_library(

@@ -11,13 +11,15 @@ foreach name, file : {'fetch': 'fetch/fetch.x', 'nfs3': 'nfs3cp/nfs3.x'}
 endforeach
 
 nfs3cp = executable('nfs3cp', 'nfs3cp/nfs3cp.c', dependencies: stubs['nfs3'])
-nfs3cat = executable('nfs3cat', 'nfs3cat.cpp', dependencies: [stubs['nfs3'], rpcrdma])
 fetch = executable('fetch', 'fetch/client.c', dependencies: stubs['fetch'])
 fetch_server = executable('fetch-server', 'fetch/server.c', dependencies: stubs['fetch'])
-coroutines = executable('coroutines', 'coroutines.cpp', dependencies: rpcrdma)
 dlopen_server = executable(
   'dlopen-server',
   'dlopen/server.c',
   include_directories: public_headers,
   dependencies: [dependency('dl'), threads],
 )
+if built['asio']
+  nfs3cat = executable('nfs3cat', 'nfs3cat.cpp', dependencies: [stubs['nfs3'], rpcrdma])
+  coroutines = executable('coroutines', 'coroutines.cpp', dependencies: rpcrdma)
+endif

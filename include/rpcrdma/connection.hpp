@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rpcrdma/detail/boost_version.hpp>
+// Only then the headers that an older Boost lacks.
 #include <boost/asio/async_result.hpp>
 #include <boost/container/small_vector.hpp>
 #include <chrono>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rpcrdma/detail/boost_version.hpp>
+// Only then the headers that an older Boost lacks.
 #include <rpcrdma/detail/engine.hpp>
 #include <span>
 

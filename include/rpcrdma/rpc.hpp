@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <rpcrdma/detail/language.hpp>
 
 namespace rpcrdma {
 

@@ -2,6 +2,8 @@
 // needs libtirpc.
 #pragma once
 
+#include <rpcrdma/detail/boost_version.hpp>
+// Only then the headers that an older Boost lacks.
 #include <atomic>
 #include <boost/asio/associator.hpp>
 #include <functional>
