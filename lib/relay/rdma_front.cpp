@@ -75,7 +75,8 @@ class RdmaFront final : public Task {
 
 }  // namespace
 
-rpcrdma_info open_rdma_front(WorkerPool& pool, const std::string& address, const Backend& backend) {
+rpcrdma_listener* open_rdma_front(WorkerPool& pool, const std::string& address,
+                                  const Backend& backend) {
   const Settings& settings = pool.settings();
   const DescriptorLimit limit(backend.shares_descriptors);
   const std::size_t max_clients = limit.for_clients() / (1 + backend.descriptors_per_stream);
@@ -92,7 +93,7 @@ rpcrdma_info open_rdma_front(WorkerPool& pool, const std::string& address, const
     rpcrdma_listener* listener = front.listen(address, options, first);
     first = first != nullptr ? first : listener;
   }
-  return *ops().listener_info(first);
+  return first;
 }
 
 }  // namespace rpcrdma::relay

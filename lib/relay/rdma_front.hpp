@@ -17,7 +17,9 @@ struct Backend {
   bool shares_descriptors = false;
 };
 
-/// Listens for a pool that has not started yet, and returns the listener's info. Throws Failure.
-rpcrdma_info open_rdma_front(WorkerPool& pool, const std::string& address, const Backend& backend);
+/// Listens for a pool that has not started yet, and returns the first worker's listener. That lasts
+/// until the pool is drained. Throws Failure.
+rpcrdma_listener* open_rdma_front(WorkerPool& pool, const std::string& address,
+                                  const Backend& backend);
 
 }  // namespace rpcrdma::relay

@@ -80,6 +80,10 @@ void Relay::dial(Worker& worker, std::unique_ptr<Stream> client, const Address& 
   auto owner = std::make_unique<Relay>(worker, Role::client, peer, Origin(), std::move(client));
   Relay& relay = *owner;
   worker.adopt(std::move(owner));
+  relay.check_client();  // another thread may have admitted it under an older list
+  if (relay.phase_ == Phase::over) {
+    return;
+  }
   try {
     rpcrdma_handlers own = handlers();
     own.context = &relay;
@@ -369,6 +373,14 @@ void Relay::drain() {
     phase_ = std::max(phase_, Phase::finishing);
   }
   requests_.refuse_redirects();
+}
+
+void Relay::check_client() {
+  if (role_ == Role::client && phase_ != Phase::over && !worker().admits(peer_)) {
+    log(LogLevel::error, "hanging up: the peer is outside the new `allow`");
+    end();
+    run_soon();
+  }
 }
 
 void Relay::on_end_of_stream() {

@@ -33,6 +33,7 @@ class Relay final : public Task {
   void run() override;
   void drain() override;
   void end() override;
+  void check_client() override;
   [[nodiscard]] bool can_be_freed() const override;
   [[nodiscard]] rpcrdma_connection* connection() const override { return connection_; }
 

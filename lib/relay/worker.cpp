@@ -88,6 +88,18 @@ void Worker::take_requests() {
   }
 }
 
+void Worker::allow(std::vector<Network> networks) {
+  allowed_ = std::move(networks);
+  for (const auto& task : tasks_) {
+    task->check_client();
+  }
+}
+
+bool Worker::admits(const Address& tcp_client) const {
+  return allowed_ ? !allowed_->empty() && rpcrdma::admits(*allowed_, tcp_client)
+                  : rpcrdma::admits(options_.allow, tcp_client);
+}
+
 Totals Worker::totals() const {
   Totals sum = closed_totals_;
   for (const auto& task : tasks_) {

@@ -4,6 +4,7 @@
 #include <future>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/options.hpp"
@@ -28,6 +29,8 @@ class Task : public loop::Source {
   virtual void end() = 0;
   /// Asked after run(). The library must have no more use for the task.
   [[nodiscard]] virtual bool can_be_freed() const = 0;
+  /// Ends now if it has a TCP client that Worker::admits() no longer does.
+  virtual void check_client() {}
   /// The connection that it has now, if any.
   [[nodiscard]] virtual rpcrdma_connection* connection() const { return nullptr; }
 
@@ -64,6 +67,10 @@ class Worker : Immovable {
   void stop_by(Time deadline) noexcept;
 
   void adopt(std::unique_ptr<Task> task);
+  /// Replaces the option `allow` for TCP clients, also for those that are connected. Here an empty
+  /// list admits nobody.
+  void allow(std::vector<Network> networks);
+  [[nodiscard]] bool admits(const Address& tcp_client) const;
   [[nodiscard]] Totals totals() const;
   void log(LogLevel level, const Address& subject, std::string_view text) const noexcept;
 
@@ -109,6 +116,7 @@ class Worker : Immovable {
   Time now_ = std::chrono::steady_clock::now();
   Time stop_by_ = never;
   Totals closed_totals_;
+  std::optional<std::vector<Network>> allowed_;
 };
 
 }  // namespace rpcrdma::relay

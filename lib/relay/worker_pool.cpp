@@ -58,15 +58,27 @@ void WorkerPool::start() {
   }
 }
 
-Totals WorkerPool::totals() {
-  Totals sum;
+void WorkerPool::for_each_worker(const std::function<void(Worker&)>& action) {
   for (Worker& worker : workers_) {
-    Worker::Job job([&] { sum.add(worker.totals()); });
+    Worker::Job job([&] { action(worker); });
     std::future<void> done = job.get_future();
-    worker.post(std::move(job));
+    if (threads_.empty()) {
+      job();
+    } else {
+      worker.post(std::move(job));
+    }
     done.get();
   }
+}
+
+Totals WorkerPool::totals() {
+  Totals sum;
+  for_each_worker([&sum](const Worker& worker) { sum.add(worker.totals()); });
   return sum;
+}
+
+void WorkerPool::allow(const std::vector<Network>& networks) {
+  for_each_worker([&networks](Worker& worker) { worker.allow(networks); });
 }
 
 void WorkerPool::drain() {

@@ -1,6 +1,7 @@
 // The workers of a gateway or a module, each on a thread of its own.
 #pragma once
 
+#include <functional>
 #include <thread>
 
 #include "relay/worker.hpp"
@@ -19,11 +20,13 @@ struct Settings {
 
 class WorkerPool : Immovable {
  public:
-  /// Throws Failure, as do the next three.
+  /// Throws Failure, as do the next four.
   explicit WorkerPool(Settings settings);
   /// Until this, the workers may be used directly.
   void start();
   Totals totals();
+  /// As Worker::allow(), for all workers.
+  void allow(const std::vector<Network>& networks);
   /// Returns when the calls in progress have been answered, or soon after `drain_timeout`.
   void drain();
   ~WorkerPool();
@@ -33,6 +36,8 @@ class WorkerPool : Immovable {
   std::list<Worker>& workers() { return workers_; }
 
  private:
+  /// On the worker's own thread, if that runs. Returns when all have done it.
+  void for_each_worker(const std::function<void(Worker&)>& action);
   void stop(Duration grace);
 
   Settings settings_;

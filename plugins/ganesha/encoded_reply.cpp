@@ -109,9 +109,9 @@ class EncodedReply final : public relay::DirectReply {
 
 }  // namespace
 
-std::unique_ptr<relay::DirectReply> encode_reply(const svc_req& request) {
+std::unique_ptr<relay::DirectReply> encode_reply(const rpc_msg& message) {
   auto reply = std::make_unique<EncodedReply>();
-  return reply->encode(request.rq_msg) ? std::move(reply) : nullptr;
+  return reply->encode(message) ? std::move(reply) : nullptr;
 }
 
 }  // namespace rpcrdma::ganesha

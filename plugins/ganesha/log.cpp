@@ -2,6 +2,8 @@
 
 #include <syslog.h>
 
+#include <cstdlib>
+
 #include "base/log.hpp"
 #include "relay/table.hpp"
 
@@ -15,8 +17,15 @@ namespace {
 
 // Other components change their numbers between Ganesha's versions.
 constexpr int component_log = 1;
+constexpr int level_fatal = 1;
 constexpr int level_warn = 4;
 constexpr int level_event = 5;
+
+void display(int level, const char* line) {
+  if (&DisplayLogComponentLevel != nullptr) {
+    DisplayLogComponentLevel(component_log, "ganesha.so", 0, "rpcrdma", level, "rpcrdma: %s", line);
+  }
+}
 
 void sink(void* /*context*/, int priority, const char* line) {
   log_line(priority, line);
@@ -25,10 +34,12 @@ void sink(void* /*context*/, int priority, const char* line) {
 }  // namespace
 
 void log_line(int priority, const char* line) noexcept {
-  if (&DisplayLogComponentLevel != nullptr) {
-    DisplayLogComponentLevel(component_log, "ganesha.so", 0, "rpcrdma",
-                             priority <= LOG_ERR ? level_warn : level_event, "rpcrdma: %s", line);
-  }
+  display(priority <= LOG_ERR ? level_warn : level_event, line);
+}
+
+void exit_with(const char* line) noexcept {
+  display(level_fatal, line);  // in which Ganesha exits, if it has that function
+  std::_Exit(2);
 }
 
 void route_log(LogLevel level) {

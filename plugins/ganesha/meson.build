@@ -1,3 +1,20 @@
+ntirpc_headers = [
+  declare_dependency(include_directories: 'ntirpc-config'),
+  ntirpc.partial_dependency(compile_args: true),
+]
+layouts = []
+foreach name, flags : {'without_rdma': [], 'with_rdma': ['-DUSE_RPC_RDMA']}
+  layouts += static_library(
+    'layout_' + name,
+    'layout.c',
+    c_args: ['-D_GNU_SOURCE', '-DLAYOUT_NAME=ntirpc_layout_' + name, flags],
+    include_directories: plugin_headers,
+    dependencies: ntirpc_headers,
+    gnu_symbol_visibility: 'hidden',
+    build_by_default: false,
+  )
+endforeach
+
 # It is not linked with libntirpc: it has to load beside any version, if only to say which it needs.
 ganesha_module = shared_module(
   'ganesha',
@@ -7,10 +24,12 @@ ganesha_module = shared_module(
   'log.cpp',
   'module.cpp',
   'nfs_listener.cpp',
+  'ntirpc.cpp',
   'socket_bypass.cpp',
   name_prefix: '',
   include_directories: plugin_headers,
-  dependencies: [relay, ntirpc.partial_dependency(compile_args: true), dependency('dl')],
+  link_with: layouts,
+  dependencies: [relay, ntirpc_headers, dependency('dl')],
   # One of its structures names a member like a type, which GCC takes only with this.
   cpp_args: cpp.get_id() == 'gcc' ? '-fpermissive' : [],
   gnu_symbol_visibility: 'inlineshidden',

@@ -15,9 +15,6 @@ namespace {
 /// There are too few reserved ports for all clients to share one queue.
 constexpr std::size_t reserved_port_queues = 256;
 
-/// The bypass rests on how this version encodes READ and decodes WRITE.
-constexpr bool has_bypass = NTIRPC_VERSION_MAJOR == 4;
-
 /// So that a READ or a WRITE without the bypass passes in one piece.
 void enlarge(int socket) {
   constexpr int size = mib;
@@ -39,7 +36,8 @@ class NfsListener::SocketPair final : public relay::Stream {
       : listener_(listener),
         port_(std::move(port)),
         peer_(listener.as_accepted(Address(info.peer), port_.port())),
-        local_(listener.as_accepted(Address(info.local), listener.address_.port())) {}
+        local_(listener.as_accepted(Address(info.local), listener.address_.port())),
+        bypass_(listener.has_bypass_ ? std::make_shared<SocketBypass>() : nullptr) {}
 
   ~SocketPair() override {
     if (bypass_) {
@@ -64,7 +62,8 @@ class NfsListener::SocketPair final : public relay::Stream {
     enlarge(ours_.get());
     enlarge(theirs);
 
-    SVCXPRT* transport = ::svc_fd_ncreatef(theirs, listener_.send_size_, listener_.receive_size_,
+    const Creation& parent = listener_.creation_;
+    SVCXPRT* transport = ::svc_fd_ncreatef(theirs, parent.send_size, parent.receive_size,
                                            SVC_CREATE_FLAG_CLOSE | SVC_CREATE_FLAG_XPRT_NOREG);
     if (transport == nullptr) {
       ::close(theirs);
@@ -72,9 +71,9 @@ class NfsListener::SocketPair final : public relay::Stream {
     }
     const bool adopted = adopt(*transport, std::move(share), relay);
     if (!adopted) {
-      SVC_DESTROY(transport);
+      layout().destroy(transport);
     }
-    SVC_RELEASE(transport, SVC_RELEASE_FLAG_NONE);
+    layout().release(transport);
     if (!adopted) {
       throw Failure(Errc::rejected, "Ganesha did not take the connection");
     }
@@ -85,18 +84,16 @@ class NfsListener::SocketPair final : public relay::Stream {
   /// What libntirpc does after accept().
   [[nodiscard]] bool adopt(SVCXPRT& transport, std::unique_ptr<SocketBypass::Share> share,
                            relay::Waker relay) const {
-    SVCXPRT* parent = listener_.transport_;
-    assign(transport.xp_remote, peer_);
-    assign(transport.xp_local, local_);
+    SVCXPRT* parent = listener_.creation_.transport;
+    assign(*layout().remote_address(&transport), peer_);
+    assign(*layout().local_address(&transport), local_);
     // This hook lets go of the duplicate request cache. It is unset until a TCP client has come.
     SVC_CONTROL(&transport, SVCSET_XP_FREE_USER_DATA,
                 reinterpret_cast<void*>(parent->xp_ops->xp_free_user_data));
-    if (bypass_) {
-      SocketBypass::install(std::move(share), transport, socket(), relay);
-    }
-    SVC_REF(parent, SVC_REF_FLAG_NONE);
+    layout().ref(parent);
     transport.xp_parent = parent;
     return parent->xp_dispatch.rendezvous_cb(&transport) == XPRT_IDLE &&
+           (!bypass_ || SocketBypass::install(std::move(share), transport, socket(), relay)) &&
            ::svc_rqst_evchan_reg(listener_.channel_, &transport, SVC_RQST_FLAG_CHAN_AFFINITY) == 0;
   }
 
@@ -105,30 +102,35 @@ class NfsListener::SocketPair final : public relay::Stream {
   Address peer_;
   Address local_;
   Descriptor ours_;
-  std::shared_ptr<SocketBypass> bypass_ = has_bypass ? std::make_shared<SocketBypass>() : nullptr;
+  std::shared_ptr<SocketBypass> bypass_;
 };
 
-NfsListener::NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size,
-                         bool resvport)
-    : transport_(&transport),
-      address_(transport.xp_local.ss),
-      send_size_(send_size),
-      receive_size_(receive_size) {
+NfsListener::NfsListener(const Creation& creation, bool resvport)
+    : creation_(creation), address_(Address::of_socket(creation.socket)) {
+  prove_layout(*creation.transport, creation.socket);
   for (std::size_t count = resvport ? reserved_port_queues : 1; count != 0; --count) {
     ports_.emplace_back(resvport ? 1 : IPPORT_RESERVED,
                         resvport ? IPPORT_RESERVED - 1 : UINT16_MAX);
   }
   // Never released: Ganesha closes the socket itself, and the last release would do so again.
-  SVC_REF(transport_, SVC_REF_FLAG_NONE);
+  layout().ref(creation.transport);
   if (const int error = ::svc_rqst_new_evchan(&channel_, nullptr, SVC_RQST_FLAG_NONE); error != 0) {
     throw Failure(system_error("cannot create an event channel in libntirpc", error));
   }
 }
 
+std::string NfsListener::choose_route() {
+  const char* obstacle = SocketBypass::obstacle(*creation_.transport);
+  has_bypass_ = obstacle == nullptr;
+  return has_bypass_ ? fmt::format("NFS calls take the fast route, in memory ({})", ntirpc_name())
+                     : fmt::format("NFS calls take the slow route, through a socket pair ({}): {}",
+                                   ntirpc_name(), obstacle);
+}
+
 bool NfsListener::is_ipv6_only() const {
   int only = 0;
   socklen_t size = sizeof only;
-  return ::getsockopt(transport_->xp_fd, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size) == 0 && only != 0;
+  return ::getsockopt(creation_.socket, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size) == 0 && only != 0;
 }
 
 /// In the listener's family, and with no stray byte: Ganesha hashes all of them.

@@ -20,8 +20,19 @@ namespace rpcrdma::ganesha {
 /// Only for the version of libntirpc that the module was built for.
 class NfsListener {
  public:
-  /// Keeps `transport` for as long as the process lives. Throws Failure.
-  NfsListener(svc_xprt& transport, unsigned send_size, unsigned receive_size, bool resvport);
+  /// The arguments and the result of the svc_vc_ncreatef() that made Ganesha's listener.
+  struct Creation {
+    int socket;
+    unsigned send_size;
+    unsigned receive_size;
+    svc_xprt* transport;
+  };
+
+  /// Keeps the transport for as long as the process lives. Throws Failure.
+  NfsListener(const Creation& creation, bool resvport);
+
+  /// Once Ganesha can serve, and before the first stream. Returns a line for the log.
+  std::string choose_route();
 
   [[nodiscard]] const Address& address() const { return address_; }
   [[nodiscard]] bool is_ipv6_only() const;
@@ -33,10 +44,9 @@ class NfsListener {
 
   [[nodiscard]] Address as_accepted(const Address& address, std::uint16_t port) const;
 
-  svc_xprt* transport_;
+  Creation creation_;
   Address address_;
-  unsigned send_size_;
-  unsigned receive_size_;
+  bool has_bypass_ = false;
   std::uint32_t channel_ = 0;
   /// A client's address picks the queue. No socket has these ports, so each queue has them all.
   std::deque<relay::PortQueue> ports_;

@@ -11,6 +11,13 @@ namespace {
 constexpr std::uint32_t keep_alive_type = UINT32_MAX;
 constexpr int keep_alives_per_idle_timeout = 16;
 
+/// Of svc_init_params, whose size depends on the layout.
+struct {
+  svc_xprt_alloc_fun_t alloc_cb;
+  svc_xprt_free_fun_t free_cb;
+  std::int32_t idle_timeout;
+} parameters;
+
 /// RPCSEC_GSS works on libntirpc's own buffers.
 bool is_plain_nfs(std::uint32_t program, std::uint32_t flavor) {
   constexpr std::uint32_t nfs = 100003;
@@ -18,18 +25,18 @@ bool is_plain_nfs(std::uint32_t program, std::uint32_t flavor) {
 }
 
 bool has_plain_results(const svc_req& request) {
-  const rpc_msg& message = request.rq_msg;
+  const rpc_msg& message = *layout().message(&request);
   return is_plain_nfs(message.cb_prog, message.cb_cred.oa_flavor) &&
          message.rm_reply.rp_stat == MSG_ACCEPTED && message.RPCM_ack.ar_stat == SUCCESS &&
-         request.rq_auth != nullptr;
+         layout().is_authenticated(&request);
 }
 
 /// libntirpc closes a transport whose socket has been silent for RPC_Idle_Timeout_S.
-void send_keep_alive(int socket) {
+bool send_keep_alive(int socket) {
   std::array<std::byte, mark_size + 2 * word_size> record{};
   store(record, 0, last_fragment | std::uint32_t{2 * word_size});
   store(record, 2 * word_size, keep_alive_type);
-  ::send(socket, record.data(), record.size(), MSG_NOSIGNAL);  // a socket pair takes all or none
+  return ::send(socket, record.data(), record.size(), MSG_NOSIGNAL) > 0;  // all of it, or none
 }
 
 template <typename Queue>
@@ -44,11 +51,11 @@ typename Queue::value_type take_oldest(Queue& queue) {
 
 }  // namespace
 
-/// They run on Ganesha's threads. Its version 4 leaves `xp_u1` unused.
+/// They run on Ganesha's threads.
 struct SocketBypass::Hooks {
-  using Operations = struct SVCXPRT::xp_ops;
-
-  static Share* share_of(const SVCXPRT* transport) { return static_cast<Share*>(transport->xp_u1); }
+  static Share& share_of(const SVCXPRT* transport) {
+    return static_cast<Share&>(*transport->xp_ops);
+  }
 
   /// What libntirpc does with a record that it has read.
   static void serve(SVCXPRT* transport, XDR* call) {
@@ -57,9 +64,7 @@ struct SocketBypass::Hooks {
     if (outcome == XPRT_SUSPEND) {
       return;  // svc_resume() does the rest
     }
-    if (request->rq_auth != nullptr) {
-      SVCAUTH_RELEASE(request);
-    }
+    layout().release_auth(request);
     XDR_DESTROY(request->rq_xdrs);
     parameters.free_cb(request, outcome);
   }
@@ -67,43 +72,47 @@ struct SocketBypass::Hooks {
   static xprt_stat start_call(svc_req* work) {
     SVCXPRT* transport = work->rq_xprt;
     try {
-      auto call = (*share_of(transport))->take_call();
-      if (XDR* stream = call ? open_for_decoding(std::move(call)) : nullptr) {
+      auto call = share_of(transport).bypass->take_call();
+      if (XDR* stream = call ? open_for_decoding(std::move(call), *transport) : nullptr) {
         serve(transport, stream);
       }
     } catch (const std::bad_alloc&) {
-      SVC_DESTROY(transport);
+      layout().destroy(transport);
     }
-    SVC_RELEASE(transport, SVC_RELEASE_FLAG_NONE);
+    layout().release(transport);
     return XPRT_SUSPEND;  // so that libntirpc leaves `work` alone
   }
 
   static xprt_stat decode(svc_req* request) {
+    const Share& share = share_of(request->rq_xprt);
     XDR* stream = request->rq_xdrs;
     if (const Bytes head = std::as_bytes(std::span(stream->x_data, ::xdr_tail_inline(stream)));
         head.size() >= 2 * word_size) {
       try {
         const auto type = load<std::uint32_t>(head, word_size);
-        if (type == keep_alive_type ||
-            (type == CALL &&
-             (*share_of(request->rq_xprt))->skips(Xid{load<std::uint32_t>(head)}))) {
+        if (type == keep_alive_type) {
+          share.bypass->start();
+          return XPRT_IDLE;
+        }
+        if (type == CALL && share.bypass->skips(Xid{load<std::uint32_t>(head)})) {
           return XPRT_IDLE;
         }
       } catch (const std::bad_alloc&) {
-        SVC_DESTROY(request->rq_xprt);
+        layout().destroy(request->rq_xprt);
         return XPRT_DIED;
       }
     }
-    return original->xp_decode(request);
+    return share.original->xp_decode(request);
   }
 
   static xprt_stat reply(svc_req* request) {
+    const Share& share = share_of(request->rq_xprt);
     if (!has_plain_results(*request)) {
-      return original->xp_reply(request);
+      return share.original->xp_reply(request);
     }
     try {
-      if (auto encoded = encode_reply(*request)) {
-        (*share_of(request->rq_xprt))->add_reply(std::move(encoded));
+      if (auto encoded = encode_reply(*layout().message(request))) {
+        share.bypass->add_reply(std::move(encoded));
         return XPRT_IDLE;
       }
     } catch (const std::bad_alloc&) {  // NOLINT(*-empty-catch): Ganesha hangs up
@@ -113,47 +122,59 @@ struct SocketBypass::Hooks {
 
   /// SVC_DESTROY runs this while the transport still has a reference.
   static void unlink(SVCXPRT* transport, u_int flags, const char* tag, int line) {
+    const Share& share = share_of(transport);
     {
-      SocketBypass& bypass = **share_of(transport);
-      const std::lock_guard lock(bypass.mutex_);
-      bypass.transport_ = nullptr;
+      const std::lock_guard lock(share.bypass->mutex_);
+      share.bypass->transport_ = nullptr;
     }
-    original->xp_unlink(transport, flags, tag, line);
+    share.original->xp_unlink(transport, flags, tag, line);
   }
 
   static xprt_stat free_user_data(SVCXPRT* transport) {
-    const std::unique_ptr<Share> share(share_of(transport));
-    transport->xp_u1 = nullptr;
-    return original->xp_free_user_data != nullptr ? original->xp_free_user_data(transport)
-                                                  : XPRT_DESTROYED;
+    const std::unique_ptr<Share> share(&share_of(transport));
+    transport->xp_ops = share->original;
+    const svc_xprt_fun_t theirs = share->original->xp_free_user_data;
+    return theirs != nullptr ? theirs(transport) : XPRT_DESTROYED;
   }
-
-  /// All of libntirpc's connections have one table.
-  static Operations* in_place_of(const Operations* theirs) {
-    static Operations ours = [theirs] {
-      original = theirs;
-      Operations table = *theirs;
-      table.xp_decode = decode;
-      table.xp_reply = reply;
-      table.xp_unlink = unlink;
-      table.xp_free_user_data = free_user_data;
-      return table;
-    }();
-    return &ours;
-  }
-
-  static inline const Operations* original = nullptr;
 };
 
-void SocketBypass::install(std::unique_ptr<Share> share, SVCXPRT& transport, int socket,
+void SocketBypass::remember(const svc_init_params& given) {
+  parameters = {given.alloc_cb, given.free_cb, given.idle_timeout};
+}
+
+const char* SocketBypass::obstacle(SVCXPRT& listener) {
+  // The bypass rests on how these versions encode READ and decode WRITE.
+  if constexpr (NTIRPC_VERSION_MAJOR != 4 && NTIRPC_VERSION_MAJOR != 6) {
+    return "the fast route knows only versions 4 and 6";
+  }
+  XDR stream{};
+  svc_req* request = parameters.alloc_cb(&listener, &stream);
+  const bool fits = request->rq_xprt == &listener && request->rq_xdrs == &stream &&
+                    layout().fits_request(request);
+  parameters.free_cb(request, XPRT_IDLE);
+  return fits ? nullptr : "Ganesha lays out a request in a way that the module does not know";
+}
+
+bool SocketBypass::install(std::unique_ptr<Share> share, SVCXPRT& transport, int socket,
                            relay::Waker relay) {
-  SocketBypass& bypass = **share;
+  SocketBypass& bypass = *share->bypass;
   bypass.socket_ = socket;
   bypass.relay_ = relay;
   bypass.transport_ = bypass.work_.rq_xprt = &transport;
-  bypass.work_.rq_resume_cb = Hooks::start_call;
-  transport.xp_u1 = share.release();
-  transport.xp_ops = Hooks::in_place_of(transport.xp_ops);
+  share->original = transport.xp_ops;
+  static_cast<Operations&>(*share) = *transport.xp_ops;
+  share->xp_decode = Hooks::decode;
+  share->xp_reply = Hooks::reply;
+  share->xp_unlink = Hooks::unlink;
+  share->xp_free_user_data = Hooks::free_user_data;
+  transport.xp_ops = share.release();
+  return send_keep_alive(socket);
+}
+
+void SocketBypass::start() {
+  std::unique_lock lock(mutex_);
+  has_started_ = true;
+  submit_work(std::move(lock));
 }
 
 void SocketBypass::detach() {
@@ -194,11 +215,11 @@ void SocketBypass::flush(Time now, bool is_between_records) noexcept {
 
 /// The work has a reference to the transport, which has one to this object.
 void SocketBypass::submit_work(std::unique_lock<std::mutex> lock) {
-  if (!is_work_submitted_ && !calls_.empty() && transport_ != nullptr) {
+  if (has_started_ && !is_work_submitted_ && !calls_.empty() && transport_ != nullptr) {
     is_work_submitted_ = true;
-    SVC_REF(transport_, SVC_REF_FLAG_NONE);
+    layout().ref(transport_);
     lock.unlock();
-    ::svc_resume(&work_);
+    layout().resume(&work_, Hooks::start_call);
   }
 }
 

@@ -18,16 +18,26 @@ namespace rpcrdma::ganesha {
 /// Shared by one relay and one transport, either of which may end first.
 class SocketBypass final : public relay::SocketBypass {
  public:
-  /// What a transport holds.
-  using Share = std::shared_ptr<SocketBypass>;
+  using Operations = struct SVCXPRT::xp_ops;
 
-  /// What Ganesha has passed to svc_init(). libntirpc exports no way to ask.
-  static inline svc_init_params parameters{};
+  /// What a transport holds: a table of operations of its own. That needs none of the fields for
+  /// user data, which Ganesha 6 has all taken.
+  struct Share : Operations {
+    explicit Share(std::shared_ptr<SocketBypass> of) : Operations{}, bypass(std::move(of)) {}
 
-  /// Before `transport` gets its first record. `socket` is the relay's end of its socket pair.
-  /// `relay` is woken until detach().
-  static void install(std::unique_ptr<Share> share, SVCXPRT& transport, int socket,
-                      relay::Waker relay);
+    std::shared_ptr<SocketBypass> bypass;
+    Operations* original = nullptr;
+  };
+
+  /// Takes what Ganesha passes to svc_init(). libntirpc exports no way to ask for it.
+  static void remember(const svc_init_params& given);
+  /// Why no connection can have a bypass, or null. For a Ganesha that is ready to serve.
+  static const char* obstacle(SVCXPRT& listener);
+
+  /// After Ganesha has set `transport` up, and before its first record. `socket` is the relay's end
+  /// of its socket pair. `relay` is woken until detach(). False if the socket takes nothing.
+  [[nodiscard]] static bool install(std::unique_ptr<Share> share, SVCXPRT& transport, int socket,
+                                    relay::Waker relay);
   /// The stream is closed, so all calls are skipped.
   void detach();
 
@@ -42,6 +52,7 @@ class SocketBypass final : public relay::SocketBypass {
   struct Hooks;
   using Calls = std::list<std::shared_ptr<relay::BorrowedCall>>;
 
+  void start();
   void submit_work(std::unique_lock<std::mutex> lock);
   std::shared_ptr<relay::BorrowedCall> take_call();
   void add_reply(std::unique_ptr<relay::DirectReply> reply);
@@ -66,6 +77,9 @@ class SocketBypass final : public relay::SocketBypass {
   /// No request, but an entry for libntirpc's work queue that starts the first of `calls_`. With
   /// only one, connections take turns there as they do on TCP.
   svc_req work_{};
+  /// With a connection's first record, libntirpc 6 asks Ganesha's connection manager, which may
+  /// wait or refuse. So no call starts until a keep-alive record has come through the socket.
+  bool has_started_ = false;
   bool is_work_submitted_ = false;
   bool is_detached_ = false;
   Calls calls_;

@@ -6,7 +6,7 @@
 
 namespace rpcrdma::ganesha {
 
-/// A table in which every operation fails, so that none is null.
+/// A table in which no operation is null, and each that would move data fails.
 inline XDR::xdr_ops refusing_operations() {
   XDR::xdr_ops operations{};
   const auto refuse = []<typename Result, typename... Arguments>(Result (*&entry)(Arguments...)) {
@@ -17,6 +17,11 @@ inline XDR::xdr_ops refusing_operations() {
       operations.x_getpostn, operations.x_setpostn, operations.x_destroy, operations.x_control,
       operations.x_getbufs, operations.x_putbufs, operations.x_newbuf, operations.x_iovcount,
       operations.x_fillbufs, operations.x_allochdrs);
+#if NTIRPC_VERSION_MAJOR >= 6
+  // Only libntirpc's own RDMA keeps the data of a WRITE apart from the stream.
+  operations.x_getstartdatapos = [](XDR* /*xdr*/, u_int start, u_int /*size*/) { return start; };
+  operations.x_getenddatapos = [](XDR* /*xdr*/, u_int start, u_int size) { return start + size; };
+#endif
   return operations;
 }
 

@@ -5,8 +5,8 @@ relay_environment = {
   'RPCRDMA_TEST_SANITIZED': sanitized.to_string(),
 }
 preloaded = []
-foreach name : ['failing_allocations', 'failing_calls', 'socket_pair_bytes']
-  preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '')
+foreach name : ['altered_ntirpc', 'failing_allocations', 'failing_calls', 'socket_pair_bytes']
+  preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '', dependencies: dependency('dl'))
 endforeach
 test(
   'what the threads of a relay share',
@@ -29,6 +29,11 @@ executable(
 foreach name, each : {
   'gateway': {
     'modules': ['test_relay', 'test_gateway', 'test_resends', 'test_limits', 'test_names'],
+    'depends': [gateway, rdma_rpcping],
+    'suite': ['unit', 'threads'],
+  },
+  'gateway as a service': {
+    'modules': 'test_service',
     'depends': [gateway, rdma_rpcping],
     'suite': ['unit', 'threads'],
   },

@@ -1,16 +1,19 @@
 """Starts the gateway and Ganesha, for a test that runs in a sandbox or in the lab."""
 
+import functools
 import json
 import mmap
 import os
 import pathlib
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
 import unittest
+import weakref
 
 from programs import BUILD, run
 from rdma_client import RdmaClient
@@ -18,6 +21,10 @@ from records import PATIENCE, Peer, reply
 
 GATEWAY = BUILD / "tools/gateway/rpcrdma-gateway"
 MODULE = BUILD / "plugins/ganesha/ganesha.so"
+ALTERED_NTIRPC = BUILD / "test/relay/altered-ntirpc.so"
+# The prefix of another Ganesha than the sandbox's.
+OTHER_GANESHA = os.environ.get("RPCRDMA_TEST_GANESHA")
+GANESHA = f"{OTHER_GANESHA}/bin/ganesha.nfsd" if OTHER_GANESHA else "ganesha.nfsd"
 NFS_PORT, MOUNT_PORT = 12049, 12048
 
 assert os.path.isdir("/run/sandbox") or os.path.isdir("/run/lab"), "run this under tools/sandbox or tools/lab"
@@ -34,6 +41,21 @@ def wait_for(condition, what, seconds=2 * PATIENCE):
 def add_addresses(*addresses):
     for address in addresses:
         run("ip", "address", "replace", address, "dev", "lo")
+
+
+@functools.cache
+def ganesha_version():
+    return int(re.search(r"Release = V(\d+)", run(GANESHA, "-v"))[1])
+
+
+@functools.cache
+def exportable_directory():
+    """Ganesha 6 exports no tmpfs, and a guest has no disk. An overlay has file handles too."""
+    top = pathlib.Path(tempfile.mkdtemp(dir="/run"))
+    lower, upper, work, merged = (tempfile.mkdtemp(dir=top) for _ in range(4))
+    options = f"lowerdir={lower},upperdir={upper},workdir={work},index=on,nfs_export=on"
+    run("mount", "-t", "overlay", "-o", options, "exports", merged)
+    return merged
 
 
 def resident_mib(pid):
@@ -60,11 +82,11 @@ class Logger:
 
 
 class Gateway(Logger):
-    def __init__(self, log, listen, to, options, env, under=()):
+    def __init__(self, log, listen, to, options, env, under=(), flags=()):
         self.log = log
         with log.open("w") as errors:
             self.process = subprocess.Popen(
-                [*under, GATEWAY, "--listen", listen, "--to", to, "-o", options],
+                [*under, GATEWAY, "--listen", listen, "--to", to, "-o", options, *flags],
                 stdout=subprocess.PIPE, stderr=errors, text=True, env=os.environ | env,
             )
         self.greeting = self.process.stdout.readline()
@@ -88,9 +110,15 @@ class Ganesha(Logger):
     """Exports `open` to all, `private` to one address, and `privileged` to ports below 1024."""
 
     def __init__(self, home, trusted, core=""):
+        if ganesha_version() >= 6:
+            home = pathlib.Path(tempfile.mkdtemp(dir=exportable_directory()))
+            weakref.finalize(self, shutil.rmtree, home)
+            core += " Allow_Set_Io_Flusher_Fail = true;"  # which takes CAP_SYS_RESOURCE
         self.home = home
         self.log = home / "log"
         self.process = None
+        if OTHER_GANESHA:
+            core += f' Plugins_Dir = "{OTHER_GANESHA}/lib/ganesha";'
         rules = {
             "open": "Access_Type = RW;",
             "private": f"Access_Type = None; CLIENT {{ Clients = {trusted}; Access_Type = RW; }}",
@@ -117,9 +145,11 @@ class Ganesha(Logger):
             with open("/etc/passwd", "a") as users:
                 users.write("_rpc:x:990:65534::/run/rpcbind:/usr/sbin/nologin\n")
             run("rpcbind")
+        if not os.path.lexists("/etc/mtab"):  # as in a chroot
+            os.symlink("/proc/self/mounts", "/etc/mtab")
         self.log.write_text("")
         env = {} if options is None else {"LD_PRELOAD": str(module), "RPCRDMA_OPTIONS": options}
-        command = [*under, "ganesha.nfsd", "-f", self.home / "config", "-L", self.log, "-p", self.home / "pid"]
+        command = [*under, GANESHA, "-f", self.home / "config", "-L", self.log, "-p", self.home / "pid"]
         # Through a shell, as in Debian's unit: the module is loaded into that too.
         self.process = subprocess.Popen(
             ["bash", "-c", 'exec "$@"', "-", *command, *(["-F"] if foreground else [])],
@@ -137,7 +167,8 @@ class Ganesha(Logger):
         self.process.wait()
 
     def module_lines(self):
-        return re.findall("rpcrdma: (.*)", self.log.read_text())
+        """But for the one that names the route."""
+        return re.findall("rpcrdma: (?!NFS calls take)(.*)", self.log.read_text())
 
 
 class Case(unittest.TestCase):

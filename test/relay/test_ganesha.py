@@ -8,12 +8,13 @@ import select
 import signal
 import socket
 import struct
+import unittest
 
 import ganesha_costs
 from programs import BUILD, RPCPING, attempt, run
 from rdma_client import HAS_RUN, NO_REPLY, OPTIONS
 from records import NFS, call, lookup3, mount, nfs3, opaque, under_gss, word, words
-from servers import MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, wait_for
+from servers import ALTERED_NTIRPC, MODULE, MOUNT_PORT, NFS_PORT, Case, add_addresses, ganesha_version, wait_for
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
 RDMA_PORT = 20049
@@ -84,6 +85,7 @@ class Serving(GaneshaCase):
         counter, environment = self.shared_file()
         preloaded = f"{BUILD}/test/relay/socket-pair-bytes.so:{MODULE}"
         ganesha = self.ganesha().start("", module=preloaded, environment=environment)
+        ganesha.logged(r"rpcrdma: NFS calls take the fast route, in memory \(libntirpc \d")
         (file := ganesha.home / "open/file").touch()
         client = self.connect(self.front(RDMA_PORT).port)
         handle = lookup3(client, self.handle_of(file.parent), b"file")
@@ -137,6 +139,32 @@ class Serving(GaneshaCase):
             with self.subTest(procedure):
                 self.answer(NFS_PORT, message := nfs3(procedure, arguments))  # the first may change a time of access
                 self.assertEqual(self.answer(port, message), self.answer(NFS_PORT, message))
+
+    def test_unusual_writes_end_as_they_do_on_tcp(self):
+        ganesha = self.ganesha().start("")
+        (file := ganesha.home / "open/file").touch()
+        handle, port = lookup3(self.connect(NFS_PORT), self.handle_of(file.parent), b"file"), self.front(RDMA_PORT).port
+        putrootfh, lookup, write = 24, 15, 38
+        path = words(putrootfh, lookup) + opaque(b"open") + words(lookup) + opaque(b"file")
+        data = os.urandom(9001)
+
+        def write4(start, end):
+            return words(write) + bytes(16) + words(0, start, 2) + opaque(data[start:end])
+
+        for name, message, written in (
+            ("empty", nfs3(WRITE, handle + words(0, 0, 0, 2, 0)), b""),
+            ("cut short", nfs3(WRITE, handle + words(0, 0, 9000, 2, 9000) + data[:8996]), b""),
+            ("4 GiB claimed", nfs3(WRITE, handle + words(0, 0, 8, 2, 0xFFFF_FFFD) + data[:8]), b""),
+            ("three in one", call(words(0, 0, 6) + path + write4(0, 5) + write4(5, 4000) + write4(4000, 9001),
+                                  1, NFS, 4), data),
+        ):
+            with self.subTest(name):
+                outcomes = []
+                for each in port, NFS_PORT:
+                    file.write_bytes(b"")
+                    outcomes.append(self.answer(each, message)[:24])  # as far as the status
+                    self.assertTrue(file.read_bytes() == written)
+                self.assertEqual(*outcomes)
 
     def test_ganesha_closes_only_the_connections_that_are_idle(self):
         self.ganesha(core="RPC_Idle_Timeout_S = 2;").start(OPTIONS)
@@ -244,6 +272,40 @@ class Serving(GaneshaCase):
             client.results_of(nfs3(0, b""))
             client.reset()
         wait_for(lambda: len(os.listdir(descriptors)) <= before, "the descriptors to be closed")
+
+
+@unittest.skipIf(ganesha_version() < 6, "Ganesha 4 has neither a connection manager nor the PROXY protocol")
+class Version6(GaneshaCase):
+    def test_the_connection_manager_refuses_whom_it_refuses_on_tcp(self):
+        """Without a cluster that drains its other servers, it admits only loopback clients."""
+        ganesha = self.ganesha(core="Enable_Connection_Manager = true;").start(OPTIONS)
+        (file := ganesha.home / "open/file").touch()
+        remove = nfs3(REMOVE, self.handle_of(file.parent) + opaque(b"file"))
+        for client in self.connect(NFS_PORT, source=(STRANGER, 0)), self.connect_rdma(RDMA_PORT, STRANGER):
+            client.send(remove)
+            self.assertTrue(client.ends())
+        self.assertTrue(file.exists())
+        self.assertEqual(word(self.connect_rdma(RDMA_PORT).results_of(remove), 0), NFS3_OK)
+
+    def test_proxy_needs_haproxy_hosts_and_then_export_rules_hold(self):
+        gateway = self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{NFS_PORT}", f"{OPTIONS},proxy,allow=any")
+
+        def answer(source):
+            (client := self.connect_rdma(gateway.port, source)).send(getattr_)
+            return client.receive()[4:]
+
+        ganesha = self.ganesha(TRUSTED).start()
+        getattr_ = nfs3(GETATTR, self.handle_of(ganesha.home / "private", TRUSTED))
+        reply_, denied, auth_error, auth_failed = 1, 1, 1, 7
+        self.assertEqual(answer(TRUSTED), words(reply_, denied, auth_error, auth_failed))
+        ganesha.logged("HAProxy connection from .*127.0.0.1.* rejected")
+        ganesha.kill()
+
+        ganesha = self.ganesha(TRUSTED, core="HAProxy_Hosts = 127.0.0.1;").start()
+        getattr_ = nfs3(GETATTR, self.handle_of(ganesha.home / "private", TRUSTED))
+        for host, admitted in (TRUSTED, True), (STRANGER, False):
+            self.assertEqual(answer(host), self.answer(NFS_PORT, getattr_, host=host))
+            self.assertEqual(answer(host).startswith(words(1, 0, 0, 0, 0, NFS3_OK)), admitted)
 
 
 class Clients(GaneshaCase):
@@ -378,25 +440,45 @@ class Life(GaneshaCase):
                 self.assertEqual(list(filter(pings, ["127.0.0.1", TRUSTED])), reached)
                 ganesha.kill()
 
-    def test_ganesha_goes_on_without_it(self):
+    def obstacles(self):
+        """Options, how Ganesha is started, and why the module then cannot serve."""
         self.enterContext(socket.create_server(("127.0.0.1", 20050)))
         for_another = self.directory() / "ganesha.so"
         for_another.write_bytes(re.sub(rb"NTIRPC_\d", b"NTIRPC_0", MODULE.read_bytes()))
-        cases = [
-            ("", for_another, "built for libntirpc"),
-            ("fabric=verbs", MODULE, "no RDMA device"),
-            ("port=20050", MODULE, "127.0.0.1:20050"),
-            (f"bind={TRUSTED}", MODULE, "Ganesha listens only on 127.0.0.1"),
-            ("prot=1", MODULE, "'prot' in RPCRDMA_OPTIONS"),
+        beside_library = {"LD_LIBRARY_PATH": str(BUILD / "lib")}
+        other_layout = {"module": f"{MODULE}:{ALTERED_NTIRPC}", "environment": {"RPCRDMA_TEST_OTHER_LAYOUT": "1"}}
+        return [
+            ("", {"module": for_another, "environment": beside_library}, "built for libntirpc"),
+            ("", other_layout, "lays out a transport in a way that the module does not know"),
+            ("fabric=verbs", {}, "no RDMA device"),
+            ("port=20050", {}, "127.0.0.1:20050"),
+            (f"bind={TRUSTED}", {}, "Ganesha listens only on 127.0.0.1"),
+            ("prot=1", {}, "'prot' in RPCRDMA_OPTIONS"),
         ]
-        library = str(BUILD / "lib")  # which the copy does not lie beside
-        os.environ["LD_LIBRARY_PATH"] = library
-        self.addCleanup(os.environ.pop, "LD_LIBRARY_PATH")
-        for options, module, why in cases:
+
+    def test_ganesha_goes_on_without_it(self):
+        for options, how, why in self.obstacles():
             with self.subTest(why):
-                ganesha = self.ganesha(core="Bind_Addr = 127.0.0.1;").start(options, module=module)
+                ganesha = self.ganesha(core="Bind_Addr = 127.0.0.1;").start(options, **how)
                 ganesha.logged("NFS SERVER INITIALIZED")
                 self.connect(NFS_PORT).results_of(nfs3(0, b""))
                 [line] = ganesha.module_lines()
                 self.assertRegex(line, f"^serving TCP only: .*{why}")
                 ganesha.kill()
+
+    def test_ganesha_exits_without_it_if_it_is_required(self):
+        for options, how, why in self.obstacles():
+            with self.subTest(why):
+                ganesha = self.ganesha(core="Bind_Addr = 127.0.0.1;")
+                ganesha.launch(f"{options},required", **how)
+                ganesha.logged("rpcrdma: ")
+                self.assertRegex(ganesha.log.read_text(), f"FATAL :rpcrdma: cannot serve RDMA, which is required: .*{why}")
+                self.assertEqual(ganesha.process.wait(60), 2)
+
+    def test_required_changes_nothing_else(self):
+        for options, line in ("required", "listening"), ("required,prot=1,required=off", "serving TCP only"):
+            ganesha = self.ganesha().start(options)
+            ganesha.logged("NFS SERVER INITIALIZED")
+            self.assertRegex(ganesha.module_lines()[0], f"^{line}")
+            ganesha.process.terminate()
+            self.assertEqual(ganesha.process.wait(60), 0)

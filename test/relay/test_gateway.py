@@ -193,7 +193,7 @@ class CommandLine(Case):
         unit = dict(line.split("=", 1) for line in lines if "=" in line)
         command = unit["ExecStart"]
         for name, value in (each.split("=") for each in unit["Environment"].split()):
-            command = command.replace(f"${{{name}}}", value)
+            command = command.replace(f"${{{name}}}", value).replace(f"${name}", value)
         _, listen_flag, listen, to_flag, to = command.split()
         self.assertEqual((listen_flag, to_flag), ("--listen", "--to"))
         self.assertEqual(self.gateway(listen, to).greeting, "listening on rdma://[::]:20049 (iwarp)\n")

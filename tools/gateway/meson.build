@@ -1,5 +1,6 @@
 gateway = executable(
   'rpcrdma-gateway',
+  'allow_file.cpp',
   'host_name.cpp',
   'main.cpp',
   'proxy_header.cpp',
@@ -8,7 +9,8 @@ gateway = executable(
   'tcp.cpp',
   'tcp_front.cpp',
   'upstream.cpp',
-  dependencies: [relay, cli11],
+  dependencies: [relay, cli11, systemd],
+  cpp_args: '-DPROJECT_VERSION="@0@"'.format(meson.project_version()),
   override_options: one_unit,
   install: true,
   install_rpath: program_rpath,

@@ -102,7 +102,7 @@ class TcpFront final : public relay::Task {
   /// Empty if there is none.
   [[nodiscard]] std::string reason_to_refuse(const Address& peer) const {
     const Options& options = worker().options();
-    if (!admits(options.allow, peer)) {
+    if (!worker().admits(peer)) {
       return "which is outside `allow`";
     }
     // Linux's server takes every RDMA peer for privileged.
