@@ -1,4 +1,4 @@
-if built['tools']
+if built['tools'] and built['asio']
   rdma_rpcping = executable(
     'rdma_rpcping',
     '../lib/fabric/verbs/fork_lock.cpp',
@@ -24,7 +24,10 @@ if built['tools']
     rename: 'rdma_rpcping',
     install_dir: get_option('datadir') / 'bash-completion/completions',
   )
+endif
+if built['tools']
   subdir('gateway')
+  subdir('stat')
 endif
 if built['tirpc']
   subdir('run')

@@ -6,7 +6,10 @@ options_page = custom_target(
 )
 pages = {'rpcrdma.7': options_page}
 if built['tools']
-  pages += {'rdma_rpcping.1': 'rdma_rpcping.1.scd', 'rpcrdma-gateway.1': 'rpcrdma-gateway.1.scd'}
+  pages += {'rpcrdma-gateway.1': 'rpcrdma-gateway.1.scd', 'rpcrdma-stat.1': 'rpcrdma-stat.1.scd'}
+endif
+if built['tools'] and built['asio']
+  pages += {'rdma_rpcping.1': 'rdma_rpcping.1.scd'}
 endif
 if built['tirpc']
   pages += {'rpcrdma-run.1': 'rpcrdma-run.1.scd', 'rpcrdma_clnt_create.3': 'rpcrdma_clnt_create.3.scd'}

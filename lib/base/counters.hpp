@@ -48,6 +48,12 @@ struct Counters {
   std::uint64_t probes = 0;
   std::uint64_t reconnects = 0;
   std::uint64_t retransmits = 0;
+
+  [[nodiscard]] std::uint64_t chunk_bytes() const {
+    return read_chunk_bytes + write_chunk_bytes + long_call_bytes + long_reply_bytes;
+  }
+  /// Of RPC messages, in both directions.
+  [[nodiscard]] std::uint64_t bytes() const { return inline_bytes + chunk_bytes(); }
 };
 
 using Counter = std::uint64_t Counters::*;

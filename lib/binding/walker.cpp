@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "binding/operation.hpp"
 #include "wire/rpc.hpp"
 
 namespace rpcrdma::binding {
@@ -136,6 +137,7 @@ class Walk {
 /// RFC 5661, section 16.2.
 [[gnu::noinline]] void read_compound(const Procedure& compound, wire::Reader& in, Walk& walk,
                                      Shape& shape, Bound& bound) {
+  shape.main_operation = main_operation(in);
   const std::size_t tag = padded(in.word());
   in.skip(tag);
   bound.size = 3 * word_size + tag;

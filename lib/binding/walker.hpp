@@ -36,6 +36,8 @@ struct Shape {
   bool may_resend = false;
   /// The original of a resend does no harm, however late it runs.
   bool may_be_overtaken = false;
+  /// For a COMPOUND of NFSv4.
+  std::uint16_t main_operation = 0;
 
   void clear() {
     items.clear();
@@ -44,6 +46,7 @@ struct Shape {
     reply_size = 0;
     is_open = true;
     has_bulk_result = may_resend = may_be_overtaken = false;
+    main_operation = 0;
   }
 };
 

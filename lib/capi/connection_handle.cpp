@@ -11,6 +11,11 @@ namespace {
 /// A client that has not been polled for this long may have missed the end of its connection.
 constexpr Duration unwatched_after = std::chrono::milliseconds(1);
 
+/// A relay sets one of these for its listener, and the other for its clients.
+bool is_of_relay(const Options& options) {
+  return options.max_connections_by_nofile != 0 || options.extensions == Extensions::anonymous;
+}
+
 memory::Block take_buffer(rpcrdma_buffer* buffer) {
   return memory::Block(static_cast<memory::BulkPool::Memory*>(buffer));
 }
@@ -74,9 +79,7 @@ std::array<PathCounterNames, max_paths> path_counter_names() {
 
 std::array<std::uint64_t, 5> path_counters(const transport::ManagedConnection& path) {
   const Counters own = path.counters();
-  return {path.is_up() ? 1U : 0U, own.calls_sent, own.replies_received,
-          own.inline_bytes + own.read_chunk_bytes + own.write_chunk_bytes + own.long_call_bytes +
-              own.long_reply_bytes,
+  return {path.is_up() ? 1U : 0U, own.calls_sent, own.replies_received, own.bytes(),
           own.reconnects};
 }
 
@@ -93,9 +96,16 @@ void fill(rpcrdma_error* out, const Error& error) {
 ConnectionHandle::ConnectionHandle(LoopHandle& loop,
                                    std::unique_ptr<transport::Transport> transport,
                                    const rpcrdma_handlers& handlers)
-    : loop_(loop), handlers_(handlers), transport_(std::move(transport)) {
+    : loop_(loop),
+      handlers_(handlers),
+      sent_(loop.procedures_for(transport->options())),
+      served_(loop.procedures_for(transport->options())),
+      transport_(std::move(transport)) {
   for (transport::ManagedConnection* connection : transport_->connections()) {
     connection->set_driver(sources_.emplace_back(*this, *connection));
+  }
+  if (const Options& options = transport_->options(); options.stats && is_of_relay(options)) {
+    loop.environment.registry->note_relay();
   }
   transport_->start(read_clock());
   loop.events.allow_spinning(transport_->options().spin_us);
@@ -172,6 +182,7 @@ void ConnectionHandle::call(const rpcrdma_call& arguments, rpcrdma_reply** handl
   call.owner = this;
   call.done = arguments.done;
   call.context = arguments.context;
+  sent_.begin(call.timing);
   transport_->submit(call);
   if (handle != nullptr) {
     *handle = &call;
@@ -192,6 +203,10 @@ void ConnectionHandle::cancel(protocol::Call& call) {
   }
   if (transport_->take_connect() && handlers_.connected != nullptr) {
     handlers_.connected(handlers_.context, this);
+    transport::ManagedConnection& first = *transport_->connections().front();
+    if (first.role() == Role::server && transport_->is_closed()) {
+      first.connection().entry().turn_away(stats::Refusal::program);
+    }
   }
 }
 
@@ -245,6 +260,13 @@ bool ConnectionHandle::Source::is_unwatched(Time now) const {
   managed_.flush();
 }
 
+bool ConnectionHandle::Source::arm() {
+  managed_.update_figures();
+  handle_.sent_.update_figures();
+  // A pass that has dialled is followed by one that watches the new endpoint.
+  return (is_watching_ || !managed_.is_connecting()) && managed_.arm();
+}
+
 bool ConnectionHandle::Source::deliver() {
   transport::Transport& transport = *handle_.transport_;
   protocol::Responder& responder = managed_.connection().responder();
@@ -259,6 +281,7 @@ bool ConnectionHandle::Source::deliver() {
     } else {
       publish(*request, handle_);
       request->owner = this;
+      handle_.served_.begin(request->timing);
       handlers.request(handlers.context, request);
     }
   }
@@ -268,6 +291,7 @@ bool ConnectionHandle::Source::deliver() {
   }
   for (; protocol::Call* call = transport.calls().take_finished(); any = true) {
     publish(*call);
+    handle_.sent_.end(*call);
     call->done(call->context, call);
   }
   return any;
@@ -328,6 +352,7 @@ Errc ConnectionHandle::Source::reply(protocol::Request& request, const rpcrdma_m
   try {
     memory::Block staged = take_buffer(message.buffer);
     gather(message, handle_.gather_);
+    handle_.served_.end(request, handle_.gather_);
     result =
         connection.responder().reply(request, handle_.gather_, std::move(staged),
                                      done != nullptr ? protocol::Lent::yes : protocol::Lent::no);
@@ -337,17 +362,22 @@ Errc ConnectionHandle::Source::reply(protocol::Request& request, const rpcrdma_m
     connection.fail(why);
     connection.responder().release(request);
   }
+  if (result != Errc{}) [[unlikely]] {
+    handle_.served_.on_reply_failed();
+  }
   managed_.needs_flush();
   touch();
   return result;
 }
 
 void ConnectionHandle::Source::finish(protocol::Request& request) {
+  handle_.served_.end(request, {});
   managed_.connection().responder().end_without_reply(request);
   managed_.poll_soon();
 }
 
 void ConnectionHandle::Source::drop(protocol::Request& request) {
+  handle_.served_.end_unanswered(request);
   managed_.connection().responder().drop(request);
   managed_.poll_soon();
 }

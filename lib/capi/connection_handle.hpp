@@ -2,6 +2,7 @@
 // runs the handlers.
 #pragma once
 
+#include "capi/call_meter.hpp"
 #include "capi/loop_handle.hpp"
 #include "transport/transport.hpp"
 
@@ -25,8 +26,7 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
 
     bool poll(Time now) override;
     void flush() override;
-    /// A pass that has dialled is followed by one that watches the new endpoint.
-    bool arm() override { return (is_watching_ || !managed_.is_connecting()) && managed_.arm(); }
+    bool arm() override;
     void signalled(int descriptor, std::uint32_t events) override;
 
     void poll_soon() override { touch(); }
@@ -75,6 +75,8 @@ class ConnectionHandle final : public rpcrdma_connection, public OwnedHandle {
   LoopHandle& loop_;
   rpcrdma_handlers handlers_;
   Gather gather_;
+  CallMeter sent_;
+  CallMeter served_;
   /// Before the transport, which uses them until it has gone.
   std::list<Source> sources_;
   std::unique_ptr<transport::Transport> transport_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/clock.hpp"
 #include "base/per_process.hpp"
 
 namespace rpcrdma::capi {
@@ -39,8 +40,10 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, std::unique_ptr<platform::Liste
       first_fabric_(listeners->fabric_name()),
       local_(listeners->address()),
       server_(std::move(listeners), options,
-              fmt::format("{} on {}", local_.to_string(), first_fabric_), context_of(loop), *this) {
+              fmt::format("{} on {}", local_.to_string(), first_fabric_), context_of(loop), *this),
+      entry_(loop.environment.registry_for(options)) {
   set_passive(true);
+  describe(stats::State::listening, read_clock());
 }
 
 ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
@@ -50,7 +53,8 @@ ListenerHandle::ListenerHandle(LoopHandle& loop, const ListenerHandle& shared,
       handlers_(handlers),
       first_fabric_(shared.first_fabric_),
       local_(shared.local_),
-      server_(shared.server_, context_of(loop), *this) {
+      server_(shared.server_, context_of(loop), *this),
+      entry_(nullptr) {
   set_passive(true);
 }
 
@@ -61,6 +65,11 @@ const rpcrdma_info& ListenerHandle::info() {
   return info_;
 }
 
+void ListenerHandle::describe(stats::State state, Time now) {
+  entry_.describe({state, Role::server, info().fabric, server_.options().process_memory, local_},
+                  now);
+}
+
 void ListenerHandle::wake() noexcept {
   has_work_ = true;
   loop::Source::wake();
@@ -68,7 +77,9 @@ void ListenerHandle::wake() noexcept {
 
 void ListenerHandle::drain(void (*done)(void*), void* context) {
   unwatch();
-  server_.drain(std::chrono::steady_clock::now());
+  const Time now = read_clock();
+  describe(stats::State::draining, now);
+  server_.drain(now);
   drained_ = done;
   drained_context_ = context;
   is_draining_ = true;
@@ -112,9 +123,11 @@ bool ListenerHandle::poll(Time now) {
   const bool is_due = server_.next_due() <= now ||
                       (has_work_.load(std::memory_order_relaxed) && has_work_.exchange(false));
   if (is_due) {
+    describe(stats::State::listening, now);  // for a child of fork(), before it counts a refusal
     for (auto& connection : server_.poll(now)) {
       adopt(std::move(connection));
     }
+    describe(stats::State::listening, now);  // the fabric follows the network
   }
   schedule(server_.next_due());
   return is_due;

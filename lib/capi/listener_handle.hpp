@@ -37,6 +37,7 @@ class ListenerHandle final : public rpcrdma_listener,
 
   void adopt(std::unique_ptr<transport::AcceptedConnection> connection) noexcept;
   void finish_draining(Time now);
+  void describe(stats::State state, Time now);
 
   LoopHandle& owner_;
   rpcrdma_handlers handlers_;
@@ -48,6 +49,8 @@ class ListenerHandle final : public rpcrdma_listener,
   rpcrdma_info info_{};
   std::atomic<bool> has_work_{true};
   transport::ServerTransport server_;
+  /// That of a share is not shown.
+  stats::ListenerEntry entry_;
 
   bool is_draining_ = false;
   void (*drained_)(void*) = nullptr;

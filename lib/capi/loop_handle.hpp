@@ -7,6 +7,7 @@
 #include "loop/event_loop.hpp"
 #include "platform/linux_platform.hpp"
 #include "protocol/resources.hpp"
+#include "stats/procedure_table.hpp"
 
 struct rpcrdma_loop {};
 
@@ -27,6 +28,8 @@ class OwnedHandle : Immovable {
 
 class LoopHandle : public rpcrdma_loop, Immovable {
  public:
+  LoopHandle() { environment.registry = &stats::Registry::of_process(); }
+
   bool poll() {
     const bool again = events.poll();
     while (const OwnedHandle* handle = take_front(unwanted_)) {
@@ -51,6 +54,13 @@ class LoopHandle : public rpcrdma_loop, Immovable {
     return std::ranges::all_of(
         handles_, [address](const auto& handle) { return handle->forget_announced(address); });
   }
+  /// Null with stats=off. Throws std::bad_alloc.
+  stats::ProcedureTable* procedures_for(const Options& options) {
+    if (options.stats && !procedures_) {
+      procedures_.reset(&environment.registry->take_table());
+    }
+    return options.stats ? procedures_.get() : nullptr;
+  }
 
   loop::EventLoop events;
   DeviceSource devices{events};
@@ -58,6 +68,7 @@ class LoopHandle : public rpcrdma_loop, Immovable {
   platform::LinuxPlatform platform;
 
  private:
+  stats::ProcedureTable::Loan procedures_;
   List<OwnedHandle, &OwnedHandle::unwanted_> unwanted_;
   std::list<std::unique_ptr<OwnedHandle>> handles_;
 };

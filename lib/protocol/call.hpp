@@ -7,6 +7,7 @@
 
 #include "base/deadlines.hpp"
 #include "protocol/call_plan.hpp"
+#include "stats/timing.hpp"
 
 namespace rpcrdma::protocol {
 
@@ -18,6 +19,7 @@ struct CallHandle : rpcrdma_reply {
   void (*done)(void*, rpcrdma_reply*) = nullptr;
   void* context = nullptr;
   std::array<iovec, 4> piece_list{};
+  stats::Timing timing;
 };
 
 /// One RPC, from CallQueue::draft() to CallQueue::release().
@@ -103,6 +105,8 @@ struct Call : CallHandle, Timed {
   bool has_chunks = false;
   /// Calls were submitted in this order.
   std::uint64_t sequence = 0;
+  /// When it first left, if it had to wait for that.
+  Time sent_at;
   /// The one that it is lent to, until it is settled or given back.
   Requester* requester = nullptr;
   Call* next_in_flight = nullptr;

@@ -159,17 +159,18 @@ wire::PrivateData Connection::own_private_data() const {
   was_established_ = true;
 }
 
+/// A caller that answers each reply with a call would otherwise move all of them as one batch, and
+/// each end would idle while the other works. Two batches keep both busy.
+[[gnu::noinline]] std::size_t Connection::half_of_flight() const {
+  return std::clamp(resources_.credits.in_flight() / 2 + 2, min_batch_, completions_.size());
+}
+
 bool Connection::poll() {
   if (state() >= State::failed) {
     return false;
   }
-  // A caller that answers each reply with a call would otherwise move all of them as one batch,
-  // and each end would idle while the other works. Two batches keep both busy.
-  const std::size_t half = resources_.credits.in_flight() / 2 + 2;
-  std::size_t batch = min_batch_;
-  if (half > batch) [[unlikely]] {
-    batch = std::min(half, completions_.size());
-  }
+  const std::size_t batch =
+      resources_.credits.in_flight() > min_batch_ ? half_of_flight() : min_batch_;
   const std::size_t count = resources_.endpoint->poll(std::span(completions_).first(batch));
   for (const fabric::Completion& completion : std::span(completions_).first(count)) {
     if (completion.event == Event::done) {
@@ -353,13 +354,29 @@ bool Connection::is_drained() const {
           !resources_.endpoint->has_unsent());
 }
 
-Counters Connection::counters() const {
-  Counters counters = resources_.counters;
+void Connection::count_pools(Counters& counters) const {
   counters.receive_buffer_gets = resources_.receives.pool().gets();
   counters.receive_buffer_puts = resources_.receives.pool().puts();
   counters.pool_busy_bytes = resources_.bulk.busy_bytes();
   counters.pool_bytes = resources_.bulk.busy_bytes() + resources_.bulk.idle_bytes();
+}
+
+Counters Connection::counters() const {
+  Counters counters = stats::own_counters(resources_.entry.record());
+  count_pools(counters);
   return counters;
+}
+
+void Connection::update_figures() {
+  Counters pools;
+  count_pools(pools);
+  stats::ConnectionRecord& record = resources_.entry.record();
+  for (const Counter each : {&Counters::receive_buffer_gets, &Counters::receive_buffer_puts,
+                             &Counters::pool_busy_bytes, &Counters::pool_bytes}) {
+    record.counters.*each = record.earlier.*each + pools.*each;
+  }
+  record.is_short_of_memory = starved_ ? 1 : 0;
+  resources_.credits.update_figures(record.counters);
 }
 
 }  // namespace rpcrdma::protocol

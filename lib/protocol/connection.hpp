@@ -67,6 +67,11 @@ class Connection : Immovable {
   /// Whether every request that was handed out has been answered, and the replies have left.
   [[nodiscard]] bool is_drained() const;
   [[nodiscard]] Counters counters() const;
+  /// Writes to entry() what is not counted there in place.
+  void update_figures();
+  [[nodiscard]] Time time() const { return resources_.time; }
+  void set_time(Time now) { resources_.time = now; }
+  stats::ConnectionEntry& entry() { return resources_.entry; }
 
   /// Null while it is detached.
   [[nodiscard]] fabric::Endpoint* endpoint() const { return resources_.endpoint.get(); }
@@ -89,6 +94,8 @@ class Connection : Immovable {
  private:
   [[nodiscard]] std::size_t buffer_size() const;
   [[nodiscard]] wire::PrivateData own_private_data() const;
+  [[nodiscard]] std::size_t half_of_flight() const;
+  void count_pools(Counters& counters) const;
   void on_prepared();
   void on_established();
   void on_event(fabric::Event event);

@@ -8,12 +8,14 @@
 
 #include "base/options.hpp"
 #include "memory/receive_queue.hpp"
+#include "stats/format.hpp"
 
 namespace rpcrdma::protocol {
 
 class Credits {
  public:
-  Credits(Role role, const Options& options) : role_(role), options_(options) {}
+  Credits(Role role, const Options& options, stats::CreditFigures& figures)
+      : role_(role), options_(options), figures_(figures) {}
 
   /// How many Receives the fabric should have room for.
   static std::size_t receive_depth(const Options& options) {
@@ -48,6 +50,14 @@ class Credits {
   }
   [[nodiscard]] bool lacks_spare_receives(std::size_t posted) const {
     return peer_reuses_credits_ && posted < receives_wanted();
+  }
+
+  /// For rpcrdma-stat, which shows the credits of the client's calls.
+  void update_figures(const Counters& counters) {
+    const std::size_t in_use = role_ == Role::client ? in_flight_ : unanswered_ + kept_;
+    figures_.correction =
+        static_cast<std::uint32_t>(in_use) - stats::unanswered_calls(counters, role_);
+    show_grant();
   }
 
   // Our calls.
@@ -90,7 +100,10 @@ class Credits {
   void on_reply_kept() { ++kept_; }
   void on_kept_reply_gone() { --kept_; }
   void on_reply_sent(std::uint32_t grant) {
-    granted_ = std::max(granted_, grant);
+    if (grant > granted_) [[unlikely]] {
+      granted_ = grant;
+      show_grant();
+    }
     --unanswered_;
   }
 
@@ -116,7 +129,9 @@ class Credits {
   void take_grant(std::uint32_t grant) {
     received_ = std::clamp<std::uint32_t>(grant, 1, wish_);
     window_ = received_ - (received_ > 1 && probes() ? 1 : 0);
+    show_grant();
   }
+  void show_grant() { figures_.granted = role_ == Role::client ? received_ : granted_; }
   [[nodiscard]] std::size_t unused(std::size_t calls) const {
     return granted_ - std::min<std::size_t>(granted_, calls);
   }
@@ -126,6 +141,7 @@ class Credits {
 
   Role role_;
   const Options& options_;
+  stats::CreditFigures& figures_;
 
   std::uint32_t wish_ = 1;
   /// The peer's latest grant, and that without the probe's credit.

@@ -4,6 +4,7 @@
 
 #include "binding/walker.hpp"
 #include "protocol/resources.hpp"
+#include "stats/timing.hpp"
 
 namespace rpcrdma::protocol {
 
@@ -12,6 +13,7 @@ struct RequestHandle : rpcrdma_request {
   void* owner = nullptr;
   void (*done)(void*, int) = nullptr;
   void* context = nullptr;
+  stats::Timing timing;
 };
 
 /// One call from the peer, from its arrival until its reply has left.

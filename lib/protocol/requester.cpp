@@ -122,6 +122,7 @@ Errc Requester::transmit(Call& call) {
   if (why == Errc{}) [[likely]] {
     short_of_credit_ = false;
     send(call, link);
+    call.sent_at = call.transmissions == 0 ? resources_.time : call.sent_at;
     Counters& counters = resources_.counters;
     ++(call.transmissions++ == 0 ? counters.calls_sent : counters.retransmits);
     return why;

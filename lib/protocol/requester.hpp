@@ -87,7 +87,8 @@ class Requester : Immovable {
   /// The sequence number of the oldest resend that is in flight; 0 if there is none.
   [[nodiscard]] std::uint64_t oldest_resend() const;
   [[nodiscard]] bool awaits_resend() const {
-    return resources_.counters.retransmits != 0 && oldest_resend() != 0;
+    return resources_.counters.retransmits != resources_.entry.record().earlier.retransmits &&
+           oldest_resend() != 0;
   }
 
   // For the queue.

@@ -8,6 +8,7 @@ Resources::Resources(Role side, Options settings, const Environment& environment
     : role(side),
       options(std::move(settings)),
       catalog(environment.catalog),
+      entry(environment.registry_for(options)),
       registrar(side, *environment.budget, environment.announced, counters),
       call_quota(memory::Quota::Side::requester, *environment.budget, options),
       request_quota(memory::Quota::Side::responder, *environment.budget, options),

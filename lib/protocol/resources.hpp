@@ -6,6 +6,7 @@
 #include "memory/receive_queue.hpp"
 #include "protocol/credits.hpp"
 #include "protocol/long_replies.hpp"
+#include "stats/entry.hpp"
 #include "wire/header.hpp"
 #include "wire/private_data.hpp"
 
@@ -15,9 +16,15 @@ inline constexpr Errc try_later = memory::Registrar::try_later;
 
 /// What the connections of one loop share. It outlives them.
 struct Environment {
+  [[nodiscard]] stats::Registry* registry_for(const Options& options) const {
+    return options.stats ? registry : nullptr;
+  }
+
   binding::Catalog catalog;
   memory::Announced announced;
   memory::Budget* budget = &memory::Budget::of_process();
+  /// Where rpcrdma-stat finds the figures. Without one, they stay private.
+  stats::Registry* registry = nullptr;
 };
 
 /// The outcome of RFC 8797's exchange, as seen from this end.
@@ -88,7 +95,11 @@ struct Resources : Immovable {
   /// As Connection::needs_review(). Whatever queues work other than a Send without chunks, needs a
   /// timer, or has something to report, sets it.
   bool needs_review = true;
-  Counters counters;
+  stats::ConnectionEntry entry;
+  /// They go on from those of the last connection that had the entry's record.
+  Counters& counters = entry.record().counters;
+  /// That of the latest pass. Only figures depend on it.
+  Time time;
   Negotiated negotiated;
   Error failure;
   /// The fabric has yet to report the end of the connection, but it is known to be coming.
@@ -96,7 +107,7 @@ struct Resources : Immovable {
   /// Lines for the log. The connection's owner takes them.
   std::vector<std::string> refusals;
 
-  Credits credits{role, options};
+  Credits credits{role, options, entry.record().credits};
   LongReplies long_replies{options.max_message};
 
   // Declared in the order of their dependence, so that they are destroyed safely.

@@ -6,6 +6,13 @@ namespace {
 /// Also how long a device gets for the last Sends, whose completions nobody has asked for.
 constexpr Duration drain_interval = std::chrono::milliseconds(20);
 
+stats::Refusal refusal_for(const Error& why) {
+  if (why.code == Errc::locked_memory) {
+    return stats::Refusal::locked_memory;
+  }
+  return raw(why.code) == EMFILE ? stats::Refusal::descriptors : stats::Refusal::handshake;
+}
+
 }  // namespace
 
 AcceptedConnection::AcceptedConnection(Balancer::AcceptedEndpoint accepted, const Options& options,
@@ -44,6 +51,8 @@ void AcceptedConnection::on_ended(const Error& why, bool was_up, Time /*now*/) {
   }
   if (was_up) {
     report_loss(why);
+  } else if (!is_closed()) {
+    connection().entry().turn_away(refusal_for(why));
   }
 }
 

@@ -36,6 +36,7 @@ class AcceptedConnection final : public Transport, public ManagedConnection {
   void on_established(Time now) override;
   void on_ended(const Error& why, bool was_up, Time now) override;
   void advance(Time now) override;
+  [[nodiscard]] bool is_draining() const override { return state_ == State::draining; }
 
  private:
   enum class State : std::uint8_t { handshaking, established, draining, closed };

@@ -18,19 +18,22 @@ void Balancer::leave(Member& member) {
   unwanted.swap(member.inbox_);
 }
 
-std::string Balancer::assign(std::unique_ptr<fabric::Endpoint> endpoint) {
+std::optional<Balancer::Refusal> Balancer::assign(std::unique_ptr<fabric::Endpoint> endpoint) {
   const Host host = endpoint->properties().peer.octets();
   std::unique_lock lock(mutex_);
   if (connections_ == max_connections_) {
-    return fmt::format("all {} of `max_connections` are in use", max_connections_);
+    return Refusal{stats::Refusal::max_connections,
+                   fmt::format("all {} of `max_connections` are in use", max_connections_)};
   }
   if (max_by_nofile_ != 0 && connections_ == max_by_nofile_) {
-    return fmt::format("RLIMIT_NOFILE (`ulimit -n`) leaves descriptors for only {} peers",
-                       max_by_nofile_);
+    return Refusal{stats::Refusal::descriptors,
+                   fmt::format("RLIMIT_NOFILE (`ulimit -n`) leaves descriptors for only {} peers",
+                               max_by_nofile_)};
   }
   std::size_t& of_host = by_host_[host];
   if (max_per_address_ != 0 && of_host == max_per_address_) {
-    return fmt::format("its address has all {} of `max_connections_per_address`", of_host);
+    return Refusal{stats::Refusal::max_connections_per_address,
+                   fmt::format("its address has all {} of `max_connections_per_address`", of_host)};
   }
   Member& member = *std::ranges::min_element(members_, {}, [](const Member& each) {
     return each.waker_ != nullptr ? each.connections_ : SIZE_MAX;

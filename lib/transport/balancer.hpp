@@ -10,6 +10,7 @@
 #include "base/options.hpp"
 #include "fabric/fabric.hpp"
 #include "memory/wait_queue.hpp"
+#include "stats/format.hpp"
 
 namespace rpcrdma::transport {
 
@@ -22,6 +23,11 @@ class Balancer : public std::enable_shared_from_this<Balancer>, Immovable {
   struct AcceptedEndpoint {
     Slot slot;
     std::unique_ptr<fabric::Endpoint> endpoint;
+  };
+
+  struct Refusal {
+    stats::Refusal cause;
+    std::string text;
   };
 
   /// One loop.
@@ -46,7 +52,7 @@ class Balancer : public std::enable_shared_from_this<Balancer>, Immovable {
   Member& join(memory::Waker& waker);
   void leave(Member& member);
   /// Gives the peer to the member that has fewest. Else it is turned away, and this says why.
-  std::string assign(std::unique_ptr<fabric::Endpoint> endpoint);
+  std::optional<Refusal> assign(std::unique_ptr<fabric::Endpoint> endpoint);
   std::vector<AcceptedEndpoint> take(Member& member);
 
  private:

@@ -36,7 +36,10 @@ void ManagedConnection::wake() noexcept {
   driver_->wake();
 }
 
-void ManagedConnection::log(LogLevel level, std::string_view text) const noexcept {
+void ManagedConnection::log(LogLevel level, std::string_view text) noexcept {
+  if (level != LogLevel::info) {
+    connection_.entry().note_error(text, connection_.time());
+  }
   const Error subject = Error::with_text(
       {}, [this] { return fmt::format("{} on {}", peer_.to_string(), fabric_name_); });
   rpcrdma::log(transport_.options(), level, subject.text, text);
@@ -48,10 +51,37 @@ void ManagedConnection::log(LogLevel level, std::string_view text) const noexcep
   }
 }
 
-Counters ManagedConnection::counters() const {
-  Counters counters = connection_.counters();
-  counters.reconnects = times_up_ - std::min<std::uint64_t>(times_up_, 1);
-  return counters;
+stats::State ManagedConnection::shown_state() const {
+  using enum stats::State;
+  if (is_up_) {
+    return is_draining() ? draining : established;
+  }
+  if (transport_.has_ended()) {
+    return closed;
+  }
+  return is_connecting() ? connecting : disconnected;
+}
+
+[[gnu::cold, gnu::noinline]] void ManagedConnection::describe() {
+  stats::Subject subject{
+      shown_state(), role_, fabric_name_, transport_.options().process_memory, {}, peer_};
+  if (const fabric::Endpoint* endpoint = connection_.endpoint()) {
+    subject.local = endpoint->properties().local;
+    subject.device = endpoint->properties().device;
+  }
+  connection_.entry().describe(subject, connection_.time());
+}
+
+void ManagedConnection::update_figures() {
+  if (connection_.entry().state() != shown_state()) [[unlikely]] {
+    describe();
+  }
+  connection_.update_figures();
+  // A call times out whether or not a connection has it, so the first one stands for all.
+  if (this == transport_.connections().front()) {
+    stats::ConnectionRecord& record = connection_.entry().record();
+    record.counters.timeouts = record.earlier.timeouts + transport_.calls().timeouts();
+  }
 }
 
 void ManagedConnection::attach(std::unique_ptr<fabric::Endpoint> endpoint, Time now,
@@ -59,6 +89,8 @@ void ManagedConnection::attach(std::unique_ptr<fabric::Endpoint> endpoint, Time 
   peer_ = endpoint->properties().peer;
   connection_.attach(std::move(endpoint), identity);
   endpoint_timer_ = now + transport_.options().connect_timeout;
+  connection_.set_time(now);
+  describe();
   poll_soon();
 }
 
@@ -99,7 +131,8 @@ void ManagedConnection::abort() {
                   connection_.negotiated().receive_threshold));
   on_established(now);
   is_up_ = true;
-  ++times_up_;
+  connection_.entry().record().counters.reconnects += times_up_++ != 0 ? 1 : 0;
+  update_figures();
   RPCRDMA_TRACE(connected, connection_.requester().trace_id(), fabric_name_, times_up_);
   nudge_after_ = first_nudge;
   endpoint_timer_ = role_ == Role::client ? now + nudge_after_ : never;
@@ -168,6 +201,7 @@ void ManagedConnection::flush() {
 }
 
 bool ManagedConnection::poll(Time now) {
+  connection_.set_time(now);
   try {
     if (is_dirty_ || connection_.waits_for_memory()) {
       flush();
@@ -219,6 +253,7 @@ bool ManagedConnection::finish_steady_pass() {
   if (is_up_ && !advances_always_) {
     connection_.end_review();
   }
+  update_figures();
   return worked || is_dirty_ || transport_.calls().has_finished() ||
          connection_.responder().has_news() ||
          (connection_.state() == ConnectionState::failed && !is_stopping_);

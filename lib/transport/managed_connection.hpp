@@ -54,14 +54,17 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// Lends it a new call.
   void take(protocol::Call& call);
   void wake() noexcept override;
-  void log(LogLevel level, std::string_view text) const noexcept;
+  /// At any level but `info`, the text also becomes the connection's last error.
+  void log(LogLevel level, std::string_view text) noexcept;
+  /// Writes down for rpcrdma-stat what is not counted in place.
+  void update_figures();
 
   protocol::Connection& connection() { return connection_; }
   [[nodiscard]] const protocol::Connection& connection() const { return connection_; }
   [[nodiscard]] Role role() const { return role_; }
   [[nodiscard]] bool is_up() const { return is_up_; }
   [[nodiscard]] bool is_connecting() const { return !is_up_ && connection_.endpoint() != nullptr; }
-  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] Counters counters() const { return connection_.counters(); }
 
  protected:
   ManagedConnection(Role role, Transport& transport);
@@ -79,6 +82,7 @@ class ManagedConnection : public memory::Waker, Immovable {
   /// Runs in each pass while the connection is not up, when `timer_` is due, after wake(), and
   /// while `advances_always_` is set.
   virtual void advance(Time now) = 0;
+  [[nodiscard]] virtual bool is_draining() const { return false; }
 
   /// For the log.
   Address peer_;
@@ -91,6 +95,8 @@ class ManagedConnection : public memory::Waker, Immovable {
   void keep_time(Time now);
   bool take_down(Time now);
   void log_refusals();
+  [[nodiscard]] stats::State shown_state() const;
+  void describe();
 
   Role role_;
   Transport& transport_;

@@ -76,10 +76,18 @@ void ServerTransport::close() {
   }
 }
 
+void ServerTransport::turn_away(stats::Refusal cause, std::string_view text) const {
+  if (stats::Registry* registry = context_.environment.registry_for(options_)) {
+    registry->turn_away(cause);
+  }
+  complain(text);
+}
+
 bool ServerTransport::check_allowed(const AllowList::Networks& allowed, const Address& peer) const {
   const bool is_allowed = allowed.admit(peer);
   if (!is_allowed) {
-    complain(fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
+    turn_away(stats::Refusal::allow,
+              fmt::format("turned away {}, which is outside `allow`", peer.to_string()));
   }
   return is_allowed;
 }
@@ -89,8 +97,8 @@ void ServerTransport::admit(std::unique_ptr<fabric::Endpoint> endpoint) {
   if (!check_allowed(*allowed_->current(), peer)) {
     return;
   }
-  if (const std::string why = balancer_->assign(std::move(endpoint)); !why.empty()) {
-    complain(fmt::format("turned away {}: {}", peer.to_string(), why));
+  if (const auto refusal = balancer_->assign(std::move(endpoint))) {
+    turn_away(refusal->cause, fmt::format("turned away {}: {}", peer.to_string(), refusal->text));
   }
 }
 

@@ -35,6 +35,7 @@ class ServerTransport : Immovable {
 
   /// Whether it still has its listener. A share has none.
   [[nodiscard]] bool is_accepting() const { return listener_ != nullptr; }
+  [[nodiscard]] const Options& options() const { return options_; }
   void complain(std::string_view text) const noexcept;
 
  private:
@@ -42,6 +43,7 @@ class ServerTransport : Immovable {
   void stop_accepting();
   void accept(Time now);
   void admit(std::unique_ptr<fabric::Endpoint> endpoint);
+  void turn_away(stats::Refusal cause, std::string_view text) const;
   void sweep(Time now);
   void follow_allow_list();
   [[nodiscard]] bool check_allowed(const AllowList::Networks& allowed, const Address& peer) const;

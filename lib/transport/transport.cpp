@@ -122,13 +122,14 @@ const rpcrdma_info& Transport::info() {
 }
 
 Counters Transport::counters() const {
-  Counters sum{.timeouts = calls_.timeouts()};
+  Counters sum;
   for (const ManagedConnection* each : connections_) {
     const Counters more = each->counters();
     for (const auto& [name, counter] : counter_names) {
       sum.*counter += more.*counter;
     }
   }
+  sum.timeouts = calls_.timeouts();
   return sum;
 }
 

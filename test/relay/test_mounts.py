@@ -13,6 +13,7 @@ import tempfile
 import threading
 
 import records
+import subjects
 from programs import RPCPING, attempt, run
 from servers import MOUNT_PORT, NFS_PORT, Case, Ganesha, wait_for
 
@@ -43,6 +44,12 @@ def statistics(mount):
 
 def transport(mount):
     return dict(zip(XPRT, map(int, re.search(r"xprt:\s+rdma (.*)", statistics(mount))[1].split())))
+
+
+def operations(mount):
+    """Of each that was used: calls, bytes sent, bytes received and errors."""
+    lines = re.findall(r"^\s+([A-Z_]+): ([1-9].*)", statistics(mount).partition("per-op statistics")[2], re.M)
+    return {name: [int(numbers.split()[field]) for field in (0, 3, 4, 8)] for name, numbers in lines}
 
 
 class Mounting(Case):
@@ -112,6 +119,51 @@ class OnRxe(WithGanesha):
     def test_through_the_module(self):
         for version in "3", "4.0", "4.1", "4.2":
             self.exercise(RXE, RDMA_PORT, version)
+
+    def test_rpcrdma_stat_agrees_with_mountstats(self):
+        pid = self.server.process.pid
+
+        def served(version):
+            return {row["procedure"]: [row[key] for key in ("calls", "call_bytes", "reply_bytes", "errors")]
+                    for row in subjects.read(pid)["procedures"] if (row["program"], row["version"]) == ("nfs", version)}
+
+        def growth(before, after):
+            rows = {name: [new - old for old, new in zip(before.get(name, [0] * 4), row)] for name, row in after.items()}
+            return {name: row for name, row in rows.items() if any(row)}
+
+        for version in "3", "4.2":
+            with self.subTest(version), self.open_export(RXE, RDMA_PORT, version) as mount:
+                def both_ends():
+                    """At a moment when no call is in flight, such as the renewal of a lease."""
+                    xprt = transport(mount)
+                    figures = operations(mount), served(int(version[0])), subjects.read(pid), xprt["rpcsends"]
+                    return xprt["rpcsends"] == xprt["rpcreceives"] == transport(mount)["rpcsends"] and figures
+
+                before = wait_for(both_ends, "a quiet moment")
+                run("fio", "--thread", f"--filename={mount}/stat-{version}", "--name=mixed", "--rw=randrw", "--size=4M",
+                    "--direct=1", "--ioengine=libaio", "--iodepth=4", "--bsrange=512-256K")
+                self.assertFalse((mount / "absent").exists())
+                *after, process, sends = wait_for(both_ends, "a quiet moment")
+                theirs, ours = map(growth, before, after)
+                print(f"\nmountstats   {theirs}\nrpcrdma-stat {ours}\n{run(subjects.STAT, pid)}")
+                for name in "READ", "WRITE", "LOOKUP":
+                    self.assertEqual(ours[name], theirs[name], name)
+                # Linux has names of its own for some COMPOUNDs.
+                self.assertEqual(*([sum(column) for column in zip(*each.values())] for each in (ours, theirs)))
+
+                def totals_of(process):
+                    """The connection also carries NFSACL, for which mountstats has no rows."""
+                    kinds = "inline", "read_chunk", "write_chunk", "long_call", "long_reply"
+                    return (process["counters"]["calls_received"],
+                            sum(process["counters"][f"{kind}_bytes"] for kind in kinds),
+                            sum(row["call_bytes"] + row["reply_bytes"] for row in process["procedures"]))
+
+                calls, moved, in_rows = (new - old for old, new in zip(totals_of(before[2]), totals_of(process)))
+                self.assertEqual((calls, moved), (sends - before[3], in_rows))
+                newest = min(process["connections"], key=lambda each: each["age_seconds"])
+                self.assertEqual((newest["fabric"], newest["local"]), ("verbs", f"{RXE}:{RDMA_PORT}"))
+                self.assertIn(newest["device"], os.listdir("/sys/class/infiniband"))
+                self.assertGreater(process["locked_memory"]["bytes"], 0)
 
     def test_through_the_gateway(self):
         gateway = self.gateway_on(RXE)
