@@ -3,9 +3,10 @@
 import os
 import xml.etree.ElementTree
 
+from programs import run
 from rdma_client import HAS_RUN, NO_REPLY, OPTIONS
 from records import lookup3, mount, nfs3, opaque, word, words
-from servers import MOUNT_PORT, Case
+from servers import MOUNT_PORT, Case, wait_for
 
 RDMA_PORT = 20049
 READ, WRITE, REMOVE = 6, 7, 12
@@ -21,6 +22,11 @@ def is_ours(error):
     return any(name.startswith(("ganesha.so", "librpcrdma")) for name in objects)
 
 
+def local_sockets_of(server):
+    listing = run("ss", "--unix", "--all", "--processes")
+    return listing.count(f"pid={server.process.pid},")
+
+
 class Module(Case):
     def test_calls_resends_and_clients_that_leave(self):
         ganesha = self.ganesha()
@@ -28,8 +34,9 @@ class Module(Case):
         valgrind = ["valgrind", "--xml=yes", f"--xml-file={report}", "--fair-sched=yes", "--show-leak-kinds=definite"]
         ganesha.start(f"{OPTIONS},threads=2,spin_us=0", under=valgrind)
         (ganesha.home / "open/file").touch()
-        port = self.front(RDMA_PORT).port
+        port = (front := self.front(RDMA_PORT)).port
         root = mount(self.connect(MOUNT_PORT), ganesha.home / "open")
+        before = local_sockets_of(ganesha)
         file = lookup3(self.connect(port), root, b"file")
 
         for size in 100, 20_000, 300_001:
@@ -52,6 +59,10 @@ class Module(Case):
         for _ in range(2):
             self.assertEqual(word(self.connect(port).results_of(remove), 0), 0)
 
+        # At its shutdown, libntirpc drops the work that is queued, and with it the transports that are ending.
+        front.stop()
+        client.reset()
+        wait_for(lambda: local_sockets_of(ganesha) <= before, "Ganesha to free its transports")
         ganesha.process.terminate()
         self.assertEqual(ganesha.process.wait(120), 0)
         errors = filter(is_ours, xml.etree.ElementTree.parse(report).iter("error"))
