@@ -59,6 +59,7 @@ core_library = static_library(
   'fabric/verbs/memory.cpp',
   'fabric/verbs/queues.cpp',
   'fabric/verbs/siw_socket.cpp',
+  'fabric/verbs/trials.cpp',
   'loop/event_loop.cpp',
   'loop/spinner.cpp',
   'memory/bounce.cpp',

@@ -3,6 +3,7 @@ if built['tools'] and built['asio']
     'rdma_rpcping',
     '../lib/fabric/verbs/fork_lock.cpp',
     '../lib/fabric/verbs/survey.cpp',
+    '../lib/fabric/verbs/trials.cpp',
     'rpcping/diagnosis.cpp',
     'rpcping/listener.cpp',
     'rpcping/main.cpp',

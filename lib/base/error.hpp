@@ -9,6 +9,9 @@
 
 namespace rpcrdma {
 
+inline constexpr const char* how_to_raise_memlock =
+    "raise it with `ulimit -l` or systemd's LimitMEMLOCK=";
+
 /// The usual cause and remedy of `code`.
 std::string explain(Errc code);
 

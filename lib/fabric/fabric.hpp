@@ -21,6 +21,14 @@ inline constexpr std::size_t min_send_depth = 64;
 
 using Descriptors = boost::container::static_vector<int, 2>;
 
+/// The locked memory of the process, against which an adapter's queues count.
+struct LockedMemory {
+  /// RLIMIT_MEMLOCK, or SIZE_MAX if that does not apply.
+  std::size_t (*limit)() = [] { return std::size_t{SIZE_MAX}; };
+  /// Unregisters the memory that no call is using.
+  void (*free_idle)() = [] {};
+};
+
 struct Config {
   /// A wish; Properties has what the device gave.
   std::size_t receive_depth = 0;
@@ -33,6 +41,9 @@ struct Config {
   Duration ack_timeout{};
   /// The only network interface by which a listener takes peers. Empty for any.
   std::string interface{};
+  /// The TOS byte of the packets that this end sends. Empty leaves it to the host.
+  std::optional<std::uint8_t> traffic_class{};
+  LockedMemory locked_memory{};
 };
 
 /// Valid from Event::prepared on; what depends on the peer, from Event::established on.
@@ -46,10 +57,13 @@ struct Properties {
 
   std::size_t send_depth = min_send_depth;
   std::size_t receive_depth = 0;
-  /// How many Reads we may have outstanding.
+  /// How many Reads we may have outstanding. It may grow later, but never shrinks.
   std::size_t max_reads = 0;
   /// The longest single Read or Write.
   std::size_t max_transfer = UINT32_MAX;
+
+  /// A registration locks every page of this size that it touches.
+  std::size_t page_size = 1;
 
   /// Memory has to be registered, and is then locked. Without this, no Region is ever needed.
   bool registers = true;

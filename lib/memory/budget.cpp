@@ -66,4 +66,12 @@ void Budget::shed(const void* owner) {
   }
 }
 
+fabric::LockedMemory locked_memory_of_process() {
+  const auto limit = [] {
+    const Memlock memlock = Memlock::of_process();
+    return memlock.exempt ? SIZE_MAX : memlock.limit;
+  };
+  return {limit, [] { Budget::of_process().shed(nullptr); }};
+}
+
 }  // namespace rpcrdma::memory

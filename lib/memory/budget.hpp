@@ -150,4 +150,7 @@ class Budget : Immovable {
   List<Area, &Area::hook_> areas_;
 };
 
+/// Budget::of_process(), as a fabric sees it.
+fabric::LockedMemory locked_memory_of_process();
+
 }  // namespace rpcrdma::memory

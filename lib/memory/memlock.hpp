@@ -5,9 +5,6 @@
 
 namespace rpcrdma::memory {
 
-inline constexpr const char* how_to_raise_memlock =
-    "raise it with `ulimit -l` or systemd's LimitMEMLOCK=";
-
 /// What the kernel says about the locked memory of a process.
 struct Memlock {
   /// RLIMIT_MEMLOCK.

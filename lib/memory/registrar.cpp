@@ -39,7 +39,8 @@ bool Registrar::forget(std::uintptr_t announced) {
 }
 
 Errc Registrar::add(MutableBytes bytes, Use use, std::atomic<std::size_t>& sum, Registration& out) {
-  Charge charge(sum, bytes.size());
+  const std::size_t page = endpoint_->properties().page_size;
+  Charge charge(sum, round_up(address_of(bytes) % page + bytes.size(), page));
   Errc why{};
   if (auto region = endpoint_->register_memory(bytes, use, why)) {
     out = {std::move(charge), std::move(region)};

@@ -18,14 +18,18 @@ void check_locked_memory(const Options& options, const fabric::Config& config) {
   if (memlock.exempt || room >= pools + 2 * mib) {
     return;
   }
-  const std::string remedy = fmt::format("RLIMIT_MEMLOCK is {} KiB; {}", memlock.limit / kib,
-                                         memory::how_to_raise_memlock);
-  if (room < pools ||
-      (is_first && !fabric::verbs::can_lock_connection(config, memory::Pages(pools).bytes()))) {
+  const std::string remedy =
+      fmt::format("RLIMIT_MEMLOCK is {} KiB; {}", memlock.limit / kib, how_to_raise_memlock);
+  // An adapter's queues count too, and only trying tells how much.
+  const auto fits = [&](std::size_t size) {
+    return room >= size &&
+           (!is_first || fabric::verbs::can_lock_connection(config, memory::Pages(size).bytes()));
+  };
+  if (!fits(pools)) {
     throw Failure(Errc::locked_memory,
                   "cannot listen on verbs: not even one connection can be locked; " + remedy);
   }
-  if (room <= pools + mib) {
+  if (room <= pools + mib || !fits(pools + mib)) {
     log(options, LogLevel::error, "verbs", "calls of 1 MiB will be refused: " + remedy);
   }
 }

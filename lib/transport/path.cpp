@@ -7,8 +7,14 @@
 namespace rpcrdma::transport {
 namespace {
 
-/// The connection manager picks a free port without asking TCP, whose ports iWARP uses.
-constexpr int max_source_ports = 1000;
+constexpr int max_repeats = 1000;
+
+/// Whether another attempt on verbs is likely to pass. The connection manager picks a free port
+/// without asking TCP, whose ports iWARP uses. A server's host that rejects a request as stale
+/// drops the old connection that was in its way.
+bool is_worth_repeating(const Error& why) {
+  return raw(why.code) == EADDRINUSE || raw(why.code) == ESTALE;
+}
 
 }  // namespace
 
@@ -116,11 +122,10 @@ Error Path::dial(Time now) {
 }
 
 bool Path::try_next_after(const Error& why) {
-  if (client_.fabric() == Fabric::verbs && raw(why.code) == EADDRINUSE &&
-      ++ports_tried_ < max_source_ports) {
+  if (client_.fabric() == Fabric::verbs && is_worth_repeating(why) && ++repeats_ < max_repeats) {
     return true;
   }
-  ports_tried_ = 0;
+  repeats_ = 0;
   // An attempt that the user has stopped leaves the next address to the next round.
   return !is_detour_ && route_.try_next() && why.code != Errc::cancelled;
 }
@@ -135,7 +140,7 @@ Error Path::explain(const Error& why) const noexcept {
 void Path::on_established(Time now) {
   state_ = State::established;
   up_since_ = now;
-  ports_tried_ = 0;
+  repeats_ = 0;
   has_failed_ = false;
   was_identified_ = connection().negotiated().identity;
   client_.on_established(*this);

@@ -82,7 +82,7 @@ class Path final : public ManagedConnection {
 
   State state_ = State::idle;
   Ends ends_;
-  int ports_tried_ = 0;
+  int repeats_ = 0;
   Time resume_at_ = never;
   Time up_since_;
   Time guard_until_;

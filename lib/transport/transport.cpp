@@ -7,7 +7,9 @@ fabric::Config config_for(const Options& options) {
   return {.receive_depth = protocol::Credits::receive_depth(options),
           .crc = options.crc,
           .keepalive = probes ? options.probe_interval + options.stall_timeout : Duration{},
-          .ack_timeout = options.stall_timeout};
+          .ack_timeout = options.stall_timeout,
+          .traffic_class = options.traffic_class,
+          .locked_memory = memory::locked_memory_of_process()};
 }
 
 Transport::Transport(Options options, const protocol::Environment& environment)

@@ -113,7 +113,7 @@ struct Line {
 
 TEST_CASE("the first Send is that of RFC 5044's example, without markers") {
   Line line(Role::client);
-  line.expect(request("50 02 0004 0080 0080"));
+  line.expect(request("50 02 0004 8080 8080"));
   line.send(reply("50 02 0004 0004 0000"));
   REQUIRE(line.ours.is_up());
   CHECK(line.ours.endpoint()->properties().max_reads == 4);
@@ -122,6 +122,26 @@ TEST_CASE("the first Send is that of RFC 5044's example, without markers") {
       join({hex("002a 4143 00000000 00000000 00000001 00000000"), Buffer(24), hex("b7243ec3")});
   line.expect(expected);
   CHECK(untagged("4143", 0, 0, 1, 0, Buffer(24)) == expected);
+}
+
+TEST_CASE("an initiator offers peer-to-peer mode, and says at once that it is ready") {
+  Line line(Role::client);
+  line.expect(request("50 02 0004 8080 8080"));
+  const Buffer rtr = tagged("c140", Handle{1}, 0, {});
+  SECTION("to a responder that takes a Write") {
+    line.send(reply("50 02 0004 8001 8004"));
+    line.expect(rtr);
+    // Linux's siw may have missed it.
+    line.ours.endpoint()->nudge();
+    line.ours.endpoint()->nudge();
+    line.ours.send(noise(5));
+    line.expect(join({rtr, untagged("4143", 0, 0, 1, 0, noise(5))}));
+  }
+  SECTION("but not to one that takes only a Read") {
+    line.send(reply("50 02 0004 8001 4004"));
+    line.expect(untagged("4147", 0, 2, 1, 0, hex("20070000")));
+    CHECK_SAYS(line.ours.endpoint()->error().text, "ready-to-receive");
+  }
 }
 
 TEST_CASE("a responder answers each kind of MPA request in kind") {

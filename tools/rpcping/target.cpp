@@ -41,7 +41,8 @@ const std::vector<Device>& devices() {
 
 bool is_on_device(const Address& local) {
   return std::ranges::any_of(devices(), [&local](const Device& device) {
-    return std::ranges::count(device.addresses, local.octets(), &Address::octets) != 0;
+    return device.has_reliable_connections &&
+           std::ranges::count(device.addresses, local.octets(), &Address::octets) != 0;
   });
 }
 

@@ -123,9 +123,12 @@ bool StartFrame::wants_too_many_reads() const {
 }
 
 StartFrame make_request(bool crc, Bytes private_data) {
-  // Enhanced, because Linux's NFS server refuses a client whose IRD it does not learn.
+  // Enhanced, because Linux's NFS server refuses a client whose IRD it does not learn. Peer to
+  // peer, because Intel's adapters reset a connection that is not.
   return {.crc = crc,
-          .enhanced = Enhancements{.ird = read_depth, .ord = read_depth},
+          .enhanced =
+              Enhancements{
+                  .ird = read_depth, .ord = read_depth, .peer_to_peer = true, .write_rtr = true},
           .private_data = {private_data.begin(), private_data.end()}};
 }
 

@@ -5,10 +5,21 @@
 namespace rpcrdma::fabric::iwarp {
 namespace {
 
+/// A socket of IPv6 uses the first option for peers on IPv4. Accepted sockets inherit both.
+void set_traffic_class(int socket, std::optional<std::uint8_t> traffic_class) {
+  if (traffic_class) {
+    const int value = *traffic_class;
+    ::setsockopt(socket, IPPROTO_IP, IP_TOS, &value, sizeof value);
+    ::setsockopt(socket, IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof value);
+  }
+}
+
 class SocketListener final : public Listener {
  public:
   SocketListener(const Address& address, const Config& config)
-      : tcp_(address, config.dual_stack, config.interface), config_(config) {}
+      : tcp_(address, config.dual_stack, config.interface), config_(config) {
+    set_traffic_class(tcp_.descriptor(), config.traffic_class);
+  }
 
   [[nodiscard]] Address address() const override { return tcp_.address(); }
   [[nodiscard]] int descriptor() const override { return tcp_.descriptor(); }
@@ -32,6 +43,7 @@ std::unique_ptr<Endpoint> dial(const Address& server, const std::optional<Addres
                                const Config& config) {
   Descriptor socket(::socket(server.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
                     "cannot open a socket");
+  set_traffic_class(socket.get(), config.traffic_class);
   if (source) {
     bind_to(socket, *source);
   }

@@ -221,14 +221,26 @@ void Stream::accept_reply(const StartFrame& reply) {
   if (reply.reject) {
     throw Failure(Error(Errc::rejected));
   }
-  if (reply.markers || (reply.enhanced && reply.enhanced->peer_to_peer)) {
-    throw Failure(Errc::protocol_violation,
-                  "the server wants MPA markers or peer-to-peer mode, which we did not offer");
+  if (reply.markers) {
+    throw Failure(Errc::protocol_violation, "the server wants MPA markers, which we do not send");
   }
   open(reply, properties_.crc || reply.crc);
   if (reply.wants_too_many_reads()) {
     throw Violation(Cause::ird_too_small);
   }
+  // RFC 6581, section 9.2. A server that has not taken up the mode waits for our first Send.
+  if (reply.enhanced && reply.enhanced->peer_to_peer) {
+    if (!reply.enhanced->write_rtr) {
+      throw Violation(Cause::no_matching_rtr);
+    }
+    send_empty_write();
+    has_fresh_rtr_ = true;
+  }
+}
+
+void Stream::send_empty_write() {
+  transmitter_.push(Operation::write, {}, Handle{1});  // some adapters refuse the STag 0 even here
+  transmit();
 }
 
 void Stream::open(const StartFrame& peers, bool crc) {
@@ -358,9 +370,10 @@ bool Stream::is_unreachable() const {
 
 void Stream::nudge() {
   // Linux's siw replies before it listens for FPDUs, and sees an early one only when more come.
-  if (state_ == State::open && posted_ != 0 && !placer_.has_heard()) {
-    transmitter_.push(Operation::write, {}, Handle{1});
-    guarded([this] { transmit(); });
+  // Until it has seen one, its program does not learn that the connection is established.
+  const bool has_sent = std::exchange(has_fresh_rtr_, false) || posted_ != 0;
+  if (state_ == State::open && has_sent && !placer_.has_heard()) {
+    guarded([this] { send_empty_write(); });
   }
 }
 

@@ -64,6 +64,7 @@ class Stream final : public Endpoint {
   void write_start_frame(const StartFrame& frame);
   void reject() noexcept;
   void accept_reply(const StartFrame& reply);
+  void send_empty_write();
   void open(const StartFrame& peers, bool crc);
 
   void queue_other_than_send(const Work& work);
@@ -88,6 +89,8 @@ class Stream final : public Endpoint {
   StagTable stags_;
   std::vector<std::byte> start_bytes_;
   StartFrame request_;
+  /// A client has said that it is ready to receive, and has not been nudged since.
+  bool has_fresh_rtr_ = false;
 };
 
 }  // namespace rpcrdma::fabric::iwarp

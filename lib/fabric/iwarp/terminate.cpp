@@ -33,6 +33,8 @@ std::string_view words_for(Cause cause) {
     case Cause::too_many_reads:
     case Cause::ird_too_small:
       return "more Reads than were agreed";
+    case Cause::no_matching_rtr:
+      return "no kind of ready-to-receive message that both ends have";
     case Cause::bad_read_request:
       return "a malformed Read Request";
     case Cause::no_receive:

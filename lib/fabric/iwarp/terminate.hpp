@@ -33,6 +33,7 @@ enum class Cause : std::uint16_t {
   bad_crc = 0x2002,
   bad_length = 0x2003,
   ird_too_small = 0x2006,
+  no_matching_rtr = 0x2007,
 };
 
 /// An error of the peer's, with the Terminate that reports it.

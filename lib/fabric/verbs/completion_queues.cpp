@@ -38,8 +38,7 @@ CompletionQueues::Queue& CompletionQueues::reserve(std::size_t entries) {
       return queues_.emplace_back(Queue{.cq = std::move(cq), .entries = size, .reserved = entries});
     }
   }
-  throw Failure(
-      system_error("cannot create a completion queue, which needs room within RLIMIT_MEMLOCK"));
+  throw Failure(system_error("cannot create a completion queue"));
 }
 
 void CompletionQueues::release(Queue& queue, std::size_t entries) {

@@ -12,6 +12,7 @@ class DeviceListener final : public Listener {
     int only_v6 = 1;
     ::rdma_set_option(domain_.id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only_v6,
                       sizeof only_v6);
+    domain_.set_traffic_class(config.traffic_class);
     if (!domain_.bind(address) || without_fork<rdma_listen>(domain_.id.get(), SOMAXCONN) != 0) {
       const int error = errno;
       throw Failure(error == ENODEV ? Error(Errc::no_device)

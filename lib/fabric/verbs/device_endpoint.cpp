@@ -6,6 +6,7 @@
 
 #include "fabric/verbs/memory.hpp"
 #include "fabric/verbs/siw_socket.hpp"
+#include "fabric/verbs/trials.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
@@ -22,9 +23,69 @@ Error error_of_call(int number) {
   return Error(no_device ? Errc::no_device : static_cast<Errc>(number));
 }
 
-Error error_of(const rdma_cm_event& event) {
-  // InfiniBand's reason when nobody listens; iWARP reports an errno value.
+bool is_intels_iwarp(const ibv_device& device, const ibv_device_attr& attributes) {
+  return device.transport_type == IBV_TRANSPORT_IWARP && attributes.vendor_id == 0x8086;
+}
+
+/// In a connect request, irdma and erdma give their own limit on Reads in place of the peer's.
+bool hides_peers_read_limit(const ibv_device& device, const ibv_device_attr& attributes) {
+  constexpr std::uint32_t alibaba = 0x1ded;
+  return is_intels_iwarp(device, attributes) || attributes.vendor_id == alibaba;
+}
+
+bool is_out_of_memory(const Error& error) {
+  // EPERM is how the kernel refuses when RLIMIT_MEMLOCK is 0.
+  return raw(error.code) == ENOMEM || raw(error.code) == EPERM;
+}
+
+/// `status` is a reason of InfiniBand's connection manager, or on iWARP a negative errno value.
+Error error_of_rejection(int status) {
   constexpr int invalid_service_id = 8;
+  constexpr int stale_connection = 10;
+  constexpr int consumer_defined = 28;
+  if (status == invalid_service_id || status == -ECONNREFUSED) {
+    return Error(Errc::refused);
+  }
+  if (status == stale_connection) {
+    return {Errc{ESTALE},
+            "the server's host still had a connection from this queue pair number, as after a "
+            "crash of this host; if that goes on, check whether two adapters have the same GUID"};
+  }
+  if (status <= 0 || status == consumer_defined) {
+    return Error(Errc::rejected);
+  }
+  return {Errc::rejected,
+          fmt::format("the peer's kernel rejected the connection, with reason {} of "
+                      "InfiniBand's connection manager",
+                      status)};
+}
+
+/// Whether the client has given up its connect request. No event tells that before it is accepted.
+bool is_withdrawn(rdma_cm_id& id) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_INIT;
+  int mask = 0;
+  return ::rdma_init_qp_attr(&id, &attributes, &mask) != 0 && errno == EINVAL;
+}
+
+/// Does what rdma_accept() would do to the queue pair, but with another traffic class.
+bool make_ready(rdma_cm_id& id, const rdma_conn_param& parameters, std::uint8_t traffic_class) {
+  return std::ranges::all_of(std::array{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}, [&](auto state) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    int mask = 0;
+    if (::rdma_init_qp_attr(&id, &attributes, &mask) != 0) {
+      return false;
+    }
+    attributes.ah_attr.grh.traffic_class = traffic_class;
+    attributes.max_dest_rd_atomic = parameters.responder_resources;
+    attributes.max_rd_atomic = parameters.initiator_depth;
+    errno = ::ibv_modify_qp(id.qp, &attributes, mask);
+    return errno == 0;
+  });
+}
+
+Error error_of(const rdma_cm_event& event) {
   switch (event.event) {
     case RDMA_CM_EVENT_DISCONNECTED:
       return {Errc::connection_lost, "the peer closed the connection"};
@@ -33,9 +94,7 @@ Error error_of(const rdma_cm_event& event) {
     case RDMA_CM_EVENT_ADDR_CHANGE:
       return {Errc::connection_lost, "the hardware address of the RDMA device changed"};
     case RDMA_CM_EVENT_REJECTED:
-      return Error(event.status == invalid_service_id || event.status == -ECONNREFUSED
-                       ? Errc::refused
-                       : Errc::rejected);
+      return error_of_rejection(event.status);
     default:
       break;
   }
@@ -62,10 +121,14 @@ std::vector<std::byte> private_data_of(const rdma_cm_event& event) {
 
 DeviceEndpoint::DeviceEndpoint(const Address& server, const std::optional<Address>& source,
                                const Config& config)
-    : domain_(std::make_shared<Domain>()), role_(Role::client), state_(State::resolving) {
+    : domain_(std::make_shared<Domain>()),
+      role_(Role::client),
+      state_(State::resolving),
+      locked_memory_(config.locked_memory) {
   properties_.fabric = "verbs";
   properties_.peer = server;
   properties_.receive_depth = config.receive_depth;
+  domain_->set_traffic_class(config.traffic_class);
   sockaddr_storage from = source.value_or(Address()).storage();
   sockaddr_storage to = server.storage();
   if (without_fork<rdma_resolve_addr>(domain_->id.get(),
@@ -77,7 +140,11 @@ DeviceEndpoint::DeviceEndpoint(const Address& server, const std::optional<Addres
 
 DeviceEndpoint::DeviceEndpoint(CmId& id, std::vector<std::byte> private_data, std::size_t reads,
                                const Config& config)
-    : domain_(std::make_shared<Domain>(id)), role_(Role::server), state_(State::routed) {
+    : domain_(std::make_shared<Domain>(id)),
+      role_(Role::server),
+      state_(State::routed),
+      locked_memory_(config.locked_memory),
+      traffic_class_(config.traffic_class) {
   properties_.fabric = "verbs";
   properties_.peer = Address(::rdma_get_peer_addr(domain_->id.get())).unmapped();
   properties_.peer_private_data = std::move(private_data);
@@ -103,6 +170,12 @@ void DeviceEndpoint::join(LoopDevices& loop, LoopDevices::Hooks hooks) {
 void DeviceEndpoint::prepare() {
   domain_->follow_credentials();
   rdma_cm_id& id = *domain_->id;
+  if (role_ == Role::server && is_withdrawn(id)) {
+    throw Failure(Errc::connection_lost, "the peer left before the connection was set up");
+  }
+  if (!has_reliable_connections(*id.verbs->device)) {
+    throw Failure(no_reliable_connections(::ibv_get_device_name(id.verbs->device)));
+  }
   const std::shared_ptr<LoopDevice> shared = loop_->open(*id.verbs);
   const ibv_device_attr& device = shared->attributes();
   domain_->use(shared->context());
@@ -120,11 +193,15 @@ void DeviceEndpoint::prepare() {
 
   properties_.device = ::ibv_get_device_name(id.verbs->device);
   properties_.local = Address(::rdma_get_local_addr(&id)).unmapped();
-  properties_.max_reads =
-      std::min<std::size_t>(properties_.max_reads, read_depth(device.max_qp_init_rd_atom));
+  initiator_depth_ =
+      read_depth(std::min(static_cast<int>(properties_.max_reads), device.max_qp_init_rd_atom));
+  // One Read at a time is what any peer that offers chunks takes.
+  properties_.max_reads = hides_peers_read_limit(*id.verbs->device, device)
+                              ? std::min<std::size_t>(initiator_depth_, 1)
+                              : initiator_depth_;
+  properties_.page_size = static_cast<std::size_t>(::getpagesize());
   properties_.max_transfer = port.max_msg_sz != 0 ? port.max_msg_sz : properties_.max_transfer;
-  // Capability flags speak for the kernel's driver, not for its provider, so we try.
-  properties_.windows = role_ == Role::client && create_window() != nullptr;
+  properties_.windows = role_ == Role::client && has_working_windows(*id.verbs, id);
   // siw places a Read Response with local access alone, so the key that its peer learns is useless.
   properties_.exposes_sinks =
       id.verbs->device->transport_type == IBV_TRANSPORT_IWARP && !is_siw(device);
@@ -135,7 +212,49 @@ void DeviceEndpoint::prepare() {
   properties_.hides_from_fork = hides_from_fork(*domain_->pd);
   // Only the server reads: callbacks have no chunks.
   responder_resources_ = role_ == Role::client ? read_depth(device.max_qp_rd_atom) : 0;
-  queues_.emplace(shared, *domain_, properties_, rouse_);
+  if (id.verbs->device->transport_type == IBV_TRANSPORT_IWARP ||
+      port.link_layer != IBV_LINK_LAYER_ETHERNET) {
+    traffic_class_.reset();
+  }
+  create_queues(shared);
+}
+
+void DeviceEndpoint::create_queues(const std::shared_ptr<LoopDevice>& device) {
+  const std::size_t limit = locked_memory_.limit();
+  for (const bool has_freed : {false, true}) {
+    try {
+      queues_.emplace(device, *domain_, properties_, limit, rouse_);
+      return;
+    } catch (const Failure& failure) {
+      if (limit == SIZE_MAX || !is_out_of_memory(failure.error())) {
+        throw;
+      }
+      if (has_freed) {
+        throw Failure(Errc::locked_memory,
+                      fmt::format("cannot lock the queues of a connection on {}: RLIMIT_MEMLOCK is "
+                                  "{} KiB; {}",
+                                  properties_.device, limit / kib, how_to_raise_memlock));
+      }
+      locked_memory_.free_idle();
+    }
+  }
+}
+
+int DeviceEndpoint::accept(rdma_conn_param& parameters) {
+  rdma_cm_id& id = *domain_->id;
+  if (!traffic_class_) {
+    return ::rdma_accept(&id, &parameters);
+  }
+  // On RoCE the connection manager gives both directions the client's traffic class. librdmacm
+  // leaves a queue pair alone that it knows only by its number.
+  if (!make_ready(id, parameters, *traffic_class_)) {
+    return -1;
+  }
+  ibv_qp* qp = std::exchange(id.qp, nullptr);
+  parameters.qp_num = qp->qp_num;
+  const int result = ::rdma_accept(&id, &parameters);
+  id.qp = qp;
+  return result;
 }
 
 void DeviceEndpoint::start(Bytes private_data) {
@@ -143,13 +262,12 @@ void DeviceEndpoint::start(Bytes private_data) {
   parameters.private_data = private_data.data();
   parameters.private_data_len = static_cast<std::uint8_t>(private_data.size());
   parameters.responder_resources = responder_resources_;
-  parameters.initiator_depth = static_cast<std::uint8_t>(properties_.max_reads);
+  parameters.initiator_depth = initiator_depth_;
   parameters.retry_count = 6;
   parameters.rnr_retry_count = 0;  // credits see to it that a Receive is there
   domain_->follow_credentials();
-  rdma_cm_id* id = domain_->id.get();
-  if ((role_ == Role::client ? ::rdma_connect(id, &parameters) : ::rdma_accept(id, &parameters)) !=
-      0) {
+  if ((role_ == Role::client ? ::rdma_connect(domain_->id.get(), &parameters)
+                             : accept(parameters)) != 0) {
     // An iWARP device finds only now that TCP has the port which the connection manager chose.
     end(errno == EADDRNOTAVAIL ? Error(static_cast<Errc>(EADDRINUSE)) : error_of_call(errno));
   }
@@ -205,6 +323,18 @@ void DeviceEndpoint::post(std::span<const Work> chain) {
   }
 }
 
+void DeviceEndpoint::on_established(const rdma_cm_event& event) {
+  if (role_ == Role::client) {
+    properties_.peer_private_data = private_data_of(event);
+  } else if (queues_ &&
+             is_intels_iwarp(*domain_->id->verbs->device, queues_->device()->attributes())) {
+    // Only now does irdma tell the ORD that it has agreed on, and in this field.
+    const std::size_t agreed = std::min(event.param.conn.responder_resources, initiator_depth_);
+    properties_.max_reads = std::max(properties_.max_reads, agreed);
+  }
+  peer_is_ready_ = true;
+}
+
 void DeviceEndpoint::handle(const rdma_cm_event& event) {
   switch (event.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -221,10 +351,14 @@ void DeviceEndpoint::handle(const rdma_cm_event& event) {
       state_ = State::routed;
       break;
     case RDMA_CM_EVENT_ESTABLISHED:
+      on_established(event);
+      break;
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+      // A bond has failed over. As in Linux, a client finds its way anew, and a server goes on for
+      // as long as the connection works.
       if (role_ == Role::client) {
-        properties_.peer_private_data = private_data_of(event);
+        end(error_of(event));
       }
-      peer_is_ready_ = true;
       break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
@@ -233,7 +367,6 @@ void DeviceEndpoint::handle(const rdma_cm_event& event) {
     case RDMA_CM_EVENT_REJECTED:
     case RDMA_CM_EVENT_DISCONNECTED:
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-    case RDMA_CM_EVENT_ADDR_CHANGE:
       end(error_of(event));
       break;
     default:
@@ -283,6 +416,13 @@ void DeviceEndpoint::explain_failure() {
                           ::ibv_wc_status_str(status))};
   } else if (cause != nullptr) {
     error_ = {Errc::connection_lost, cause};
+  } else if (!error_ && queues_->has_lost_bind() && is_rxe(queues_->device()->attributes())) {
+    // When rxe resends, it also repeats the binds that follow the lost packet. They fail the second
+    // time, and all work is flushed.
+    give_up_windows(*domain_->id->verbs->device);
+    error_ = {Errc::connection_lost,
+              "a packet was lost, which Soft-RoCE does not survive with memory windows; this "
+              "process does without them from now on"};
   }
   end({Errc::connection_lost, "the connection was lost"});
 }

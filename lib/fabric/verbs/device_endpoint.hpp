@@ -36,6 +36,10 @@ class DeviceEndpoint final : public Endpoint {
   enum class State : std::uint8_t { resolving, routed, prepared, started, established, stopped };
 
   void prepare();
+  void create_queues(const std::shared_ptr<LoopDevice>& device);
+  /// As rdma_accept().
+  int accept(rdma_conn_param& parameters);
+  void on_established(const rdma_cm_event& event);
   void take_cm_events();
   void handle(const rdma_cm_event& event);
   /// Finds all that has happened, and that the loop may not have seen yet.
@@ -59,7 +63,11 @@ class DeviceEndpoint final : public Endpoint {
   State state_;
   Properties properties_;
   Error error_;
+  LockedMemory locked_memory_;
+  /// Only for a server, and only on RoCE once it is prepared.
+  std::optional<std::uint8_t> traffic_class_;
   std::uint8_t responder_resources_ = 0;
+  std::uint8_t initiator_depth_ = 0;
   bool has_cm_events_ = true;
   bool peer_is_ready_ = false;
   bool is_siw_ = false;

@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "fabric/verbs/event_channel.hpp"
 #include "fabric/verbs/queues.hpp"
+#include "fabric/verbs/trials.hpp"
 #include "fabric/verbs/verbs.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -56,6 +57,10 @@ std::string device_in_sysfs() {
                             which, why));
 }
 
+bool can_connect(ibv_device* device) {
+  return has_reliable_connections(*device);
+}
+
 bool is_up(ibv_device* device) {
   const DeviceContext context(without_fork<ibv_open_device>(device));
   if (!context && is_shortage(errno)) {
@@ -89,7 +94,11 @@ bool any_device(Condition holds) {
 /// Only binding tells which device has an address: VLANs, bonds and IPoIB all stand in between.
 bool bind_to_device(Domain& domain, const Address& local) {
   if (domain.bind(local.with_port(0))) {
-    return domain.id->verbs != nullptr;
+    const ibv_context* found = domain.id->verbs;
+    if (found != nullptr && !can_connect(found->device)) {
+      throw Failure(no_reliable_connections(::ibv_get_device_name(found->device)));
+    }
+    return found != nullptr;
   }
   const int error = errno;
   // With a port, the kernel has found a device, and librdmacm has failed to open it.
@@ -122,11 +131,16 @@ bool has_devices() {
       refuse_device(known, system_error("cannot open /dev/infiniband/rdma_cm").text);
     }
   }
-  if (!any_device([](ibv_device*) { return true; })) {
+  std::string seen;
+  if (!any_device(
+          [&seen](ibv_device* first) { return !(seen = ::ibv_get_device_name(first)).empty(); })) {
     if (!known.empty()) {
       refuse_device(known, "libibverbs does not see it");
     }
     return false;
+  }
+  if (!any_device(can_connect)) {
+    throw Failure(no_reliable_connections(seen));
   }
   try {
     const Domain domain;
@@ -145,7 +159,7 @@ bool has_device_at(const Address& local) {
       return false;
     }
     if (local.is_wildcard()) {
-      return any_device(is_up);
+      return any_device([](ibv_device* each) { return is_up(each) && can_connect(each); });
     }
     Domain domain;
     return bind_to_device(domain, local);
@@ -188,7 +202,7 @@ bool OpenDevice::operator==(const OpenDevice& other) const {
 
 bool can_lock_connection(const Config& config, MutableBytes pools) {
   return any_device([&](ibv_device* device) {
-    return can_lock_connection(*device, config.receive_depth, pools);
+    return can_connect(device) && can_lock_connection(*device, config.receive_depth, pools);
   });
 }
 

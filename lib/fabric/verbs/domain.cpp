@@ -32,6 +32,13 @@ bool Domain::bind(const Address& address) {
   return true;
 }
 
+void Domain::set_traffic_class(std::optional<std::uint8_t> traffic_class) const {
+  if (traffic_class && ::rdma_set_option(id.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+                                         &*traffic_class, sizeof *traffic_class) != 0) {
+    throw Failure(system_error("cannot set `traffic_class`"));
+  }
+}
+
 void Domain::follow_credentials() const noexcept {
   try {
     if (owner == ::getpid() && renew_channel(*id) && on_renewal) {

@@ -18,6 +18,8 @@ struct Domain : Immovable {
 
   /// False, with errno set, on failure. Throws Failure.
   [[nodiscard]] bool bind(const Address& address);
+  /// Before the address is resolved, or before listening. Throws Failure.
+  void set_traffic_class(std::optional<std::uint8_t> traffic_class) const;
   /// Before `id` is used on a later occasion than it was made. If it fails, so will that use.
   void follow_credentials() const noexcept;
   /// Null if none is waiting.

@@ -32,6 +32,8 @@ using CompletionChannel = std::unique_ptr<ibv_comp_channel, Destroy<ibv_destroy_
 using Cq = std::unique_ptr<ibv_cq, Destroy<ibv_destroy_cq>>;
 /// librdmacm keeps the queue pair in its id.
 using QueuePair = std::unique_ptr<rdma_cm_id, Destroy<rdma_destroy_qp>>;
+/// One that no id has.
+using Qp = std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>>;
 using Mr = std::unique_ptr<ibv_mr, Destroy<ibv_dereg_mr>>;
 /// ibv_dealloc_mw() and ibv_dealloc_td() are static, so they cannot be part of a type.
 inline void deallocate_window(ibv_mw* mw) {

@@ -22,6 +22,9 @@ constexpr unsigned signal_interval = 16;
 /// siw lends TCP the pages of an unsignalled request of this size, and completes later ones while
 /// TCP still has them. What we then wrote into the buffer would be sent instead.
 constexpr std::size_t min_lent_by_siw = 4 * kib;
+/// Room for inline data doubles the size of an adapter's send queue: mlx5 then locks 128 KiB.
+/// Below this RLIMIT_MEMLOCK, the buffers need that memory more.
+constexpr std::size_t min_lock_limit_for_inline = 2 * mib;
 /// A nudge is not Work, but it too has a completion if it is flushed.
 constexpr std::size_t max_nudges = 4;
 
@@ -79,7 +82,7 @@ bool can_lock_connection(ibv_device& device, std::size_t receive_depth, MutableB
     return is_other_fault();
   }
   ibv_qp_init_attr attributes = attributes_for(*cq, preferred_send_depth, receive_depth, 0);
-  const std::unique_ptr<ibv_qp, Destroy<ibv_destroy_qp>> qp(::ibv_create_qp(pd.get(), &attributes));
+  const Qp qp(::ibv_create_qp(pd.get(), &attributes));
   const Mr mr(
       qp ? ibv_reg_mr(pd.get(), pools.data(), pools.size(), unsigned{IBV_ACCESS_LOCAL_WRITE})
          : nullptr);
@@ -95,17 +98,20 @@ bool is_rxe(const ibv_device_attr& device) {
 }
 
 Queues::Queues(const std::shared_ptr<LoopDevice>& device, Domain& domain, Properties& properties,
-               std::function<void()> rouse)
+               std::size_t lock_limit, std::function<void()> rouse)
     : Member(device, domain.id->port_num, fit_depths(device->attributes(), properties)),
       rouse_(std::move(rouse)),
       parent_domain_(device->single_threaded(*domain.pd)),
       invalidated_flags_(IBV_WC_WITH_INV |
                          (is_rxe(device->attributes()) ? kernel_with_invalidate : 0)),
-      is_iwarp_(domain.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP),
+      is_siw_(is_siw(device->attributes())),
       arrivals_(properties.receive_depth) {
   ibv_pd* pd = parent_domain_ ? parent_domain_.get() : domain.pd.get();
   // No attribute says how much can be sent inline; asking is the only way to find out.
-  for (const std::uint32_t inline_size : {256U, 96U, 64U, 32U, 0U}) {
+  static constexpr std::array inline_sizes{256U, 96U, 64U, 32U, 0U};
+  for (const std::uint32_t inline_size :
+       std::span(inline_sizes)
+           .last(lock_limit < min_lock_limit_for_inline ? 1 : inline_sizes.size())) {
     ibv_qp_init_attr attributes =
         attributes_for(cq(), properties.send_depth, properties.receive_depth, inline_size);
     // NOLINTNEXTLINE(*-no-int-to-ptr)
@@ -116,7 +122,7 @@ Queues::Queues(const std::shared_ptr<LoopDevice>& device, Domain& domain, Proper
       return;
     }
   }
-  throw Failure(system_error("cannot create a queue pair, which needs room within RLIMIT_MEMLOCK"));
+  throw Failure(system_error("cannot create a queue pair"));
 }
 
 int Queues::post(std::span<const Receive> receives) {
@@ -137,7 +143,7 @@ void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
   if (work.opcode == Opcode::read) {
     reads_.push_back(posted_);
   }
-  const bool would_be_lent = is_iwarp_ && work.local.size() >= min_lent_by_siw;
+  const bool would_be_lent = is_siw_ && work.local.size() >= min_lent_by_siw;
   if (work.notify || work.opcode == Opcode::read || would_be_lent ||
       ++unsignalled_ == signal_interval) {
     wr.send_flags = IBV_SEND_SIGNALED;
@@ -158,6 +164,7 @@ void Queues::describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge) {
       break;
     case Opcode::bind_for_read:
     case Opcode::bind_for_write:
+      last_bind_ = posted_;
       wr.opcode = IBV_WR_BIND_MW;
       wr.bind_mw.mw = static_cast<MemoryWindow*>(work.window)->get();
       wr.bind_mw.rkey = raw(work.handle);
@@ -183,9 +190,27 @@ int Queues::post_send(ibv_send_wr& first) {
   const int result = std::abs(::ibv_post_send(qp_->qp, &first, &bad));
   // rxe and siw have queued all of it, and failed only to tell the kernel.
   if (result != 0 && bad == nullptr && errno == EACCES) [[unlikely]] {
-    return ring_by_ioctl(*qp_->qp, is_iwarp_ ? RDMA_DRIVER_SIW : RDMA_DRIVER_RXE);
+    return ring_by_ioctl(*qp_->qp, is_siw_ ? RDMA_DRIVER_SIW : RDMA_DRIVER_RXE);
+  }
+  if (result == EINVAL && bad != nullptr) [[unlikely]] {
+    return post_as_plain_sends(*bad);
   }
   return result;
+}
+
+/// hns in rdma-core 44 and 45 reports an inline size that it then refuses, and several providers
+/// refuse Send With Invalidate. A plain Send does as well as either: its buffer is registered, and
+/// the peer invalidates what we have not.
+[[gnu::cold, gnu::noinline]] int Queues::post_as_plain_sends(ibv_send_wr& refused) {
+  if (refused.opcode == IBV_WR_SEND) {
+    max_inline_ = 0;
+  }
+  for (ibv_send_wr* each = &refused; each != nullptr; each = each->next) {
+    each->send_flags &= ~unsigned{IBV_SEND_INLINE};
+    each->opcode = each->opcode == IBV_WR_SEND_WITH_INV ? IBV_WR_SEND : each->opcode;
+  }
+  ibv_send_wr* bad = nullptr;
+  return std::abs(::ibv_post_send(qp_->qp, &refused, &bad));
 }
 
 int Queues::post(std::span<const Work> chain) {
@@ -206,6 +231,10 @@ int Queues::post(std::span<const Work> chain) {
   return result;
 }
 
+std::uint64_t Queues::number_of(std::uint32_t lower_half) const {
+  return posted_ - (posted_ - lower_half) % work_flag;
+}
+
 void Queues::complete(const ibv_wc& completion) noexcept {
   const auto id = static_cast<std::uint32_t>(completion.wr_id);
   has_heard_ = has_heard_ || id == receive_id;
@@ -213,8 +242,9 @@ void Queues::complete(const ibv_wc& completion) noexcept {
     if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) {
       failure_ = completion.status;
     }
+    has_lost_bind_ = has_lost_bind_ || (id != receive_id && number_of(id) == last_bind_);
   } else if (id != receive_id) {
-    on_done(posted_ - (posted_ - id) % work_flag);
+    on_done(number_of(id));
   } else if ((completion.wc_flags & invalidated_flags_) != 0) {
     arrivals_.push_back({completion.byte_len, Handle{completion.invalidated_rkey}});
   } else {
@@ -245,7 +275,7 @@ void Queues::catch_up() {
 }
 
 void Queues::nudge() {
-  if (!is_iwarp_ || posted_ == 0 || has_heard_ || nudges_ == max_nudges) {
+  if (!is_siw_ || posted_ == 0 || has_heard_ || nudges_ == max_nudges) {
     return;
   }
   ++nudges_;

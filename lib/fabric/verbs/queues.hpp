@@ -11,9 +11,9 @@ namespace rpcrdma::fabric::verbs {
 class Queues final : public LoopDevice::Member {
  public:
   /// Lowers the depths in `properties` to what the device gives. `rouse` is called when there is
-  /// news for poll(). Throws Failure.
+  /// news for poll(). `lock_limit` is as in LockedMemory. Throws Failure.
   Queues(const std::shared_ptr<LoopDevice>& device, Domain& domain, Properties& properties,
-         std::function<void()> rouse);
+         std::size_t lock_limit, std::function<void()> rouse);
 
   /// Each returns 0 or an errno value.
   int post(std::span<const Receive> receives);
@@ -29,6 +29,8 @@ class Queues final : public LoopDevice::Member {
   void catch_up();
   /// The first status that is not a flush, since flushes are its consequence; else a flush.
   [[nodiscard]] ibv_wc_status failure() const { return failure_; }
+  /// Whether a bind was among the work that has failed or been flushed.
+  [[nodiscard]] bool has_lost_bind() const { return has_lost_bind_; }
   /// What the device has reported besides, or null.
   [[nodiscard]] const char* cause() const { return cause_; }
 
@@ -47,8 +49,12 @@ class Queues final : public LoopDevice::Member {
   [[nodiscard]] std::uint64_t id_of(std::uint32_t lower_half) const {
     return std::uint64_t{serial()} << 32 | lower_half;
   }
+  /// The number of the Work with that lower half.
+  [[nodiscard]] std::uint64_t number_of(std::uint32_t lower_half) const;
   void describe(const Work& work, ibv_send_wr& wr, ibv_sge& sge);
   int post_send(ibv_send_wr& first);
+  /// Posts a chain again, from the request that the provider has refused.
+  int post_as_plain_sends(ibv_send_wr& refused);
   void on_done(std::uint64_t number);
   /// How much Work is done.
   [[nodiscard]] std::uint64_t done() const;
@@ -57,15 +63,17 @@ class Queues final : public LoopDevice::Member {
   ProtectionDomain parent_domain_;
   QueuePair qp_;
   unsigned invalidated_flags_;
-  bool is_iwarp_;
+  bool is_siw_;
   std::size_t max_inline_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t highest_done_ = 0;
+  std::uint64_t last_bind_ = 0;
   Ring<std::uint64_t> reads_;
   unsigned unsignalled_ = 0;
   unsigned nudges_ = 0;
   bool has_heard_ = false;
   bool has_done_more_ = false;
+  bool has_lost_bind_ = false;
   /// With room for every Receive, so that complete() allocates nothing.
   boost::circular_buffer<Arrival> arrivals_;
   ibv_wc_status failure_ = IBV_WC_SUCCESS;

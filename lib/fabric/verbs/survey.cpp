@@ -4,21 +4,18 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
 
 #include "fabric/verbs/objects.hpp"
+#include "fabric/verbs/trials.hpp"
 
 namespace rpcrdma::fabric::verbs {
 namespace {
 
-using AddressesByDevice = std::map<std::string, std::vector<Address>>;
-
 /// Only binding tells which device has an address: VLANs, bonds and IPoIB all stand in between.
-AddressesByDevice find_addresses(rdma_event_channel& channel) {
-  AddressesByDevice found;
+void find_addresses(rdma_event_channel& channel, std::span<Device> devices) {
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) {
-    return found;
+    return;
   }
   const std::unique_ptr<ifaddrs, Destroy<freeifaddrs>> owner(first);
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
@@ -29,11 +26,16 @@ AddressesByDevice find_addresses(rdma_event_channel& channel) {
       continue;
     }
     const CmId id(created);
-    if (::rdma_bind_addr(id.get(), address) == 0 && id->verbs != nullptr) {
-      found[::ibv_get_device_name(id->verbs->device)].emplace_back(address);
+    if (::rdma_bind_addr(id.get(), address) != 0 || id->verbs == nullptr) {
+      continue;
+    }
+    const std::string name = ::ibv_get_device_name(id->verbs->device);
+    if (const auto device = std::ranges::find(devices, name, &Device::name);
+        device != devices.end()) {
+      device->addresses.emplace_back(address);
+      device->windows = has_working_windows(*id->verbs, *id);
     }
   }
-  return found;
 }
 
 Device examine(ibv_device& raw_device) {
@@ -59,8 +61,10 @@ Device examine(ibv_device& raw_device) {
   if (raw_device.transport_type == IBV_TRANSPORT_IWARP) {
     device.network = "iWARP";
   }
-  const ProtectionDomain pd(::ibv_alloc_pd(context.get()));
-  device.windows = pd && Mw(::ibv_alloc_mw(pd.get(), IBV_MW_TYPE_2));
+  device.has_reliable_connections = has_reliable_connections(raw_device);
+  if (!device.has_reliable_connections) {
+    device.obstacle = no_reliable_connections(device.name).text;
+  }
   return device;
 }
 
@@ -71,10 +75,13 @@ std::vector<Device> survey() {
   int count = 0;
   const DeviceList list(::ibv_get_device_list(&count));
   const EventChannel channel(count > 0 ? ::rdma_create_event_channel() : nullptr);
-  AddressesByDevice addresses = channel ? find_addresses(*channel) : AddressesByDevice();
   for (ibv_device* each : std::span(list.get(), list ? static_cast<std::size_t>(count) : 0)) {
-    Device& device = devices.emplace_back(examine(*each));
-    device.addresses = addresses[device.name];
+    devices.push_back(examine(*each));
+  }
+  if (channel) {
+    find_addresses(*channel, devices);
+  }
+  for (Device& device : devices) {
     if (device.obstacle.empty() && device.addresses.empty()) {
       device.obstacle = channel ? "it has no IP address; give its network interface one"
                                 : "there is no connection manager; run `modprobe rdma_ucm`";

@@ -14,7 +14,8 @@ struct Device {
   std::string network;
   /// Those by which the connection manager finds it.
   std::vector<Address> addresses;
-  /// Whether it gives us type-2 memory windows.
+  bool has_reliable_connections = true;
+  /// Whether its type-2 memory windows work. False if it has no address.
   bool windows = false;
   /// Why we cannot use it, and the remedy; or empty.
   std::string obstacle;
