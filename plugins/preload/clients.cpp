@@ -79,14 +79,15 @@ Duration connect_timeout(const Wish& wish) {
   return timeout ? std::clamp<Duration>(*timeout, 1ms, 1h) : options().connect_timeout;
 }
 
-std::string options_for(const Wish& wish) {
+/// `family` is that of the server, if it is known.
+std::string options_for(const Wish& wish, int family) {
   std::string text =
       fmt::format("connect_timeout={}us", connect_timeout(wish) / std::chrono::microseconds(1));
   if (const Address local = Address::of_socket(wish.socket).unmapped();
       is_ip(local.family()) && !local.is_wildcard() && options().bind.empty()) {
     text += ",bind=" + tirpc::host_of(local);
   }
-  return text;
+  return text + traffic_class_option(wish.socket, family);
 }
 
 std::vector<std::string> hosts_of(const Server& server) {
@@ -158,8 +159,9 @@ std::unique_ptr<Client> connect_to(const Located& server, const Wish& wish) {
   }
   const std::uint16_t port = options().was_given("port") ? options().port : server.told.rdma_port;
   // `port` is for `addresses`. After a restart, another server may have the RDMA port.
-  const std::string text = fmt::format("{},port={},tcp_port={}", options_for(wish), port,
-                                       server.is_named_by_port ? server.told.tcp_port : 0);
+  const std::string text =
+      fmt::format("{},port={},tcp_port={}", options_for(wish, server.on_tcp.family()), port,
+                  server.is_named_by_port ? server.told.tcp_port : 0);
   auto client = Client::connect(server.on_tcp.with_port(port).to_string().c_str(), wish.program,
                                 wish.version, text.c_str());
   client->show_port(server.on_tcp.port());
@@ -176,7 +178,9 @@ std::unique_ptr<Client> connect_to(const Server& server, const Wish& wish) {
   if (const auto located = is_placed(server) ? std::nullopt : locate(server, wish)) {
     return connect_to(*located, wish);
   }
-  const std::string text = options_for(wish);
+  const std::string text =
+      options_for(wish, server.address != nullptr ? Address(server.address).unmapped().family()
+                                                  : server.family);
   std::exception_ptr failure;
   for (const std::string& host : hosts_of(server)) {
     try {

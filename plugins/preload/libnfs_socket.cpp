@@ -174,7 +174,7 @@ void LibnfsSocket::begin_trial(const Head& head, std::span<const iovec> pieces) 
   if (rdma_port_ == 0) {
     rdma_port_ = find_rdma_port(server_);
   }
-  trial_ = std::make_unique<NfsStream>(server_.with_port(rdma_port_));
+  trial_ = std::make_unique<NfsStream>(server_.with_port(rdma_port_), socket_.get());
   trial_xid_ = head.xid();
   std::size_t left = head.size();
   for (const iovec& piece : pieces) {

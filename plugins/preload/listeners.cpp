@@ -135,22 +135,25 @@ bool is_in_the_way(const Sources& existing, const Scope& wanted) {
           (existing.scope().covers(wanted) && existing.is_too_wide()));
 }
 
-tirpc::ListenerXprt* listen_for(const std::shared_ptr<Sources>& sources) {
+tirpc::ListenerXprt* listen_for(const std::shared_ptr<Sources>& sources, int socket) {
   const std::string host = sources->scope().to_string();
+  const std::string text = traffic_class_option(socket, sources->scope().address.family());
   try {
-    return new tirpc::ListenerXprt(host.c_str(), nullptr, sources);
+    return new tirpc::ListenerXprt(host.c_str(), text.c_str(), sources);
   } catch (const Failure& failure) {
     if (raw(failure.error().code) != EADDRINUSE || options().was_given("port")) {
       throw;
     }
   }
-  auto* rdma = new tirpc::ListenerXprt((host + ":0").c_str(), nullptr, sources);
+  auto* rdma = new tirpc::ListenerXprt((host + ":0").c_str(), text.c_str(), sources);
   inform(Address(rdma->listener().info().local).to_string(),
          "listening here, since another server has the usual port");
   return rdma;
 }
 
-Entry& entry_for(const Scope& scope) {
+/// A listener keeps the traffic class of the socket that it was made for.
+Entry& entry_for(const Source& source) {
+  const Scope& scope = source.scope;
   const auto found = std::ranges::find_if(
       entries(), [&scope](const Entry& each) { return each.sources->scope().covers(scope); });
   if (found != entries().end()) {
@@ -158,7 +161,7 @@ Entry& entry_for(const Scope& scope) {
   }
   entries().reserve(entries().size() + 1);
   auto sources = std::make_shared<Sources>(scope);
-  tirpc::ListenerXprt* rdma = listen_for(sources);
+  tirpc::ListenerXprt* rdma = listen_for(sources, source.socket.descriptor());
   return entries().emplace_back(Entry{std::move(sources), rdma, {}});
 }
 
@@ -180,7 +183,7 @@ void add_listener(const Scope& scope, const TcpListener& socket, Offer offer) {
       }
       return is_replaced;
     });
-    Entry& entry = entry_for(source.scope);
+    Entry& entry = entry_for(source);
     entry.sources->add(source);
     entry.rdma->review_admission();
     for (const Offer& each : offers) {

@@ -9,15 +9,16 @@ namespace rpcrdma::preload {
 
 using tirpc::transport;
 
-NfsStream::NfsStream(const Address& server) {
+NfsStream::NfsStream(const Address& server, int socket) {
   rpcrdma_error error{};
   rpcrdma_loop* loop = nullptr;
   tirpc::check(transport().loop_create(&loop, &error), error);
   loop_.reset(loop);
   // libnfs resends on a new stream, which a server's reply cache must not take for another client.
   const std::string text =
-      fmt::format("port={},retransmit=off,reconnect_timeout=0{}", server.port(),
-                  options().extensions == Extensions::on ? ",extensions=anonymous" : "");
+      fmt::format("port={},retransmit=off,reconnect_timeout=0{}{}", server.port(),
+                  options().extensions == Extensions::on ? ",extensions=anonymous" : "",
+                  traffic_class_option(socket, server.family()));
   tirpc::check(transport().connect(loop, server.to_string().c_str(), text.c_str(), nullptr,
                                    &connection_, &error),
                error);

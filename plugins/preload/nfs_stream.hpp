@@ -15,8 +15,8 @@ namespace rpcrdma::preload {
 /// It resends nothing, since its user does. Only one thread at a time may use it.
 class NfsStream : Immovable {
  public:
-  /// Begins to connect. Throws Failure.
-  explicit NfsStream(const Address& server);
+  /// Begins to connect, with the traffic class of `socket`. Throws Failure.
+  NfsStream(const Address& server, int socket);
 
   /// Takes all of them. They leave with the next flush() or poll().
   void write(Bytes bytes) noexcept;

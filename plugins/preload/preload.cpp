@@ -1,6 +1,7 @@
 #include "preload/preload.hpp"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <syslog.h>
 
 #include "base/descriptor.hpp"
@@ -134,6 +135,14 @@ int socket_option(int socket, int level, int name) {
   int value = 0;
   socklen_t size = sizeof value;
   return ::getsockopt(socket, level, name, &value, &size) == 0 ? value : -1;
+}
+
+std::string traffic_class_option(int socket, int family) {
+  const int value = family == AF_INET6 ? socket_option(socket, IPPROTO_IPV6, IPV6_TCLASS)
+                                       : socket_option(socket, IPPROTO_IP, IP_TOS);
+  return value > 0 && !options().was_given("traffic_class")
+             ? fmt::format(",traffic_class={}", value)
+             : "";
 }
 
 }  // namespace rpcrdma::preload

@@ -66,6 +66,10 @@ decltype(hook) stock(const char* name) {
 /// -1 if it cannot be read.
 int socket_option(int socket, int level, int name);
 
+/// ",traffic_class=N" if `socket` marks its packets of that address family, and the user has not
+/// given the option. Else empty. Throws Failure.
+std::string traffic_class_option(int socket, int family);
+
 }  // namespace rpcrdma::preload
 
 #define RPCRDMA_STOCK(name) rpcrdma::preload::stock<&::name>(#name)

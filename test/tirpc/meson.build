@@ -112,6 +112,7 @@ foreach name, how : {
     with_sanitizers,
   ],
   'who gets in under the preload': ['test_admission', with_sanitizers],
+  'traffic class': ['test_traffic_class', with_sanitizers],
   'exit and fork under the preload': ['test_lifetime', with_sanitizers],
   'rpcrdma-run with system programs': [['test_run.Launcher', 'test_run.Debian'], {}],
   'what real programs do': ['test_habits', {}],

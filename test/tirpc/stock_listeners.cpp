@@ -55,6 +55,14 @@ class StockListener {
       const int ttl = 255;
       return set(IPPROTO_IP, IP_MINTTL, &ttl, sizeof ttl);
     }
+    if (command == "traffic_class") {
+      const int value = std::stoi(argument);
+      return set(IPPROTO_IP, IP_TOS, &value, sizeof value);
+    }
+    if (command == "traffic_class6") {
+      const int value = std::stoi(argument);
+      return set(IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof value);
+    }
     return change(command);
   }
 

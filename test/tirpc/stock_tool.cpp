@@ -53,6 +53,11 @@ CLIENT* create_at(const std::string& way, const Address& server) {
   if (way == "bound") {
     const Address source = resolve("127.0.0.5", 0).front();
     require(::bind(known_socket, source.get(), source.size()) == 0, "bind");
+  } else if (way == "marked") {
+    const int for_ipv4 = 0x68;
+    const int for_ipv6 = 0x88;
+    ::setsockopt(known_socket, IPPROTO_IP, IP_TOS, &for_ipv4, sizeof for_ipv4);
+    ::setsockopt(known_socket, IPPROTO_IPV6, IPV6_TCLASS, &for_ipv6, sizeof for_ipv6);
   } else if (way == "connected") {
     require(::connect(known_socket, server.get(), server.size()) == 0, "connect");
   }
