@@ -74,6 +74,11 @@ Refusal Refusal::in(const Start& reply) {
 Fault connection_fault(const Error& why, const Address& server, std::string_view fabric,
                        const Settings& settings) {
   if (why.code == Errc::no_device && !has_usable_device()) {
+    // No address binds to an EFA, so the connection manager finds no device at all.
+    const auto unfit = std::ranges::find(devices(), false, &Device::has_reliable_connections);
+    if (unfit != devices().end()) {
+      return {"device", unfit->obstacle};
+    }
     return {"device", why.text,
             fmt::format("`rdma_rpcping --devices` shows what this host has; {} adds a device.",
                         soft_roce)};
@@ -109,11 +114,23 @@ Fault call_fault(const Error& why) {
       return {"call", why.text, "Enable version 1 on the server, or reach it over TCP."};
     case Errc::timed_out:
       return {"call", why.text,
-              "The server took the connection; see its log, or wait longer with -W. If only large "
-              "calls fail, compare the MTU at both ends."};
+              "The server took the connection; see its log, or wait longer with -W."};
     default:
       return {"call", why.text};
   }
+}
+
+bool may_be_mtu(Errc code, bool is_on_device) {
+  // A device ends the connection over such a packet. TCP only stalls.
+  return code == Errc::timed_out || (code == Errc::connection_lost && is_on_device);
+}
+
+std::string mtu_advice(const Address& server) {
+  return fmt::format(
+      "Small calls pass and large ones do not, so the likely cause is the MTU. Give both hosts the "
+      "same one (`ip link`), and every switch between them at least that. `ping -M do -s 8972 {}` "
+      "tries an MTU of 9000.",
+      server.host());
 }
 
 Fault refusal_fault(const Refusal& refusal, std::uint32_t version, const Settings& settings) {

@@ -33,6 +33,10 @@ struct Refusal {
 Fault connection_fault(const Error& why, const Address& server, std::string_view fabric,
                        const Settings& settings);
 Fault call_fault(const Error& why);
+/// Whether a call that carries data may have failed because its packets were too long for the path.
+bool may_be_mtu(Errc code, bool is_on_device);
+/// For such a call, once a small one has passed.
+std::string mtu_advice(const Address& server);
 Fault refusal_fault(const Refusal& refusal, std::uint32_t version, const Settings& settings);
 Fault data_fault();
 

@@ -19,6 +19,9 @@ namespace asio = boost::asio;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+/// With its headers, this much data fits the packets of any usual network.
+constexpr std::size_t always_fits = 512;
+
 Duration cpu_time() {
   timespec time{};
   static_cast<void>(::clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time));
@@ -189,11 +192,15 @@ class Pinger {
                              pattern_.of(seed_for(slot), settings_.size));
   }
 
+  void end_activity() {
+    if (--active_ == 0) {
+      finish();
+    }
+  }
+
   void call(Slot& slot, Time now) {
     if (!has_more(now)) {
-      if (--active_ == 0) {
-        finish();
-      }
+      end_activity();
       return;
     }
     slot.number = static_cast<std::uint32_t>(++issued_);
@@ -284,6 +291,10 @@ class Pinger {
                                       const Reply& reply) {
     const Fault fault = fault_in(error, reply);
     report_.add(fault);
+    if (report_.errors == 1 && report_.bytes == 0 && settings_.size > always_fits &&
+        may_be_mtu(static_cast<Errc>(error.value()), !report_.device.empty())) {
+      try_small_call();
+    }
     if (lists_replies_) {
       print_reply(slot.number, latency, fault);
     }
@@ -291,6 +302,21 @@ class Pinger {
     if (settings_.interval == Duration{}) {
       max_calls_ = 0;
     }
+  }
+
+  /// It is not counted among the calls.
+  void try_small_call() {
+    Settings small = settings_;
+    small.op = Op::null;
+    small_call_ = make_call(small, ++xid_, *report_.version, 0, {});
+    ++active_;
+    client_.async_call(head_of(small_call_), {.timeout = settings_.timeout},
+                       [this](std::error_code error, const Reply& /*reply*/) {
+                         if (!error && report_.bytes == 0) {
+                           report_.fault.value().advice = mtu_advice(server_);
+                         }
+                         end_activity();
+                       });
   }
 
   void give_up(Fault fault) {
@@ -337,6 +363,7 @@ class Pinger {
   asio::posix::stream_descriptor interrupt_;
   asio::steady_timer progress_;
   VersionSearch search_;
+  Message small_call_;
   Report report_;
   std::uint32_t xid_ = std::random_device()();
   std::uint64_t issued_ = 0;
