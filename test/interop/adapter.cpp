@@ -1,6 +1,5 @@
 #include "interop/adapter.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 
@@ -8,15 +7,12 @@
 #include <array>
 #include <memory>
 
+#include "interop/interposition.hpp"
+
 namespace rpcrdma::test {
 namespace {
 
 Adapter* adapter = nullptr;
-
-template <auto ours>
-auto theirs(const char* name, const char* version) {
-  return reinterpret_cast<decltype(ours)>(::dlvsym(RTLD_NEXT, name, version));
-}
 
 void add_thread_domains(verbs_context& context) {
   context.alloc_td = [](ibv_context* owner, ibv_td_init_attr*) {

@@ -189,8 +189,7 @@ TEST_CASE("a loop's queue pairs are in its thread domain, where the provider has
 TEST_CASE("memory is registered with relaxed ordering, unless the device refuses that") {
   Scene scene;
   const bool relaxes = scene.adapter.relaxes_ordering = GENERATE(true, false);
-  scene.server.listen("fabric=verbs");  // which may try how much it can lock
-  scene.client.address = scene.server.address;
+  scene.connect();  // the first listener and connection try out the device
   scene.adapter.strict_regions = 0;
   scene.connect();
   CHECK(scene.echoes(scene.connections.front(), 20'000));

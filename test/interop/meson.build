@@ -21,6 +21,14 @@ executable(
   export_dynamic: true,
   override_options: test_options,
 )
+shared_module(
+  'profile-layer',
+  'profile_layer.cpp',
+  name_prefix: '',
+  include_directories: '..',
+  dependencies: [base, ibverbs, rdmacm, dependency('dl')],
+  override_options: test_options,
+)
 executable(
   'dissect',
   'dissect.cpp',

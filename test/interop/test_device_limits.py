@@ -22,11 +22,6 @@ class DeviceLimits(unittest.TestCase):
     def passes(self, *command, host):
         self.assertIn("All tests passed", run(*command, FABRIC="verbs", HOST=host))
 
-    def start(self, *command, **how):
-        process = self.enterContext(subprocess.Popen([str(word) for word in command], text=True, **how))
-        self.addCleanup(process.terminate)
-        return process
-
     def test_siw_sends_nothing_stale(self):
         self.passes(API_TESTS, "[siw]", host=SIW)
         self.passes(*unprivileged(USUAL_LIMIT), API_TESTS, "siw delivers no call*", host=SIW)
@@ -49,16 +44,36 @@ class DeviceLimits(unittest.TestCase):
             done = attempt(RPCPING, "--listen", f"{host}:0", "--duration", 1)
             self.assertIn("keeps out the peers of other interfaces", done.stderr)
 
+    def test_siw_finds_a_port_that_tcp_does_not_have(self):
+        self.addCleanup(PORT_RANGE.write_text, PORT_RANGE.read_text())
+        PORT_RANGE.write_text("40000 40009")
+        for port in range(40000, 40008):
+            self.enterContext(socket.create_server(("", port)))
+        for _ in range(2):
+            with listener(SIW, "fabric=verbs", port=20060) as address:
+                run(RPCPING, "-c", 1, address)
+        with listener(SIW, "fabric=verbs") as address:
+            self.assertRegex(address, ":4000[89]$")
+
+
+class LockedMemory(unittest.TestCase):
+    limited = staticmethod(unprivileged)
+
+    def start(self, *command, **how):
+        process = self.enterContext(subprocess.Popen([str(word) for word in command], text=True, **how))
+        self.addCleanup(process.terminate)
+        return process
+
     def test_idle_clients_leave_room_for_chunks(self):
         log = self.enterContext(tempfile.NamedTemporaryFile("w+"))
-        server = self.start(*unprivileged(USUAL_LIMIT), RPCPING, "--listen", f"{RXE}:0", "--json", "-o", "log=error",
+        server = self.start(*self.limited(USUAL_LIMIT), RPCPING, "--listen", f"{RXE}:0", "--json", "-o", "log=error",
                             stdout=subprocess.PIPE, stderr=log)
         address = f"{RXE}:{json.loads(server.stdout.readline())['port']}"
         reader = self.start(RPCPING, "--json", "-i", 0.2, "-W", 60, "--op", "read", "--size", "1M", address,
                             stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         wait_for(lambda: run("rdma", "resource", "show", "qp").count(f"pid {server.pid} ") == 1)
         for _ in range(4):
-            self.start(RPCPING, "-q", "-i", 0.5, "-o", "nconnect=16", address,
+            self.start(RPCPING, "-q", "-i", 0.5, "-W", 60, "-o", "nconnect=16", address,
                        stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for(lambda: "RLIMIT_MEMLOCK is 8192 KiB" in pathlib.Path(log.name).read_text())
 
@@ -71,19 +86,8 @@ class DeviceLimits(unittest.TestCase):
         self.assertNotIn("refused XID", pathlib.Path(log.name).read_text())
 
     def test_a_server_that_could_serve_nobody_says_so(self):
-        done = attempt(*unprivileged(64 << 10), RPCPING, "--listen", f"{RXE}:0", "--duration", 1)
+        done = attempt(*self.limited(64 << 10), RPCPING, "--listen", f"{RXE}:0", "--duration", 1)
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stderr, "not even one connection.*RLIMIT_MEMLOCK is 64 KiB.*ulimit -l")
-        with listener(RXE, under=unprivileged(256 << 10)) as address:
+        with listener(RXE, under=self.limited(256 << 10)) as address:
             run(RPCPING, "-c", 1, address)
-
-    def test_siw_finds_a_port_that_tcp_does_not_have(self):
-        self.addCleanup(PORT_RANGE.write_text, PORT_RANGE.read_text())
-        PORT_RANGE.write_text("40000 40009")
-        for port in range(40000, 40008):
-            self.enterContext(socket.create_server(("", port)))
-        for _ in range(2):
-            with listener(SIW, "fabric=verbs", port=20060) as address:
-                run(RPCPING, "-c", 1, address)
-        with listener(SIW, "fabric=verbs") as address:
-            self.assertRegex(address, ":4000[89]$")

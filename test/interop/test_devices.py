@@ -33,24 +33,30 @@ class Devices(unittest.TestCase):
     def test_libtirpc(self):
         self.suite("tirpc/tirpc-tests")
 
+
+class LockedMemory(unittest.TestCase):
+    hosts = [host for host, _ in DEVICES]
+    first_to_be_locked = "60 KiB"
+    limited = staticmethod(unprivileged)
+
     def test_both_ends_within_the_usual_memory_limit(self):
-        for host, _ in DEVICES:
-            with self.subTest(host), listener(host, under=unprivileged(USUAL_LIMIT)) as address:
-                report = json.loads(run(*unprivileged(USUAL_LIMIT), RPCPING, "--json", "-W", 60, "-c", 48, "--depth", 16,
+        for host in self.hosts:
+            with self.subTest(host), listener(host, under=self.limited(USUAL_LIMIT)) as address:
+                report = json.loads(run(*self.limited(USUAL_LIMIT), RPCPING, "--json", "-W", 60, "-c", 48, "--depth", 16,
                                         "--op", "echo", "--size", "1M", "--verify", address))
                 self.assertEqual((report["fabric"], report["calls"], report["errors"]), ("verbs", 48, 0))
                 self.assertGreater(report["counters"]["memory_waits"], 0)
 
     def test_threads_within_the_usual_memory_limit(self):
-        for host, _ in DEVICES:
+        for host in self.hosts:
             with self.subTest(host):
-                counters = run(*unprivileged(USUAL_LIMIT), BUILD / "test/interop/threads", HOST=host)
+                counters = run(*self.limited(USUAL_LIMIT), BUILD / "test/interop/threads", HOST=host)
                 self.assertRegex(counters, r"^verbs: 32 calls, [1-9]\d* waits")
 
     def test_too_low_a_limit_is_explained(self):
-        for host, _ in DEVICES:
+        for host in self.hosts:
             with self.subTest(host), listener(host) as address:
-                for limit, size, needed in (1 << 20, "2M", "4096"), (1 << 16, "0", "60"):
-                    done = attempt(*unprivileged(limit), RPCPING, "-c", 1, "--op", "echo", "--size", size, address)
+                for limit, size, needed in (1 << 20, "2M", "4096 KiB"), (1 << 16, "0", self.first_to_be_locked):
+                    done = attempt(*self.limited(limit), RPCPING, "-c", 1, "--op", "echo", "--size", size, address)
                     self.assertEqual(done.returncode, 1)
-                    self.assertRegex(done.stderr, f"cannot lock {needed} KiB.*RLIMIT_MEMLOCK is {limit >> 10} KiB.*ulimit -l")
+                    self.assertRegex(done.stderr, f"cannot lock {needed}.*RLIMIT_MEMLOCK is {limit >> 10} KiB.*ulimit -l")

@@ -1,0 +1,54 @@
+"""Only in the lab: what a RoCE network does to its hosts, on links between two rxe devices."""
+
+import json
+import socket
+import unittest
+
+from links import add_link
+from packets import arriving
+from programs import RPCPING, attempt, listener, run
+
+CLIENT, SERVER = "203.0.113.1", "203.0.113.2"
+PING = RPCPING, "-o", f"bind={CLIENT}"
+
+
+def classes_on_roce(packets):
+    """Those of reliable connections, whose opcodes are below 32. The connection manager uses datagrams."""
+    return {each.traffic_class for each in packets
+            if (each.protocol, each.destination_port) == (socket.IPPROTO_UDP, 4791) and each.payload[0] < 32}
+
+
+class RoceNetworks(unittest.TestCase):
+    def test_traffic_class(self):
+        add_link(self, "wire", CLIENT, SERVER)
+        for client, server, marks in (("default", "default", ({0}, {0})), (104, "default", ({104}, {104})),
+                                      ("default", 136, ({0}, {136})), (104, 136, ({104}, {136}))):
+            with self.subTest(client=client, server=server), listener(SERVER, f"traffic_class={server}") as address:
+                with arriving("wire-far") as calls, arriving("wire") as replies:
+                    run(*PING, "-o", f"traffic_class={client}", "-c", 1, "--op", "echo", "--size", "20K", "--verify",
+                        address)
+                self.assertEqual((classes_on_roce(calls), classes_on_roce(replies)), marks)
+
+    def test_a_wrong_mtu_is_named(self):
+        add_link(self, "wire", CLIENT, SERVER)
+        run("ip", "link", "set", "wire", "mtu", 9000)
+        with listener(SERVER) as address:
+            for words in ("-c", 2, "--op", "echo", "--size", "100K"), ("-c", 1, "--sweep"):
+                done = attempt(*PING, "-W", 10, *words, address)
+                self.assertEqual(done.returncode, 1)
+                self.assertIn("the likely cause is the MTU", done.stderr)
+
+    def test_lost_packets_cost_one_connection(self):
+        add_link(self, "wire", CLIENT, SERVER)
+        with listener(SERVER) as address:
+            # The filter spares the connection manager's datagrams, whose loss would only take time.
+            run("tc", "qdisc", "add", "dev", "wire", "root", "handle", "1:", "prio", "priomap", *[0] * 16)
+            run("tc", "qdisc", "add", "dev", "wire", "parent", "1:3", "netem", "loss", "5%")
+            run("tc", "filter", "add", "dev", "wire", "parent", "1:", "protocol", "ip", "u32",
+                "match", "u8", 0, "0xe0", "at", 28, "flowid", "1:3")
+            done = attempt(*PING, "--json", "-c", 200, "-i", "1us", "-W", 60, "--depth", 8, "--op", "read",
+                           "--size", "8K", "--verify", address)
+        report = json.loads(done.stdout)
+        self.assertEqual((report["calls"], report["counters"]["reconnects"]), (200, 1))
+        self.assertIn("a packet was lost", report["error"])
+        self.assertLessEqual(report["errors"], 8)
