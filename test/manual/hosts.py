@@ -35,9 +35,10 @@ def add_network(test):
 
 
 def stand_in_for_the_packages():
-    for folder in "/usr/share/rpcrdma", "/var/log/ganesha", "/var/lib/nfs/ganesha", "/run/rpcbind", "/srv":
+    for folder in ("/usr/share/rpcrdma", "/var/log/ganesha", "/var/lib/nfs/ganesha", "/run/rpcbind", "/srv",
+                   "/etc/prometheus", "/var/lib/prometheus/node-exporter"):
         os.makedirs(folder, exist_ok=True)
-    for tool in [RPCPING]:
+    for tool in RPCPING, BUILD / "tools/stat/rpcrdma-stat":
         pathlib.Path("/usr/local/bin", tool.name).unlink(missing_ok=True)
         pathlib.Path("/usr/local/bin", tool.name).symlink_to(tool)
     drop_in = re.sub(r"/\S*/ganesha.so", str(MODULE), (BUILD / "plugins/ganesha/nfs-ganesha-rdma.conf").read_text())

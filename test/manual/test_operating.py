@@ -39,6 +39,7 @@ fcntl.lockf(file, fcntl.LOCK_EX)
 for line in sys.stdin.buffer:
     print(os.write(file, line), flush=True)
 """
+BUSY_CLIENT = "until [ -e /srv/enough ]; do dd if=/srv/data of=/mnt/busy bs=64k oflag=direct status=none || exit; done"
 
 
 class Operating(Case):
@@ -83,6 +84,7 @@ class Operating(Case):
         self.upgrade()
         self.type("grep 'Max locked'", "rdma system")
         self.assertGreater(int(self.type("grep VmPin").split()[1]), 0)
+        self.watch()
         self.move_a_floating_address()
 
         self.assertEqual([each.text for each in self.left if not each.text.startswith(tuple(CANNOT_RUN))], [])
@@ -140,6 +142,23 @@ class Operating(Case):
         self.writes_across("upgraded", "systemctl restart")
         self.assertNotEqual(self.succeeds("pidof ganesha.nfsd"), old)
         self.type("rdma_rpcping -q")
+
+    def watch(self):
+        self.type("rpcrdma-stat")
+        with subprocess.Popen([*self.inside, "sh", "-c", BUSY_CLIENT]) as client:
+            try:
+                self.type("rpcrdma-stat -i", patience=60)
+            finally:
+                self.succeeds("touch /srv/enough")
+        self.assertEqual(client.returncode, 0)
+        self.assertIn("avg RTT", self.type("nfsiostat"))
+
+        rules = self.take("cat >/etc/prometheus").text
+        self.type("cd /var/lib/prometheus", "cat >/etc/prometheus", "promtool")
+        metrics = self.succeeds("cat /var/lib/prometheus/node-exporter/rpcrdma.prom")
+        self.assertRegex(metrics, r'rpcrdma_listeners{.*fabric="verbs",state="listening"} 1')
+        for name in set(re.findall(r"rpcrdma_\w+", rules)) - {"rpcrdma_hint"}:  # absent while all is well
+            self.assertIn(f"\n{name}{{", metrics)
 
     def move_a_floating_address(self):
         self.succeeds("umount /mnt")
