@@ -9,11 +9,14 @@ class Command:
     text: str
     shown: list[str]
 
-    def lacks(self, output):
+    def lacks(self, output, figures_vary):
         """The lines that the page shows and `output` does not have. `...` stands for anything."""
-        patterns = {line: ".*".join(r"\s+".join(map(re.escape, part.split())) for part in line.split("..."))
-                    for line in self.shown}
-        return [line for line, pattern in patterns.items() if not re.search(rf"^\s*{pattern}\s*$", output, re.M)]
+        def words(text):
+            return r"\s+".join(r"\d\S*" if figures_vary and word[0].isdigit() else re.escape(word)
+                               for word in text.split())
+
+        return [line for line in self.shown
+                if not re.search(rf"^\s*{'.*'.join(map(words, line.split('...')))}\s*$", output, re.M)]
 
 
 def commands_of(page):

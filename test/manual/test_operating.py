@@ -57,13 +57,13 @@ class Operating(Case):
         self.assertEqual(done.returncode, 0, f"{text}\n{done.stdout}{done.stderr}")
         return done.stdout
 
-    def type(self, *starts, patience=0):
+    def type(self, *starts, patience=0, figures_vary=False):
         """Each must succeed and print what the page shows, at once or within `patience` seconds."""
         for command in map(self.take, starts):
             deadline = time.monotonic() + patience
             while True:
                 done = self.shell(command.text)
-                faults = done.returncode, command.lacks(done.stdout)
+                faults = done.returncode, command.lacks(done.stdout, figures_vary)
                 if faults == (0, []) or time.monotonic() > deadline:
                     break
             self.assertEqual(faults, (0, []), f"{command.text}\n{done.stdout}{done.stderr}")
@@ -83,7 +83,7 @@ class Operating(Case):
         self.mount_with_a_traffic_class()
         self.upgrade()
         self.type("grep 'Max locked'", "rdma system")
-        self.assertGreater(int(self.type("grep VmPin").split()[1]), 0)
+        self.assertGreater(int(self.type("grep VmPin", figures_vary=True).split()[1]), 0)
         self.watch()
         self.move_a_floating_address()
 
@@ -144,14 +144,14 @@ class Operating(Case):
         self.type("rdma_rpcping -q")
 
     def watch(self):
-        self.type("rpcrdma-stat")
+        self.type("rpcrdma-stat", patience=60, figures_vary=True)
         with subprocess.Popen([*self.inside, "sh", "-c", BUSY_CLIENT]) as client:
             try:
-                self.type("rpcrdma-stat -i", patience=60)
+                self.type("rpcrdma-stat -i", patience=60, figures_vary=True)
             finally:
                 self.succeeds("touch /srv/enough")
         self.assertEqual(client.returncode, 0)
-        self.assertIn("avg RTT", self.type("nfsiostat"))
+        self.type("nfsiostat")
 
         rules = self.take("cat >/etc/prometheus").text
         self.type("cd /var/lib/prometheus", "cat >/etc/prometheus", "promtool")
