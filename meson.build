@@ -55,11 +55,19 @@ scdoc = find_program('scdoc', required: wanted['man'], native: true)
 
 # A part that lacks something is left out with a message, or fails the build if it was asked for.
 has_asio = boost.version().version_compare('>= 1.81')
+ntirpc_fits = ntirpc.found() and ntirpc.version().version_compare('>= 4')
+ntirpc_fits = ntirpc_fits and meson.get_compiler('c').compiles(
+  files('plugins/ganesha/layout.c'),
+  args: ['-std=gnu11', '-D_GNU_SOURCE', '-DLAYOUT_NAME=layout'],
+  include_directories: include_directories('plugins', 'plugins/ganesha/ntirpc-config'),
+  dependencies: ntirpc,
+  name: 'the Ganesha module against this libntirpc',
+)
 built = {}
 foreach name, needs : {
   'asio': {'Boost 1.81': has_asio},
   'examples': {'libtirpc': tirpc.found(), 'rpcgen': rpcgen_program.found()},
-  'ganesha': {'libntirpc': ntirpc.found(), 'xxHash': xxhash.found()},
+  'ganesha': {'libntirpc 4 or later, with headers that compile': ntirpc_fits, 'xxHash': xxhash.found()},
   'man': {'scdoc': scdoc.found()},
   'tirpc': {'libtirpc': tirpc.found()},
   'tools': {

@@ -88,6 +88,7 @@ core_tests = executable(
   'protocol/shared_memory_test.cpp',
   'protocol/stale_bytes_test.cpp',
   'loop/spinner_test.cpp',
+  'memory/page_size_test.cpp',
   'sim/strictness_test.cpp',
   'wire/wire_test.cpp',
   link_with: nfs4_cases,

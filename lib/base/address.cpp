@@ -278,12 +278,10 @@ bool admits(std::span<const Network> allowed, const Address& peer) {
 
 bool Network::contains(const Address& address) const {
   const Octets other = address.octets();
-  for (std::size_t bit = 0; bit < bits_; ++bit) {
-    if (((octets_[bit / 8] ^ other[bit / 8]) & (0x80 >> (bit % 8))) != 0) {
-      return false;
-    }
-  }
-  return true;
+  const std::size_t whole = bits_ / 8;
+  const std::size_t rest = bits_ % 8;
+  return std::ranges::equal(std::span(octets_).first(whole), std::span(other).first(whole)) &&
+         (rest == 0 || (octets_.at(whole) ^ other.at(whole)) >> (8 - rest) == 0);
 }
 
 }  // namespace rpcrdma

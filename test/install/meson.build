@@ -10,7 +10,11 @@ for_install = {
 unittest = ['-m', 'unittest', '-v']
 test('the binary interface', python, args: unittest + 'test_abi', kwargs: for_install)
 test('code and links in the manual', python, args: unittest + 'test_excerpts', kwargs: for_install)
-# These two start first, as they take longest.
-foreach name, case : {'packages and a prefix': 'Installed', 'a subproject': 'Subproject'}
-  test(name, python, args: unittest + f'test_install.@case@', suite: 'install', priority: 1, kwargs: for_install)
+# These start first, as they take longest.
+foreach name, cases : {
+  'packages and a prefix': 'test_install.Installed',
+  'a subproject': 'test_install.Subproject',
+  'CMake, RPM and other systems': 'test_systems',
+}
+  test(name, python, args: unittest + cases, suite: 'install', priority: 1, kwargs: for_install)
 endforeach

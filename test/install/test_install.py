@@ -93,7 +93,7 @@ class Installed(Case):
         cls.packages = {path.name.split("_")[0]: path for path in cls.out.glob("*.deb")}
 
     def test_from_the_packages(self):
-        self.assertEqual(sorted(self.packages), sorted(re.findall(r"`((?:librpcrdma|rpcrdma-)[a-z-]*(?:1|dev|tools|ganesha))`", PAGE)))
+        self.assertEqual(sorted(self.packages), sorted(re.findall(r"^\| `(\S+)` \| `rpcrdma", PAGE, re.M)))
         tree = scratch()
         for package in self.packages.values():
             run("dpkg-deb", "--extract", package, tree)
@@ -104,6 +104,11 @@ class Installed(Case):
         self.check_tools(pathlib.Path("/usr"), address)
         version = run("dpkg-deb", "--field", self.packages["rpcrdma-tools"], "Version")
         self.assertEqual(run(*self.under, "rdma_rpcping", "--version"), f"rdma_rpcping {version}")
+
+    def test_the_module_depends_on_the_libntirpc_that_it_was_built_for(self):
+        version = run("dpkg-query", "--show", "--showformat=${Version}", "libntirpc-dev")
+        depends = run("dpkg-deb", "--field", self.packages["rpcrdma-ganesha"], "Depends")
+        self.assertRegex(depends, rf"libntirpc\d\S* \(= {re.escape(version)}\)")
 
     def test_the_packages_start_nothing(self):
         for name, package in self.packages.items():

@@ -102,7 +102,7 @@ TEST_CASE("a caller that ignores a long result can have room for it", "[fabric]"
 
   const ClientHandle client = probe.connect("extensions=off");
   REQUIRE_FALSE(ignores_echo(client));
-  CHECK_THAT(rpcrdma_last_error(), Catch::Contains("set `reply_size`"));
+  CHECK_SAYS(rpcrdma_last_error(), "set `reply_size`");
   CHECK(ignores_echo(client));
 }
 
