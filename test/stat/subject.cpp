@@ -5,12 +5,14 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <deque>
 #include <functional>
 #include <map>
+#include <thread>
 #include <utility>
 
 #include "base/address.hpp"
@@ -178,6 +180,17 @@ class Subject : Immovable {
     answer_ = static_cast<std::size_t>(::getpid());
   }
 
+  /// The first thread ends, without unwinding its stack.
+  [[noreturn]] void move_to_thread() {
+    std::thread([this] {
+      say(0);
+      run();
+      std::_Exit(0);
+    }).detach();
+    ::syscall(SYS_exit, 0);
+    std::abort();
+  }
+
   static void fork_briefly() {
     if (::fork() == 0) {
       std::_Exit(0);
@@ -219,6 +232,7 @@ class Subject : Immovable {
        }},
       {"fork", [this] { fork_and_wait(); }},
       {"daemon", [this] { fork_and_exit(); }},
+      {"move-to-thread", [this] { move_to_thread(); }},
       {"exit", [] { std::_Exit(0); }},
       {"close-all", [this] { close_all_descriptors(); }},
       {"setuid", [this] { insist(::setuid(static_cast<uid_t>(number(1))) == 0, "setuid"); }},

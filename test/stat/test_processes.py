@@ -66,6 +66,14 @@ class Lives(WithSubjects):
         output = self.assert_fails(["--json", server.pid, client.pid], f"{client.pid}: there is no such process")
         self.assertEqual([each["pid"] for each in json.loads(output)["processes"]], [server.pid])
 
+    def test_a_process_whose_first_thread_has_ended_and_one_that_has_exited(self):
+        server, client = self.pair()
+        server.tell("move-to-thread")
+        client.process.kill()
+        wait_for(lambda: status(server.pid, "State") == status(client.pid, "State") == "Z", "two ends")
+        self.assertEqual([each["counters"]["calls_received"] for each in read_all().values()], [1])
+        self.assert_fails([client.pid], "it has exited")
+
     def test_a_child_has_figures_of_its_own(self):
         server, client = self.pair()
         client.call(message(), 4)
@@ -176,6 +184,7 @@ class Users(WithSubjects):
         self.assertEqual((seen_by(1001), seen_by(1002)), ([own.pid], []))
         self.assertEqual(read(changed.pid)["counters"]["calls_received"], 10)
         self.assertIn(own.pid, read_all())
+        self.assertIn("No process that you may read", run(*as_user(1002), home / STAT.name))
         for uid, subject in (1002, own), (1001, changed):
             done = attempt(*as_user(uid), home / STAT.name, subject.pid)
             self.assertEqual((done.returncode, done.stdout), (1, ""))

@@ -36,6 +36,12 @@ std::optional<Address> address_of(const stats::SocketAddress& start) {
   return is_known ? std::optional(Address(storage).unmapped()) : std::nullopt;
 }
 
+void add_to(stats::ProcedureFigures& sum, const stats::ProcedureFigures& more) {
+  for (const auto field : figure_fields) {
+    sum.*field += more.*field;
+  }
+}
+
 std::size_t size_of(const Descriptor& file) {
   struct ::stat status{};
   ::fstat(file.get(), &status);
@@ -86,7 +92,7 @@ class Block {
   std::size_t size_ = 0;
 };
 
-/// Each of its functions returns false for a record that is damaged.
+/// Turns records into a Process. add() returns false for one that is damaged.
 class Decoder {
  public:
   explicit Decoder(Process& process) : process_(process) {}
@@ -113,6 +119,13 @@ class Decoder {
         return add(record_in<stats::ProceduresRecord>(record));
       default:
         return false;
+    }
+  }
+
+  void finish() {
+    process_.bulk.bytes = process_.counters.pool_bytes;
+    for (const auto& [key, figures] : rows_) {
+      add_to(process_.procedures[name_procedure(key)], figures);
     }
   }
 
@@ -172,21 +185,19 @@ class Decoder {
 
   bool add(const stats::ProceduresRecord& record) {
     for (const auto& [key, figures] : record.rows) {
-      if (key.side > stats::Side::served || process_.procedures.size() == max_procedures) {
+      if (key.side > stats::Side::served || rows_.size() == max_procedures) {
         return false;
       }
       // A row gets its key before its first call, and keeps it.
       if (key.side != stats::Side::unused && figures.calls != 0) {
-        stats::ProcedureFigures& sum = process_.procedures[name_procedure(key)];
-        for (const auto field : figure_fields) {
-          sum.*field += figures.*field;
-        }
+        add_to(rows_[key], figures);
       }
     }
     return true;
   }
 
   Process& process_;
+  std::map<stats::ProcedureKey, stats::ProcedureFigures> rows_;
 };
 
 void check(const stats::ProcessRecord& first, std::size_t file_size) {
@@ -226,7 +237,7 @@ bool read_figures(const Descriptor& file, int own_pid, Process& process) {
     offset += block_size;
   } while (offset < size && block.read(file, offset));
 
-  process.bulk.bytes = process.counters.pool_bytes;
+  decoder.finish();
   if (damaged != 0) {
     process.flaw = fmt::format("{} of its records are damaged, and are left out", damaged);
   } else if (first.wanted_size > size) {

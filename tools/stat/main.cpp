@@ -164,6 +164,7 @@ class Session {
         if (!reads_all_ || (code != no_figures && raw(code) != ESRCH && raw(code) != EACCES)) {
           complain(pid, failure.what());
         }
+        was_denied_ |= raw(code) == EACCES;
         settings_.pids.erase(pid);
       }
     }
@@ -177,9 +178,10 @@ class Session {
     if (settings_.json || settings_.prometheus) {
       write(stdout, settings_.json ? as_json(reports) : as_prometheus(reports));
     } else if (reports.empty() && reads_all_) {
-      write(stdout, ::geteuid() == 0
-                        ? "No process uses rpcrdma.\n"
-                        : "No process of yours uses rpcrdma. Only root sees the others.\n");
+      write(stdout, was_denied_ || ::geteuid() != 0
+                        ? "No process that you may read uses rpcrdma. To read all, be root with "
+                          "CAP_SYS_PTRACE.\n"
+                        : "No process uses rpcrdma.\n");
     } else {
       write(stdout, as_text(reports) + (settings_.interval ? "\n" : ""));
     }
@@ -188,6 +190,7 @@ class Session {
   Settings settings_;
   const bool reads_all_;
   std::set<int> complained_;
+  bool was_denied_ = false;
   Exit exit_ = Exit::success;
 };
 

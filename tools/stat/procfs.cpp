@@ -67,6 +67,20 @@ std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10
   return result.ec == std::errc() ? std::optional(number) : std::nullopt;
 }
 
+/// In order. None if the directory has gone.
+std::vector<int> numbers_in(const std::string& directory) {
+  std::vector<int> numbers;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator each(directory, gone); each != end(each);
+       each.increment(gone)) {
+    if (const auto number = leading_number(each->path().filename().native())) {
+      numbers.push_back(static_cast<int>(*number));
+    }
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
 /// The device that all memfds lie on, but for those of huge pages.
 dev_t memfd_device() {
   static const dev_t device = [] {
@@ -94,7 +108,8 @@ Descriptor open_if_memfd(int directory, const char* name) {
 /// The files of one process that have the name, lowest descriptor first.
 class Candidates {
  public:
-  explicit Candidates(int pid) : entries_(::opendir(fmt::format("/proc/{}/fd", pid).c_str())) {
+  explicit Candidates(int thread)
+      : entries_(::opendir(fmt::format("/proc/{}/fd", thread).c_str())) {
     if (!entries_) {
       fail_to_read();
     }
@@ -136,6 +151,19 @@ bool may_lock_anything(const Descriptor& directory, std::string_view status) {
           users.st_ino == first_user_namespace);
 }
 
+/// A process's descriptors are no longer shown under its ID once its first thread has ended.
+int living_thread(const Descriptor& directory, int pid) {
+  if (!field(read_text(directory, "status"), "State:").starts_with('Z')) {
+    return pid;
+  }
+  for (const int thread : numbers_in(fmt::format("/proc/{}/task", pid))) {
+    if (thread != pid) {
+      return thread;
+    }
+  }
+  throw Failure(static_cast<Errc>(ESRCH), "it has exited");
+}
+
 /// Nothing if the file is not the process's own.
 std::optional<Process> read_with(const Descriptor& directory, const Descriptor& file, int pid) {
   const std::string status = read_text(directory, "status");
@@ -165,20 +193,20 @@ std::optional<Process> read_with(const Descriptor& directory, const Descriptor& 
 }  // namespace
 
 std::vector<int> all_pids() {
-  std::vector<int> pids;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    if (const auto pid = leading_number(entry.path().filename().native())) {
-      pids.push_back(static_cast<int>(*pid));
-    }
+  std::vector<int> pids = numbers_in("/proc");
+  if (pids.empty()) {
+    throw Failure(static_cast<Errc>(ENOENT), "cannot list processes; is /proc mounted?");
   }
-  std::ranges::sort(pids);
   return pids;
 }
 
 Process read_process(int pid) {
-  // Reading through this fails once the process has gone, even if another has got its ID.
-  const Descriptor directory = open_in(AT_FDCWD, fmt::format("/proc/{}", pid), directory_flags);
-  Candidates candidates(pid);
+  // Reading through these fails once the process has gone, even if another has got its ID.
+  const Descriptor leader = open_in(AT_FDCWD, fmt::format("/proc/{}", pid), directory_flags);
+  const int thread = living_thread(leader, pid);
+  const Descriptor directory =
+      open_in(leader.get(), fmt::format("task/{}", thread), directory_flags);
+  Candidates candidates(thread);
   for (int tries = 0; tries < 4; ++tries) {
     const Descriptor file = candidates.next();
     if (!file) {
