@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from programs import BUILD, RPCPING, attempt, run
-from servers import MODULE, wait_for
+from servers import MODULE, exportable_directory, wait_for
 
 SERVER, CLIENT, STANDBY = "203.0.113.1", "203.0.113.10", "203.0.113.3"
 ADDRESSES = {"eth1": SERVER, "eth2": CLIENT, "eth3": STANDBY}
@@ -54,11 +54,12 @@ def boot_systemd(test):
     shutil.copy("/usr/lib/systemd/system/nfs-ganesha.service", units)
     for target in "basic", "sysinit":
         (units / f"{target}.target").write_text("[Unit]\nDefaultDependencies=no\n")
-    script = """
+    script = f"""
         mount -t cgroup2 none /sys/fs/cgroup
         mount -t configfs none /sys/kernel/config
         mount -t tmpfs none /etc/systemd/system
-        mount -t tmpfs none /srv
+        mount --move {exportable_directory()} /srv
+        ln -sfn /proc/self/mounts /etc/mtab
         exec /usr/lib/systemd/systemd --unit=basic.target
     """
     environment = {"PATH": os.environ["PATH"], "container": "lab", "SYSTEMD_GENERATOR_PATH": "/nonexistent",
