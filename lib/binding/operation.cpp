@@ -6,7 +6,6 @@ namespace rpcrdma::binding {
 
 std::uint16_t main_operation(wire::Reader in) {
   enum Operation : std::uint8_t {
-    access = 3,
     getattr = 9,
     getfh = 10,
     putfh = 22,
@@ -15,8 +14,9 @@ std::uint16_t main_operation(wire::Reader in) {
     restorefh = 31,
     savefh = 32,
     sequence = 53,
-    removexattr = 75,
   };
+  constexpr std::uint32_t first_known = 3;  // ACCESS
+  constexpr std::uint32_t last_known = 75;  // REMOVEXATTR
   constexpr std::size_t sequence_size = 32;
   constexpr std::uint32_t max_looked_at = 16;
 
@@ -41,7 +41,7 @@ std::uint16_t main_operation(wire::Reader in) {
       case savefh:
         break;
       default:
-        return operation >= access && operation <= removexattr
+        return operation >= first_known && operation <= last_known
                    ? static_cast<std::uint16_t>(operation)
                    : 0;
     }

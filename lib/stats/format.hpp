@@ -39,6 +39,9 @@ using Text = std::array<char, size>;
 /// Also holds a sockaddr_in. All zeroes for none.
 using SocketAddress = sockaddr_in6;
 
+// Records are not constructed: they begin as the zeroes of a new page.
+// NOLINTBEGIN(*-member-init)
+
 struct LastError {
   Time time;
   Text<240> text;
@@ -198,6 +201,8 @@ struct ProceduresRecord {
   Head head;
   std::array<ProcedureRow, (record_size - sizeof(Head)) / sizeof(ProcedureRow)> rows;
 };
+
+// NOLINTEND(*-member-init)
 
 static_assert(sizeof(ConnectionRecord) == 992 && format_version == 1);
 

@@ -38,7 +38,7 @@ ProcedureFigures& ProcedureTable::find(const ProcedureKey& key, bool may_add) no
   if (found == places_.end()) {
     try {
       found = may_add && places_.size() < max_rows ? add(key) : places_.find(others_on(key.side));
-    } catch (const std::bad_alloc&) {
+    } catch (const std::exception&) {
       found = places_.find(others_on(key.side));
     }
   }

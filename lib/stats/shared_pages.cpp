@@ -64,6 +64,7 @@ bool SharedPages::append(MutableBytes extent) const {
 
 void SharedPages::leave_to_parent() noexcept {
   for (const MutableBytes extent : extents_) {
+    // NOLINTNEXTLINE(*-unused-return-value): it replaces a whole mapping, and nothing else would do
     static_cast<void>(::mmap(extent.data(), extent.size(), read_write,
                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
   }

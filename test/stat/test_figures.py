@@ -102,7 +102,8 @@ class Connections(WithSubjects):
 
     def test_each_path_is_a_connection(self):
         _, client = self.pair(client="nconnect=3")
-        read_until(client.pid, lambda process: [each["state"] for each in process["connections"]] == ["established"] * 3)
+        all_up = ["established"] * 3
+        read_until(client.pid, lambda process: [each["state"] for each in process["connections"]] == all_up)
 
     def test_peers_turned_away_by_cause(self):
         def refusals(server):

@@ -63,7 +63,8 @@ std::string_view field(std::string_view text, const std::string& key) {
 
 std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10) {
   std::uint64_t number = 0;
-  const auto result = std::from_chars(text.data(), std::to_address(text.end()), number, base);
+  const auto result =
+      std::from_chars(std::to_address(text.begin()), std::to_address(text.end()), number, base);
   return result.ec == std::errc() ? std::optional(number) : std::nullopt;
 }
 
@@ -122,6 +123,7 @@ class Candidates {
     while (const dirent* entry = ::readdir(entries_.get())) {  // NOLINT(concurrency-mt-unsafe)
       std::array<char, 64> target{};
       const char* name = std::data(entry->d_name);
+      // NOLINTNEXTLINE(*.StdCLibraryFunctions): dirfd() cannot fail for an open directory
       if (::readlinkat(directory, name, target.data(), target.size() - 1) < 0 && errno == EACCES) {
         fail_to_read();
       }

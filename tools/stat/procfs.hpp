@@ -2,6 +2,7 @@
 // that a hung one may hold, and the kernel decides who may look.
 #pragma once
 
+#include "base/error.hpp"
 #include "process.hpp"
 
 namespace rpcrdma::stat_tool {
