@@ -278,7 +278,8 @@ class Serving(GaneshaCase):
 class Version6(GaneshaCase):
     def test_the_connection_manager_refuses_whom_it_refuses_on_tcp(self):
         """Without a cluster that drains its other servers, it admits only loopback clients."""
-        ganesha = self.ganesha(core="Enable_Connection_Manager = true;").start(OPTIONS)
+        # With an idle timeout, a keep-alive record could get the client refused by chance.
+        ganesha = self.ganesha(core="Enable_Connection_Manager = true; RPC_Idle_Timeout_S = 0;").start(OPTIONS)
         (file := ganesha.home / "open/file").touch()
         remove = nfs3(REMOVE, self.handle_of(file.parent) + opaque(b"file"))
         for client in self.connect(NFS_PORT, source=(STRANGER, 0)), self.connect_rdma(RDMA_PORT, STRANGER):
