@@ -36,6 +36,14 @@ class ListenersOnDevices(ListenerCase):
         self.change(f"mount -t nfs -o vers=4.2,proto=rdma,retry=0 {RXE}:/open {mount}", undo=f"umount {mount}")
         self.assertEqual((mount / "file").read_text(), "served")
 
+    def test_a_port_that_another_listener_on_a_device_holds_is_an_error(self):
+        for first, second in ("", ""), ("", RXE), (RXE, "0.0.0.0"):
+            with self.subTest(first=first, second=second):
+                port = self.listen(f"{first}:0", "fabric=verbs").port
+                done = attempt(RPCPING, "--listen", f"{second}:{port}", "--duration", 1, "-o", "fabric=verbs")
+                self.assertNotEqual(done.returncode, 0)
+                self.assertIn("Address already in use", done.stdout + done.stderr)
+
     def test_devices_come_and_go_under_a_wildcard(self):
         self.cut("rxe-link", "siw-link")
         hosts = {"rxe": "203.0.113.1", "siw": "203.0.113.2"}
