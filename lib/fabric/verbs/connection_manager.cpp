@@ -14,7 +14,12 @@ class DeviceListener final : public Listener {
                       sizeof only_v6);
     domain_.set_traffic_class(config.traffic_class);
     if (!domain_.bind(address) || without_fork<rdma_listen>(domain_.id.get(), SOMAXCONN) != 0) {
-      const int error = errno;
+      int error = errno;
+      // The kernel says this for a port that is taken too, if either address is a wildcard.
+      if (error == EADDRNOTAVAIL && Domain().bind(address.with_port(0)) &&
+          !Domain().bind(address)) {
+        error = EADDRINUSE;
+      }
       throw Failure(error == ENODEV ? Error(Errc::no_device)
                                     : system_error("cannot bind " + address.to_string(), error));
     }
