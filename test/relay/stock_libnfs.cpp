@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
+#include <fstream>
 #include <iostream>
 #include <memory>
 #include <vector>
@@ -53,6 +54,9 @@ class EpollLoop {
 };
 
 void print(const std::string& way, const char* text) {
+  // libnfs 5 writes a line to standard output when it reconnects.
+  std::ofstream output("/dev/stdout", std::ios::app);
+  ::dup2(STDERR_FILENO, STDOUT_FILENO);
   const std::unique_ptr<nfs_context, decltype(&nfs_destroy_context)> owner(nfs_init_context(),
                                                                            nfs_destroy_context);
   nfs_context* nfs = owner.get();
@@ -76,7 +80,7 @@ void print(const std::string& way, const char* text) {
   for (int size = 1; size != 0;) {
     size = nfs_read(nfs, file, buffer.size(), buffer.data());
     require(size >= 0, nfs);
-    std::cout.write(buffer.data(), size).flush();
+    output.write(buffer.data(), size).flush();
     if (std::string line; way == "slow") {
       std::getline(std::cin, line);
     }

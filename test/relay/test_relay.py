@@ -315,6 +315,7 @@ class Endings(Chain):
         def descriptors():
             return [len(os.listdir(f"/proc/{each.process.pid}/fd")) for each in (self.near, self.back)]
 
+        self.pair(call())  # a process opens the file of its figures with its first connection
         before = descriptors()
         for i in range(20):
             client, server = self.pair(call())
