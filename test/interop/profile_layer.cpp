@@ -100,7 +100,8 @@ std::size_t bytes_of_completion_queue(int entries) {
 
 std::size_t bytes_of_queue_pair(const ibv_qp_cap& asked) {
   const std::size_t entry = round_up(192 + round_up(4 + asked.max_inline_data, 16), 64);
-  return std::bit_ceil(entry * asked.max_send_wr) + 16 * std::bit_ceil(asked.max_recv_wr);
+  return std::bit_ceil(entry * asked.max_send_wr) +
+         16 * std::bit_ceil(std::size_t{asked.max_recv_wr});
 }
 
 struct Pair {
@@ -213,12 +214,11 @@ int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** bad) {
     }
     taken.push_back(request);
   }
-  ibv_send_wr* chain = nullptr;
-  for (auto each = taken.rbegin(); each != taken.rend(); ++each) {
-    each->next = std::exchange(chain, &*each);
+  for (std::size_t i = 0; i < taken.size(); ++i) {
+    taken[i].next = i + 1 < taken.size() ? &taken[i + 1] : nullptr;
   }
   ibv_send_wr* unused = nullptr;
-  const int result = chain != nullptr ? state->rxe.post_send(qp, chain, &unused) : 0;
+  const int result = taken.empty() ? 0 : state->rxe.post_send(qp, taken.data(), &unused);
   return result != 0 ? result : error;
 }
 

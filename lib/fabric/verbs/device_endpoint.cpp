@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "fabric/verbs/event_channel.hpp"
 #include "fabric/verbs/memory.hpp"
 #include "fabric/verbs/siw_socket.hpp"
 #include "fabric/verbs/trials.hpp"
@@ -173,7 +174,7 @@ void DeviceEndpoint::prepare() {
   if (role_ == Role::server && is_withdrawn(id)) {
     throw Failure(Errc::connection_lost, "the peer left before the connection was set up");
   }
-  if (!has_reliable_connections(*id.verbs->device)) {
+  if (!is_confined() && !has_reliable_connections(*id.verbs->device)) {
     throw Failure(no_reliable_connections(::ibv_get_device_name(id.verbs->device)));
   }
   const std::shared_ptr<LoopDevice> shared = loop_->open(*id.verbs);

@@ -57,8 +57,9 @@ std::string device_in_sysfs() {
                             which, why));
 }
 
+/// In a chroot no device can be opened for a trial.
 bool can_connect(ibv_device* device) {
-  return has_reliable_connections(*device);
+  return is_confined() || has_reliable_connections(*device);
 }
 
 bool is_up(ibv_device* device) {
