@@ -113,7 +113,7 @@ api_tests = executable(
   'api/paths_test.cpp',
   'api/recovery_test.cpp',
   'api/transport_test.cpp',
-  dependencies: [base, rpcrdma, support, dependency('dl')],
+  dependencies: [base, rpcrdma, support],
   override_options: test_options,
 )
 asio_allocation_tests = executable(

@@ -17,7 +17,7 @@ dlopen_server = executable(
   'dlopen-server',
   'dlopen/server.c',
   include_directories: public_headers,
-  dependencies: [dependency('dl'), threads],
+  dependencies: [threads],
 )
 if built['asio']
   nfs3cat = executable('nfs3cat', 'nfs3cat.cpp', dependencies: [stubs['nfs3'], rpcrdma])

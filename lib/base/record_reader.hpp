@@ -1,7 +1,7 @@
 // On a stream, a message is a record: fragments that each start with a mark (RFC 5531, section 11).
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,6 +1,6 @@
 #include "binding/catalog.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "capi/listener_handle.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/clock.hpp"
 #include "base/per_process.hpp"

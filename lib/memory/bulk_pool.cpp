@@ -1,5 +1,7 @@
 #include "memory/bulk_pool.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace rpcrdma::memory {
@@ -7,14 +9,15 @@ namespace {
 
 /// Eight sizes to each doubling: blocks are found again, and little is locked in vain.
 std::size_t capacity_for(std::size_t size) {
-  constexpr std::size_t page = 4 * kib;
+  const auto page = static_cast<std::size_t>(::getpagesize());
   return round_up(std::max(size, page), std::max(page, std::bit_floor(size) / 8));
 }
 
 /// Some processors copy several times slower if the target lies a few bytes past the source within
-/// its page, and most other large buffers begin at the start of one, or just behind it.
+/// its page, and most other large buffers begin at the start of one, or just behind it. The
+/// offset takes a further page, which only a large block can afford.
 std::size_t offset_for(std::size_t capacity) {
-  return capacity >= 64 * kib ? 2 * kib : 0;
+  return capacity >= 16 * static_cast<std::size_t>(::getpagesize()) ? 2 * kib : 0;
 }
 
 }  // namespace

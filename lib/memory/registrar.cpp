@@ -1,6 +1,6 @@
 #include "memory/registrar.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace rpcrdma::memory {
 

@@ -1,6 +1,6 @@
 #include "platform/listener_set.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>

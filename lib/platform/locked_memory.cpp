@@ -1,6 +1,6 @@
 #include "platform/locked_memory.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

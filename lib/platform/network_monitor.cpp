@@ -1,6 +1,6 @@
 #include "platform/network_monitor.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 

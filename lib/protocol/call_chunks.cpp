@@ -1,6 +1,6 @@
 #include "protocol/call_chunks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace rpcrdma::protocol {
 namespace {

@@ -1,6 +1,6 @@
 #include "protocol/call_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/trace.hpp"
 #include "protocol/requester.hpp"

@@ -1,6 +1,6 @@
 #include "protocol/requester.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/trace.hpp"
 #include "protocol/call_chunks.hpp"

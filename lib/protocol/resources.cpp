@@ -1,6 +1,6 @@
 #include "protocol/resources.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace rpcrdma::protocol {
 

@@ -1,6 +1,6 @@
 #include "protocol/responder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/trace.hpp"
 #include "protocol/read_chunks.hpp"

@@ -1,7 +1,7 @@
 #include "relay/descriptor_limit.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "relay/rdma_front.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "relay/descriptor_limit.hpp"
 #include "relay/relay.hpp"

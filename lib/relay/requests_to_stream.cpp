@@ -1,6 +1,6 @@
 #include "relay/requests_to_stream.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "relay/relay.hpp"
 

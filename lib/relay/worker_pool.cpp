@@ -1,6 +1,6 @@
 #include "relay/worker_pool.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pthread.h>
 #include <sched.h>
 

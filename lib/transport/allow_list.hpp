@@ -1,7 +1,7 @@
 // The networks that a listener and its shares admit, which may be replaced while they run.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

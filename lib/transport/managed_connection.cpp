@@ -1,6 +1,6 @@
 #include "transport/managed_connection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/log.hpp"
 #include "base/trace.hpp"

@@ -1,6 +1,6 @@
 #include "transport/path.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transport/client_transport.hpp"
 

@@ -1,6 +1,6 @@
 #include "transport/server_transport.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/log.hpp"
 

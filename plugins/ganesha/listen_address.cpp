@@ -1,6 +1,6 @@
 #include "ganesha/listen_address.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.hpp"
 

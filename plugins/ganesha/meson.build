@@ -29,7 +29,7 @@ ganesha_module = shared_module(
   name_prefix: '',
   include_directories: plugin_headers,
   link_with: layouts,
-  dependencies: [relay, ntirpc_headers, dependency('dl')],
+  dependencies: [relay, ntirpc_headers],
   # One of its structures names a member like a type, which GCC takes only with this.
   cpp_args: cpp.get_id() == 'gcc' ? '-fpermissive' : [],
   gnu_symbol_visibility: 'inlineshidden',

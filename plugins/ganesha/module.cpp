@@ -4,7 +4,7 @@
 // is that of NFS. Whatever goes wrong here costs one line in its log, and nothing else,
 // unless the option `required` is set.
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <syslog.h>
 
 #include "base/listening.hpp"

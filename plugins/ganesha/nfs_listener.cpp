@@ -1,7 +1,7 @@
 #include "ganesha/nfs_listener.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 
 #include "base/bytes.hpp"

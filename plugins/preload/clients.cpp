@@ -1,5 +1,5 @@
 // The functions that make a connection-oriented CLIENT.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

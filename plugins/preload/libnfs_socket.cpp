@@ -1,6 +1,6 @@
 #include "preload/libnfs_socket.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

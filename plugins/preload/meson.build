@@ -15,7 +15,7 @@ preload = shared_module(
   name_prefix: '',
   link_whole: tirpc_objects,
   include_directories: plugin_headers,
-  dependencies: [base, rpcrdma, tirpc, dependency('dl')],
+  dependencies: [base, rpcrdma, tirpc],
   gnu_symbol_visibility: 'inlineshidden',
   override_options: one_unit,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',

@@ -1,6 +1,6 @@
 #include "preload/nfs_stream.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/record_reader.hpp"
 #include "preload/preload.hpp"

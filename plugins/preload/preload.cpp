@@ -1,6 +1,6 @@
 #include "preload/preload.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 #include <syslog.h>
 

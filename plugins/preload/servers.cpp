@@ -1,7 +1,7 @@
 // The functions that register a program. libtirpc serves whatever is registered on every
 // transport, so all that they add is a listener, and an entry in rpcbind.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <csignal>

@@ -1,5 +1,5 @@
 // clnt_call(), with the habits that programs know from TCP.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tirpc/bounded_results.hpp"
 #include "tirpc/client.hpp"

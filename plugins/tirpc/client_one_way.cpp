@@ -1,5 +1,5 @@
 // clnt_call() with a zero timeout, batched or not, at a client and for a server's callbacks.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tirpc/client.hpp"
 #include "tirpc/encoder.hpp"

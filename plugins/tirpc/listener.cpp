@@ -1,6 +1,6 @@
 #include "tirpc/listener.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // A ListenerXprt's life and its connections. Its turns are in listener_xprt_serve.cpp.
 #include "tirpc/listener_xprt.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <rpc/rpc_com.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>

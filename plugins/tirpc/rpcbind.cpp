@@ -1,6 +1,6 @@
 #include "tirpc/rpcbind.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/un.h>
 
 #include <atomic>

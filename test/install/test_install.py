@@ -166,6 +166,6 @@ class Subproject(Case):
         (project / "subprojects/rpcrdma.wrap").write_text(block("[wrap-git]").replace("URL", repository.as_uri()))
         (project / "meson.build").write_text(block("project("))
         summary = run("meson", "setup", "--buildtype=plain", "--force-fallback-for=rpcrdma", project / "build", project)
-        self.assertEqual(re.findall(r"^ {4}(\w+) *: YES$", summary, re.M), ["tirpc", "rpcrdma"])
+        self.assertEqual(re.findall(r"^ {4}(?!rpcrdma)(\w+) *: YES$", summary, re.M), ["asio", "tirpc"])
         run("ninja", "-C", project / "build", "-j", JOBS, *PROGRAMS, timeout=1500)
         self.check_programs(project / "build", project)

@@ -17,7 +17,7 @@ executable(
   'adapter-tests',
   'adapter.cpp',
   'adapter_test.cpp',
-  dependencies: [base, rpcrdma, support, ibverbs, rdmacm, dependency('dl')],
+  dependencies: [base, rpcrdma, support, ibverbs, rdmacm],
   export_dynamic: true,
   override_options: test_options,
 )
@@ -26,7 +26,7 @@ shared_module(
   'profile_layer.cpp',
   name_prefix: '',
   include_directories: '..',
-  dependencies: [base, ibverbs, rdmacm, dependency('dl')],
+  dependencies: [base, ibverbs, rdmacm],
   override_options: test_options,
 )
 executable(

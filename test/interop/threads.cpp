@@ -1,6 +1,6 @@
 // 16 threads echo 1 MiB over one libtirpc handle at RPCRDMA_TEST_HOST, for a test that limits
 // locked memory. It prints the fabric, the calls that came back right, and the waits for memory.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 
 #include <csignal>

@@ -1,7 +1,7 @@
 // load CONNECTIONS SECONDS: that many clients of one server, on the built-in fabric. They come and
 // go, and a tenth of them fill their windows and then stall. It fails on a wrong byte, on a client
 // that falls far behind the others, and on memory that grows.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <rpcrdma/transport.h>
 #include <sys/resource.h>

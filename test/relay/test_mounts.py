@@ -91,7 +91,7 @@ class WithGanesha(Mounting):
             here.mkdir()
             run(
                 "fio", "--thread", f"--directory={here}", "--verify=crc32c", "--verify_state_save=0",
-                "--size=2000003", "--offset=4099", "--bs_unaligned", "--bsrange=1001-300007",
+                "--size=2000003", "--offset=4099", "--bs_unaligned", "--bsrange=1001-300300",
                 "--name=buffered", "--rw=randwrite",
                 "--name=direct", "--rw=randwrite", "--direct=1", "--ioengine=libaio", "--iodepth=4",
             )

@@ -1,5 +1,5 @@
 // simulate COUNT [FIRST_SEED]: runs that many schedules, and names the seed of one that fails.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <span>

@@ -1,6 +1,6 @@
 #include "sim/simulation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "sim/end.hpp"
 #include "sim/server_host.hpp"

@@ -1,6 +1,6 @@
 // Stock libtirpc's TCP is the judge: each scenario runs over that and over RDMA, and tells what it
 // saw. Those that differ are listed in docs/libtirpc.md.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

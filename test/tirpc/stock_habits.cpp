@@ -2,7 +2,7 @@
 //   stock-habits serve HOST PORT HABIT
 //   stock-habits call HOST PORT HABIT     prints what it has seen
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <poll.h>

@@ -1,5 +1,5 @@
 // rpcrdma-gateway's command line and signals.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 

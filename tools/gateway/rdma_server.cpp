@@ -1,6 +1,6 @@
 #include "rdma_server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "source_ports.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/tcp.h>
 
 #include "base/bytes.hpp"

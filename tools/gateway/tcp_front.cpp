@@ -1,6 +1,6 @@
 #include "tcp_front.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // rdma_rpcping's command line.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 

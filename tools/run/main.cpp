@@ -1,5 +1,5 @@
 // rpcrdma-run: becomes a command, with preload.so in front of libtirpc.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <getopt.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>

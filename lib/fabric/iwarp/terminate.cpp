@@ -1,6 +1,6 @@
 #include "fabric/iwarp/terminate.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/types.hpp"
 

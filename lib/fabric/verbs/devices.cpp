@@ -1,7 +1,7 @@
 // Looks for RDMA devices. rdma-core reports "no device" for nearly every failure, so the causes are
 // told apart here.
 #include <dirent.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

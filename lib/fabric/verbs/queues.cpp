@@ -1,6 +1,6 @@
 #include "fabric/verbs/queues.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
