@@ -93,7 +93,7 @@ class Installed(Case):
         cls.packages = {path.name.split("_")[0]: path for path in cls.out.glob("*.deb")}
 
     def test_from_the_packages(self):
-        self.assertEqual(sorted(self.packages), sorted(re.findall(r"^\| `(\S+)` \| `rpcrdma", PAGE, re.M)))
+        self.assertEqual(sorted(self.packages), sorted(re.findall(r"^\| `(\S*rpcrdma\S*)` \| `rpcrdma", PAGE, re.M)))
         tree = scratch()
         for package in self.packages.values():
             run("dpkg-deb", "--extract", package, tree)

@@ -6,7 +6,7 @@ relay_environment = {
 }
 preloaded = []
 foreach name : ['altered_ntirpc', 'failing_allocations', 'failing_calls', 'socket_pair_bytes']
-  preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '', dependencies: dependency('dl'))
+  preloaded += shared_module(name.replace('_', '-'), name + '.cpp', name_prefix: '')
 endforeach
 test(
   'what the threads of a relay share',
