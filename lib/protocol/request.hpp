@@ -48,7 +48,8 @@ struct Request : RequestHandle, Immovable {
   /// The reply without the items that go in Write chunks.
   Gather stream;
   /// The whole reply, while it waits for the caller to offer room, and how long it has waited.
-  Gather kept;
+  /// Few requests ever have one, and each connection keeps a request for each credit.
+  std::unique_ptr<Gather> kept;
   Duration kept_for{};
   memory::Block staged;
   /// One for each Write chunk that is used, then one for the Reply chunk if that is.

@@ -422,7 +422,7 @@ void Responder::keep_until_offered(Request& request, const Gather& reply) {
       request.received && std::ranges::any_of(reply.pieces(), [&request](Bytes piece) {
         return contains(request.received->bytes, piece);
       });
-  request.kept = uses_receive ? copy_to_pool(request, reply) : reply;
+  request.kept = std::make_unique<Gather>(uses_receive ? copy_to_pool(request, reply) : reply);
   request.kept_for = {};
   give_back_receive(request);
   request.contents.clear();
@@ -454,7 +454,7 @@ void Responder::keep_until_offered(Request& request, const Gather& reply) {
     request.invalidate = handle_to_invalidate(request.header);
   }
   if (encoded_size(request.header) <= resources_.negotiated.send_threshold &&
-      plan_reply(resources_, request, request.kept)) {
+      plan_reply(resources_, request, *request.kept)) {
     replying_.push_back(request);
   } else {
     request.outcome = Errc::cancelled;

@@ -1,5 +1,4 @@
 // What a call costs a device in registrations, and the pages that it registers.
-#include <filesystem>
 #include <fstream>
 
 #include "support/catch.hpp"
@@ -21,6 +20,13 @@ std::string flags_of(Bytes bytes) {
     }
   }
   return {};
+}
+
+/// Neither a kernel without huge pages nor an emulator does.
+bool takes_huge_page_advice() {
+  const memory::Pages pages(2 * mib);
+  ::madvise(pages.bytes().data(), pages.bytes().size(), MADV_HUGEPAGE);
+  return flags_of(pages.bytes()).find(" hg") != std::string::npos;
 }
 
 }  // namespace
@@ -81,7 +87,7 @@ TEST_CASE("large blocks lie side by side on huge pages, and begin in mid-page") 
     CHECK(address_of(blocks[0]->bytes()) % (2 * mib) == 2 * kib);
     CHECK(address_of(blocks[1]->bytes()) % (4 * kib) == 2 * kib);
     CHECK(address_of(blocks[1]->bytes()) - address_of(blocks[0]->bytes()) <= mib + 64 * kib);
-    if (std::filesystem::exists("/sys/kernel/mm/transparent_hugepage")) {
+    if (takes_huge_page_advice()) {
       CHECK_SAYS(flags_of(blocks[1]->bytes()), " hg");
       CHECK(flags_of(blocks[2]->bytes()).find(" hg") == std::string::npos);
     }
