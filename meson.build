@@ -6,6 +6,8 @@ project(
   license: 'BSD-3-Clause',
   meson_version: '>= 0.61',
   default_options: [
+    # Otherwise Meson 1.4 and later turn on libstdc++'s assertions, which slow every call.
+    'b_ndebug=true',
     'buildtype=debugoptimized',
     'c_std=gnu11',
     'cpp_std=c++20',

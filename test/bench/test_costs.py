@@ -10,14 +10,12 @@ import unittest
 
 import api_costs
 import table_costs
-from contest import BUILD, RPCPING, Setup, listener, peer, run
+from contest import RPCPING, Setup, listener, peer, run
 from rows import MIB, NULL
 
 SETUP = Setup("127.0.0.1", [], "iwarp", 1, 1)
-# A little over what GCC 12 gives, or else GCC 14. docs/performance.md has the figures, and the goal.
+# A little over what GCC 12 gives. docs/performance.md has the figure, and the goal.
 MAX_INSTRUCTIONS = {("null", False): 1900, ("null", True): 2900, ("rpcgen", False): 2000}
-if not json.loads((BUILD / "meson-info/intro-compilers.json").read_text())["host"]["cpp"]["version"].startswith("12."):
-    MAX_INSTRUCTIONS = {("null", False): 2060, ("null", True): 3270, ("rpcgen", False): 2130}
 MAX_ADDED_BY_API = 820
 
 
