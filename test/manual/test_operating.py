@@ -12,7 +12,7 @@ from servers import Case
 
 PAGE = (pathlib.Path(__file__).resolve().parents[2] / "docs/operating.md").read_text()
 CANNOT_RUN = {
-    "apt install": "the guest has no network; test/install builds and installs the packages",
+    "apt install": "the guest has no network; test/install builds and unpacks the packages",
     "dcb": "a veth interface has no priority flow control",
     "docker run": "the guest has no container engine and no images",
 }
