@@ -21,6 +21,8 @@ support = declare_dependency(
     dependencies: catch,
     override_options: ['optimization=0', 'debug=false'],
   ),
+  # GCC 12 takes the move of a Boost small_vector for an overread.
+  compile_args: cpp.get_supported_arguments('-Wno-stringop-overread'),
   dependencies: [catch, messages],
 )
 
