@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034 # those scripts use the lists
 
 # shellcheck disable=SC1091 # it belongs to the system
-system=$(source /etc/os-release && echo "$ID ${VERSION_ID:-}")
+read -r codename system < <(source /etc/os-release && echo "${VERSION_CODENAME:-none} $ID ${VERSION_ID:-}")
 
 boost=libboost-dev kernel_compiler=gcc-14
 if [[ $system == 'debian 12' ]]; then
