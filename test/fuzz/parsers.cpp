@@ -33,6 +33,9 @@ void header(Bytes input) {
   }
   Buffer again(encoded_size(header));
   insist(encode(header, again).empty(), "a header is shorter than it says");
+  if (header.procedure == wire::Procedure::error && header.error <= wire::ErrorCode::chunk) {
+    again.resize(header.error == wire::ErrorCode::vers ? 28 : 20);  // without our padding
+  }
   insist(again.size() <= input.size() && same(again, input.first(again.size())),
          "a header is not encoded as it came");
   insist(payload.empty() || payload.data() == input.subspan(again.size()).data(),
