@@ -1,12 +1,13 @@
 """What rpcrdma-stat says of processes whose every call is known."""
 
 import json
+import pathlib
 import re
 import socket
 import subprocess
 import time
 
-from programs import BUILD, RPCPING, run
+from programs import RPCPING, run
 from records import NFS, OWN, opaque, words
 from servers import wait_for
 from subjects import STAT, WithSubjects, causes, message, read, read_until, rows
@@ -340,5 +341,5 @@ class Output(WithSubjects):
 
         self.assertEqual(completed("-"), flags)
         self.assertEqual(completed(""), {str(server.pid)})
-        page = (BUILD / "docs/man/rpcrdma-stat.1").read_text().replace("\\-", "-")
-        self.assertEqual({flag for flag in flags if f"\\fB{flag}\\fR" not in page}, set())
+        page = pathlib.Path("../../docs/man/rpcrdma-stat.1.scd").read_text()
+        self.assertEqual({flag for flag in flags if f"*{flag}*" not in page}, set())
