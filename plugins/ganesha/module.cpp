@@ -7,6 +7,8 @@
 #include <fmt/format.h>
 #include <syslog.h>
 
+#include <cstdio>
+
 #include "base/listening.hpp"
 #include "base/text.hpp"
 #include "ganesha/listen_address.hpp"
@@ -59,9 +61,10 @@ void or_give_up(bool required, Action action) noexcept {
     action();
   } catch (const std::exception& failure) {
     std::array<char, 1024> line{};
-    fmt::format_to_n(line.data(), line.size() - 1, "{}: {}",
-                     required ? "cannot serve RDMA, which is required" : "serving TCP only",
-                     failure.what());
+    // NOLINTNEXTLINE(cert-err33-c): a line that is cut short will do
+    std::snprintf(line.data(), line.size(), "%s: %s",
+                  required ? "cannot serve RDMA, which is required" : "serving TCP only",
+                  failure.what());
     if (required) {
       exit_with(line.data());
     }

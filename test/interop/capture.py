@@ -72,7 +72,7 @@ def workload(top, version):
 
 
 def use_linux_client(transport, versions):
-    mount = pathlib.Path("/run/mount")
+    mount = pathlib.Path("/run/captured")
     mount.mkdir(exist_ok=True)
     for version in versions:
         path = EXPORT if version == "3" else "/"
