@@ -83,7 +83,7 @@ TEST_CASE("large blocks lie side by side on huge pages, and begin in mid-page") 
   const Options options = Options::parse("");
   memory::BulkPool pool(budget, options);
   {
-    const std::array blocks{pool.get(mib), pool.get(mib), pool.get(8 * kib)};
+    const std::array blocks{pool.get(mib), pool.get(mib), pool.get(64 * kib)};
     CHECK(address_of(blocks[0]->bytes()) % (2 * mib) == 2 * kib);
     CHECK(address_of(blocks[1]->bytes()) % (4 * kib) == 2 * kib);
     CHECK(address_of(blocks[1]->bytes()) - address_of(blocks[0]->bytes()) <= mib + 64 * kib);
