@@ -69,35 +69,34 @@ std::uintptr_t number(const void* object) {
 
 TEST_CASE("the connections of a loop share a queue that has room for all their work") {
   Scene scene;
-  const Adapter& adapter = scene.adapter;
   const bool resizes = scene.adapter.resizes_queues = GENERATE(true, false);
   constexpr std::size_t count = 8;
   std::set<ibv_cq*> clients_queues;
   for (std::size_t i = 0; i < count; ++i) {
     clients_queues.insert(scene.connect()->send_cq);
     std::map<ibv_cq*, std::size_t> needed;
-    for (const Adapter::Pair& pair : adapter.pairs) {
+    for (const Adapter::Pair& pair : scene.adapter.pairs) {
       REQUIRE(pair.qp->recv_cq == pair.qp->send_cq);
       REQUIRE((needed[pair.qp->send_cq] += pair.entries) <=
-              adapter.queues.at(pair.qp->send_cq).entries);
+              scene.adapter.queues.at(pair.qp->send_cq).entries);
     }
   }
   CHECK(clients_queues.size() == (resizes ? 1 : 4));
-  CHECK(adapter.queues.size() == 2 * clients_queues.size());
+  CHECK(scene.adapter.queues.size() == 2 * clients_queues.size());
   CHECK(scene.reconnects() == Counts(count));
 
   std::set<ibv_pd*> domains;
-  for (const Adapter::Pair& pair : adapter.pairs) {
+  for (const Adapter::Pair& pair : scene.adapter.pairs) {
     domains.insert(pair.qp->pd);
   }
   CHECK(domains.size() == 2 * count);
 
-  REQUIRE(adapter.pairs[0].qp->context->num_comp_vectors > 1);
-  CHECK(adapter.queues.at(adapter.pairs[0].qp->send_cq).vector !=
-        adapter.queues.at(adapter.pairs[1].qp->send_cq).vector);
+  REQUIRE(scene.adapter.pairs[0].qp->context->num_comp_vectors > 1);
+  CHECK(scene.adapter.queues.at(scene.adapter.pairs[0].qp->send_cq).vector !=
+        scene.adapter.queues.at(scene.adapter.pairs[1].qp->send_cq).vector);
 
   std::ranges::for_each(scene.connections, ops().close);
-  scene.until([&adapter] { return adapter.queues.empty(); });
+  scene.until([&scene] { return scene.adapter.queues.empty(); });
 }
 
 TEST_CASE("connections that end with work outstanding harm no neighbour and no successor") {
@@ -171,19 +170,18 @@ TEST_CASE("the events of librdmacm's context are left to the program") {
 
 TEST_CASE("a loop's queue pairs are in its thread domain, where the provider has them") {
   Scene scene;
-  const Adapter& adapter = scene.adapter;
   scene.adapter.has_thread_domains = true;
   scene.connect();
   scene.connect();
   CHECK(scene.echoes(scene.connections.front(), 20'000));
-  CHECK(adapter.thread_domains == 2);
-  CHECK(adapter.pairs[0].thread_domain == adapter.pairs[2].thread_domain);
-  CHECK(adapter.pairs[1].thread_domain == adapter.pairs[3].thread_domain);
-  CHECK(adapter.pairs[0].thread_domain != adapter.pairs[1].thread_domain);
+  CHECK(scene.adapter.thread_domains == 2);
+  CHECK(scene.adapter.pairs[0].thread_domain == scene.adapter.pairs[2].thread_domain);
+  CHECK(scene.adapter.pairs[1].thread_domain == scene.adapter.pairs[3].thread_domain);
+  CHECK(scene.adapter.pairs[0].thread_domain != scene.adapter.pairs[1].thread_domain);
 
   std::ranges::for_each(scene.connections, ops().close);
-  scene.until([&adapter] { return adapter.queues.empty(); });
-  CHECK(adapter.thread_domains + adapter.parent_domains.size() == 0);
+  scene.until([&scene] { return scene.adapter.queues.empty(); });
+  CHECK(scene.adapter.thread_domains + scene.adapter.parent_domains.size() == 0);
 }
 
 TEST_CASE("memory is registered with relaxed ordering, unless the device refuses that") {
