@@ -55,6 +55,19 @@ Values number(Field Options::* field, std::uint64_t low, std::uint64_t high) {
   return values(fmt::format("{} to {}", low, high), field, within(parse_number, low, high));
 }
 
+/// `word` leaves the field without a value.
+template <typename Value>
+Values number_or(std::string_view word, std::optional<Value> Options::* field, std::uint64_t high) {
+  return {fmt::format("0 to {}, or {}", high, word), [=](Options& options, std::string_view text) {
+            const auto value = within(parse_number, std::uint64_t{0}, high)(text);
+            if (!value && lowered(text) != word) {
+              return false;
+            }
+            options.*field = value ? std::optional(static_cast<Value>(*value)) : std::nullopt;
+            return true;
+          }};
+}
+
 Values size(std::size_t Options::* field, std::uint64_t low, std::uint64_t high) {
   return values(fmt::format("{} to {}", format_size(low), format_size(high)), field,
                 within(parse_size, low, high));
@@ -88,28 +101,6 @@ Values policy(Policy Options::* field) {
 std::optional<std::uint64_t> parse_threshold(std::string_view text) {
   const auto value = within(parse_size, kib, 256 * kib)(text);
   return value && *value % kib == 0 ? value : std::nullopt;
-}
-
-std::optional<decltype(Options::spin_us)> parse_spin(std::string_view text) {
-  if (lowered(text) == "auto") {
-    return decltype(Options::spin_us)();
-  }
-  const auto value = within(parse_number, 0U, 1'000'000U)(text);
-  if (!value) {
-    return std::nullopt;
-  }
-  return std::chrono::microseconds(*value);
-}
-
-std::optional<decltype(Options::traffic_class)> parse_traffic_class(std::string_view text) {
-  if (lowered(text) == "default") {
-    return decltype(Options::traffic_class)();
-  }
-  const auto value = within(parse_number, 0U, 255U)(text);
-  if (!value) {
-    return std::nullopt;
-  }
-  return static_cast<std::uint8_t>(*value);
 }
 
 /// Items joined by `+`, or "any", which gives an empty list.
@@ -182,8 +173,7 @@ std::vector<Entry> make_table() {
        "Further addresses of the same server. A client spreads its connections over them"},
       {"allow", "any", values("networks joined by +, or any", &O::allow, list_of(Network::parse)),
        "The networks whose peers a listener admits, as in 192.0.2.0/24+::1"},
-      {"traffic_class", "default",
-       values("0 to 255, or default", &O::traffic_class, parse_traffic_class),
+      {"traffic_class", "default", number_or("default", &O::traffic_class, 255),
        "The traffic class (TOS byte) that packets are marked with, which is 4 times the DSCP. With "
        "default, the host's setting applies"},
       {"connect_timeout", "10s", time(&O::connect_timeout, 1ms),
@@ -211,7 +201,7 @@ std::vector<Entry> make_table() {
       {"reply_size", "1032K", size(&O::reply_size, 0, kib * mib),
        "The room that a client offers for a reply whose size it cannot predict. A server that runs "
        "this library can send a longer reply"},
-      {"spin_us", "auto", values("0 to 1000000, or auto", &O::spin_us, parse_spin),
+      {"spin_us", "auto", number_or("auto", &O::spin_us, 1'000'000),
        "How many microseconds polling may spin before it sleeps. auto is 200, and up to 5000 on a "
        "host where waking a thread is slow"},
       {"crc", "on", on_or_off(&O::crc),

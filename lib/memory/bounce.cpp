@@ -1,6 +1,6 @@
 #include "memory/bounce.hpp"
 
-#include <unistd.h>
+#include "base/page_size.hpp"
 
 namespace rpcrdma::memory {
 namespace {
@@ -29,7 +29,7 @@ void Bouncer::attach(const fabric::Properties& fabric) {
 
 /// Only pages that the user has announced whole: others may hold anything else of its heap.
 bool Bouncer::may_hide_from_fork(Bytes piece) {
-  const auto page = static_cast<std::size_t>(::getpagesize());
+  const std::size_t page = page_size();
   const Area* area = registrar_.announced_area(piece);
   return area != nullptr && address_of(area->bytes()) % page == 0 &&
          area->bytes().size() % page == 0;

@@ -1,15 +1,15 @@
 #include "memory/bulk_pool.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
+
+#include "base/page_size.hpp"
 
 namespace rpcrdma::memory {
 namespace {
 
 /// Eight sizes to each doubling: blocks are found again, and little is locked in vain.
 std::size_t capacity_for(std::size_t size) {
-  const auto page = static_cast<std::size_t>(::getpagesize());
+  const std::size_t page = page_size();
   return round_up(std::max(size, page), std::max(page, std::bit_floor(size) / 8));
 }
 
@@ -17,7 +17,7 @@ std::size_t capacity_for(std::size_t size) {
 /// its page, and most other large buffers begin at the start of one, or just behind it. The
 /// offset takes a further page, which only a large block can afford.
 std::size_t offset_for(std::size_t capacity) {
-  return capacity >= 16 * static_cast<std::size_t>(::getpagesize()) ? 2 * kib : 0;
+  return capacity >= 16 * page_size() ? 2 * kib : 0;
 }
 
 }  // namespace

@@ -1,11 +1,12 @@
 #include "memory/huge_pages.hpp"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <new>
 #include <utility>
+
+#include "base/page_size.hpp"
 
 namespace rpcrdma::memory {
 namespace {
@@ -36,7 +37,7 @@ MutableBytes map_aligned(std::size_t size) {
 
 MutableBytes HugePages::cut(std::size_t wanted) {
   constexpr std::size_t least_mapped = 4 * size;
-  const std::size_t length = round_up(wanted, static_cast<std::size_t>(::getpagesize()));
+  const std::size_t length = round_up(wanted, page_size());
   if (length > rest_.size()) {
     release();
     rest_ = map_aligned(std::max(round_up(length, size), least_mapped));

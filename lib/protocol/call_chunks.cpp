@@ -304,6 +304,11 @@ Errc prepare_room(Resources& resources, Call& call) {
   return stage_and_expose(resources, call, call.kept_size);
 }
 
+void plan_empty_offer(Call& call) {
+  call.plan = {.form = CallForm::none, .read = {}, .offer = Offer::reply_chunk};
+  call.has_chunks = true;
+}
+
 void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,
                        Gather& payload) {
   const CallPlan& plan = call.plan;
@@ -363,7 +368,15 @@ void build_chunk_lists(Resources& resources, const Call& call, wire::Header& hea
   }
 }
 
-[[gnu::noinline]] bool retry_longer(const Options& options, Call& call) {
+[[gnu::noinline]] [[gnu::cold, gnu::noinline]] Error over_limit(const Call& call,
+                                                                std::size_t size) noexcept {
+  return Error::with_text(Errc::too_big, [&] {
+    return fmt::format("a reply of {} bytes is over the {} that {} allowed", size, call.reply_limit,
+                       call.reply_limit == call.max_reply ? "its call" : "`max_message`");
+  });
+}
+
+bool retry_longer(const Options& options, Call& call) {
   if (!may_retry_longer(call) || call.retries == max_retries ||
       call.plan.offer_size >= options.max_message) {
     return false;

@@ -17,6 +17,8 @@ bool goes_inline(const Resources& resources, const Call& call);
 Errc prepare_chunks(Resources& resources, Call& call);
 /// The same for the Reply chunk that fetches a kept reply.
 Errc prepare_room(Resources& resources, Call& call);
+/// RDMA_NOMSG with a Reply chunk that has no segment.
+void plan_empty_offer(Call& call);
 
 /// Fills in the chunk lists, and gathers what stays inline.
 void build_chunk_lists(Resources& resources, const Call& call, wire::Header& header,
@@ -24,6 +26,8 @@ void build_chunk_lists(Resources& resources, const Call& call, wire::Header& hea
 
 /// Checks a reply's chunks against the offer, and notes what they hold, or the call's `failure`.
 void accept_chunk_lists(Resources& resources, Call& call, const wire::Header& header);
+/// For a reply of `size` bytes, which is more than the call allows.
+Error over_limit(const Call& call, std::size_t size) noexcept;
 
 /// After ERR_CHUNK: gives the call a new XID and more room, if RFC 8267, section 3.1, allows.
 bool retry_longer(const Options& options, Call& call);

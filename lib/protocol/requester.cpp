@@ -10,9 +10,6 @@ namespace {
 
 using Stage = Call::Stage;
 
-/// The binds of a Read chunk and of one offered chunk, and the Send.
-constexpr std::size_t max_work_per_call = memory::max_segments + 2;
-
 /// A call that itself breaks the connection must not do so for ever.
 constexpr std::uint16_t max_transmissions = 4;
 
@@ -24,12 +21,6 @@ bool is_unread(const Call& call) {
   return std::ranges::any_of(call.exposures, [](const memory::Exposure& each) {
     return each.access == memory::Access::read && each.bytes_moved() < each.run.bytes.size();
   });
-}
-
-/// RDMA_NOMSG with a Reply chunk that has no segment.
-void plan_empty_offer(Call& call) {
-  call.plan = {.form = CallForm::none, .read = {}, .offer = Offer::reply_chunk};
-  call.has_chunks = true;
 }
 
 /// ERR_CHUNK carries no reason, so the text adds only what this end knows.
@@ -59,13 +50,6 @@ void plan_empty_offer(Call& call) {
                               call.plan.offer_size);
   }
   return error;
-}
-
-[[gnu::cold, gnu::noinline]] Error over_limit(const Call& call, std::size_t size) noexcept {
-  return Error::with_text(Errc::too_big, [&] {
-    return fmt::format("a reply of {} bytes is over the {} that {} allowed", size, call.reply_limit,
-                       call.reply_limit == call.max_reply ? "its call" : "`max_message`");
-  });
 }
 
 }  // namespace
@@ -434,93 +418,6 @@ void Requester::process_reply(Call& call) {
   call.by_stage.unlink();
   waiting_.push_front(call);
   return true;
-}
-
-[[gnu::noinline]] void Requester::on_kept(Call& call, const wire::Header& header) {
-  if (!takes_any_size(resources_, call) || call.kept != Call::Kept::no ||
-      header.kept_size == Length{}) {
-    ++resources_.counters.dropped_malformed;
-    return;
-  }
-  ++resources_.counters.kept_replies;
-  resources_.credits.on_grant(header.credit);
-  call.kept = Call::Kept::needs_room;
-  call.kept_size = to_size(header.kept_size);
-  call.by_stage.unlink();
-  if (!revoke(call)) {
-    queue_for_room(call);
-  }
-}
-
-void Requester::queue_for_room(Call& call) {
-  unplan(call);
-  resources_.registrar.on_unlocked();
-  call.stage = Stage::sent;
-  call.by_stage.unlink();
-  const auto is_newer = [&call](const Call& other) { return other.sequence > call.sequence; };
-  sent_.insert(std::ranges::find_if(sent_, is_newer), call);
-  call.waited_for_room = {};
-  needing_room_.push_back(call);
-  if (call.finished) {
-    return;
-  }
-  if (!call.failure && call.kept_size > call.reply_limit) {
-    ++resources_.counters.dropped_oversize;
-    call.failure = over_limit(call, call.kept_size);
-  }
-  if (call.failure) {
-    give_up(call);
-  }
-}
-
-void Requester::age_needing_room(Duration time) {
-  for (Call& call : needing_room_) {
-    call.waited_for_room += time;
-    if (!call.finished && call.waited_for_room > resources_.options.stall_timeout) {
-      call.failure = {
-          static_cast<Errc>(ENOMEM),
-          "the call has run, but for all of `stall_timeout` there was no memory for its "
-          "long reply"};
-      give_up(call);
-    }
-  }
-}
-
-void Requester::give_up(Call& call) {
-  note_refusal(call);
-  queue_.complete(call);
-  ++abandoned_;
-}
-
-[[gnu::noinline]] bool Requester::offer_room() {
-  while (!needing_room_.empty() && resources_.sends.has_room(max_work_per_call)) {
-    Call& call = needing_room_.front();
-    resources_.top_up();
-    if (resources_.receives.posted() < resources_.credits.receives_owed() ||
-        !resources_.reserve_send()) {
-      return true;
-    }
-    if (!call.finished) {
-      try {
-        if (prepare_room(resources_, call) == try_later) {
-          return true;
-        }
-      } catch (const std::bad_alloc&) {
-        call.failure = current_error();
-      }
-      if (call.failure) {
-        give_up(call);
-      }
-    }
-    if (call.finished) {
-      unplan(call);
-      plan_empty_offer(call);  // which declines the reply
-    }
-    send_with_chunks(call);
-    call.by_room.unlink();
-    call.kept = Call::Kept::has_room;
-  }
-  return false;
 }
 
 [[gnu::cold, gnu::noinline]] void Requester::note_refusal(const Call& call) {

@@ -104,6 +104,9 @@ class Requester : Immovable {
   [[nodiscard]] const void* trace_id() const { return &resources_; }
 
  private:
+  /// The binds of a Read chunk and of one offered chunk, and the Send.
+  static constexpr std::size_t max_work_per_call = memory::max_segments + 2;
+
   /// For the first call that waits. try_later if it waits for memory, `blocked` for anything else.
   Errc transmit(Call& call);
   Errc refuse_twin(Call& call, const Call* twin) const;

@@ -9,21 +9,6 @@
 namespace rpcrdma::protocol {
 namespace {
 
-/// The handle for a reply to invalidate. Only a chunk's first segment will do: Linux's client
-/// ends Write chunks with a segment that all its calls share.
-std::optional<Handle> handle_to_invalidate(const wire::Header& header) {
-  if (!header.reply_chunk.empty()) {
-    return header.reply_chunk.front().handle;
-  }
-  if (!header.write_list.empty() && !header.write_list.front().empty()) {
-    return header.write_list.front().front().handle;
-  }
-  if (!header.read_list.empty()) {
-    return header.read_list.front().target.handle;
-  }
-  return std::nullopt;
-}
-
 [[gnu::cold, gnu::noinline]] std::string over_max_message(std::string_view what, std::size_t size,
                                                           const Options& options) {
   return fmt::format("{} of {} bytes is over `max_message`, which is {}", what, size,
@@ -413,67 +398,6 @@ Errc Responder::reply(Request& request, const Gather& message, memory::Block sta
     replying_.push_back(request);
   }
   return {};
-}
-
-/// Turns the request into the RDMA_ERROR that tells its caller the size.
-void Responder::keep_until_offered(Request& request, const Gather& reply) {
-  // A grant counts on the receive buffers of calls that have had their answer.
-  const bool uses_receive =
-      request.received && std::ranges::any_of(reply.pieces(), [&request](Bytes piece) {
-        return contains(request.received->bytes, piece);
-      });
-  request.kept = std::make_unique<Gather>(uses_receive ? copy_to_pool(request, reply) : reply);
-  request.kept_for = {};
-  give_back_receive(request);
-  request.contents.clear();
-  request.stream.clear();
-  request.invalidate.reset();
-  request.header.clear_chunks();
-  request.header.procedure = wire::Procedure::error;
-  request.header.error = wire::ErrorCode::kept;
-  request.header.kept_size = to_length(reply.size());
-}
-
-[[gnu::noinline]] void Responder::take_room(const wire::Header& header) {
-  const auto kept =
-      std::ranges::find(kept_, header.xid, [](const Request& each) { return each.header.xid; });
-  if (kept == kept_.end()) {
-    refuse(header, wire::ErrorCode::chunk);
-    return;
-  }
-  Request& request = *kept;
-  request.hook.unlink();
-  resources_.credits.on_kept_reply_gone();
-  if (!take_credit()) {
-    return;
-  }
-  take_header(request, header.xid, header.credit);
-  request.header.has_reply_chunk = true;
-  request.header.reply_chunk = header.reply_chunk;
-  if (resources_.negotiated.remote_invalidation) {
-    request.invalidate = handle_to_invalidate(request.header);
-  }
-  if (encoded_size(request.header) <= resources_.negotiated.send_threshold &&
-      plan_reply(resources_, request, *request.kept)) {
-    replying_.push_back(request);
-  } else {
-    request.outcome = Errc::cancelled;
-    answer_with_error(request, wire::ErrorCode::chunk);
-  }
-}
-
-void Responder::age_kept(Duration time) {
-  for (Request& request : kept_) {
-    request.kept_for += time;
-  }
-  // The first tick may have come at once.
-  while (!kept_.empty() && kept_.front().kept_for > resources_.options.stall_timeout) {
-    Request& request = *take_front(kept_);
-    resources_.credits.on_kept_reply_gone();
-    resources_.note_refusal(request.header.xid,
-                            "its caller did not fetch the long reply within `stall_timeout`");
-    finish(request, Errc::timed_out);
-  }
 }
 
 Gather Responder::copy_to_pool(Request& request, const Gather& message) {

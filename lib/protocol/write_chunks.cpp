@@ -149,4 +149,17 @@ Errc push_chunks(Resources& resources, Request& request) {
   return {};
 }
 
+std::optional<Handle> handle_to_invalidate(const wire::Header& header) {
+  if (!header.reply_chunk.empty()) {
+    return header.reply_chunk.front().handle;
+  }
+  if (!header.write_list.empty() && !header.write_list.front().empty()) {
+    return header.write_list.front().front().handle;
+  }
+  if (!header.read_list.empty()) {
+    return header.read_list.front().target.handle;
+  }
+  return std::nullopt;
+}
+
 }  // namespace rpcrdma::protocol

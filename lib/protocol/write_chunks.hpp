@@ -13,4 +13,8 @@ bool plan_reply(const Resources& resources, Request& request, const Gather& repl
 /// Stages and registers what goes in chunks, then queues the Writes; or does none of the last.
 Errc push_chunks(Resources& resources, Request& request);
 
+/// The handle for a reply to invalidate. Only a chunk's first segment will do: Linux's client
+/// ends Write chunks with a segment that all its calls share.
+std::optional<Handle> handle_to_invalidate(const wire::Header& header);
+
 }  // namespace rpcrdma::protocol

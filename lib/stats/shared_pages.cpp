@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/page_size.hpp"
 #include "stats/format.hpp"
 
 namespace rpcrdma::stats {
@@ -32,7 +33,7 @@ std::size_t file_size_limit() {
 }  // namespace
 
 MutableBytes SharedPages::grow() {
-  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  const std::size_t page = page_size();
   const std::size_t size = std::max(size_, round_up(4 * record_size, page));
   void* start = ::mmap(nullptr, size, read_write, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {

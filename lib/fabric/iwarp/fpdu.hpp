@@ -37,6 +37,10 @@ constexpr Queue queue_of(Operation operation) {
   return operation == Operation::terminate ? Queue::terminate : Queue::send;
 }
 
+/// How much of short FPDUs one end writes at once, and the other reads: five WRITEs of 4 KiB. Each
+/// connection keeps a buffer of this size for each direction.
+inline constexpr std::size_t batch_size = 22 * kib;
+
 inline constexpr std::size_t length_size = 2;
 inline constexpr std::size_t crc_size = 4;
 /// These two include MPA's length field.

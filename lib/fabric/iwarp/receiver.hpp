@@ -27,8 +27,7 @@ class Receiver {
   void follow(const Move& move) { room_ = move(room_); }
 
  private:
-  /// Room for five WRITEs of 4 KiB. Each connection keeps one.
-  static constexpr std::size_t buffer_size = 22 * kib;
+  static constexpr std::size_t buffer_size = batch_size;
   /// A trailer, a header and a short Send.
   static constexpr std::size_t min_lookahead = 512;
 

@@ -54,8 +54,7 @@ class Transmitter {
   [[nodiscard]] bool reads_from(Handle stag) const;
 
  private:
-  /// As much as the peer's Receiver reads at once.
-  static constexpr std::size_t stage_size = 22 * kib;
+  static constexpr std::size_t stage_size = batch_size;
 
   struct Entry {
     Message message;

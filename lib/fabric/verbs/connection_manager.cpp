@@ -1,3 +1,4 @@
+#include "fabric/verbs/cm_events.hpp"
 #include "fabric/verbs/credentials.hpp"
 #include "fabric/verbs/device_endpoint.hpp"
 #include "fabric/verbs/verbs.hpp"

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/page_size.hpp"
+#include "fabric/verbs/cm_events.hpp"
 #include "fabric/verbs/event_channel.hpp"
 #include "fabric/verbs/memory.hpp"
 #include "fabric/verbs/siw_socket.hpp"
@@ -19,11 +21,6 @@ std::uint8_t read_depth(int device_limit) {
   return static_cast<std::uint8_t>(std::clamp(device_limit, 0, 128));
 }
 
-Error error_of_call(int number) {
-  const bool no_device = number == ENODEV || number == EADDRNOTAVAIL;
-  return Error(no_device ? Errc::no_device : static_cast<Errc>(number));
-}
-
 bool is_intels_iwarp(const ibv_device& device, const ibv_device_attr& attributes) {
   return device.transport_type == IBV_TRANSPORT_IWARP && attributes.vendor_id == 0x8086;
 }
@@ -37,28 +34,6 @@ bool hides_peers_read_limit(const ibv_device& device, const ibv_device_attr& att
 bool is_out_of_memory(const Error& error) {
   // EPERM is how the kernel refuses when RLIMIT_MEMLOCK is 0.
   return raw(error.code) == ENOMEM || raw(error.code) == EPERM;
-}
-
-/// `status` is a reason of InfiniBand's connection manager, or on iWARP a negative errno value.
-Error error_of_rejection(int status) {
-  constexpr int invalid_service_id = 8;
-  constexpr int stale_connection = 10;
-  constexpr int consumer_defined = 28;
-  if (status == invalid_service_id || status == -ECONNREFUSED) {
-    return Error(Errc::refused);
-  }
-  if (status == stale_connection) {
-    return {Errc{ESTALE},
-            "the server's host still had a connection from this queue pair number, as after a "
-            "crash of this host; if that goes on, check whether two adapters have the same GUID"};
-  }
-  if (status <= 0 || status == consumer_defined) {
-    return Error(Errc::rejected);
-  }
-  return {Errc::rejected,
-          fmt::format("the peer's kernel rejected the connection, with reason {} of "
-                      "InfiniBand's connection manager",
-                      status)};
 }
 
 /// Whether the client has given up its connect request. No event tells that before it is accepted.
@@ -86,39 +61,7 @@ bool make_ready(rdma_cm_id& id, const rdma_conn_param& parameters, std::uint8_t 
   });
 }
 
-Error error_of(const rdma_cm_event& event) {
-  switch (event.event) {
-    case RDMA_CM_EVENT_DISCONNECTED:
-      return {Errc::connection_lost, "the peer closed the connection"};
-    case RDMA_CM_EVENT_DEVICE_REMOVAL:
-      return {Errc::connection_lost, "the RDMA device was removed"};
-    case RDMA_CM_EVENT_ADDR_CHANGE:
-      return {Errc::connection_lost, "the hardware address of the RDMA device changed"};
-    case RDMA_CM_EVENT_REJECTED:
-      return error_of_rejection(event.status);
-    default:
-      break;
-  }
-  if (event.status == -ENODEV || event.status == -ECONNREFUSED || event.status == -EADDRINUSE) {
-    return error_of_call(-event.status);
-  }
-  const Error cause =
-      system_error(::rdma_event_str(event.event), event.status < 0 ? -event.status : EHOSTUNREACH);
-  return {static_cast<Errc>(EHOSTUNREACH),
-          cause.text + "; check that both hosts have an active RDMA device on this network"};
-}
-
 }  // namespace
-
-std::vector<std::byte> private_data_of(const rdma_cm_event& event) {
-  const rdma_conn_param& parameters = event.param.conn;
-  if (parameters.private_data == nullptr) {
-    return {};
-  }
-  const Bytes bytes(static_cast<const std::byte*>(parameters.private_data),
-                    parameters.private_data_len);
-  return {bytes.begin(), bytes.end()};
-}
 
 DeviceEndpoint::DeviceEndpoint(const Address& server, const std::optional<Address>& source,
                                const Config& config)
@@ -200,7 +143,7 @@ void DeviceEndpoint::prepare() {
   properties_.max_reads = hides_peers_read_limit(*id.verbs->device, device)
                               ? std::min<std::size_t>(initiator_depth_, 1)
                               : initiator_depth_;
-  properties_.page_size = static_cast<std::size_t>(::getpagesize());
+  properties_.page_size = page_size();
   properties_.max_transfer = port.max_msg_sz != 0 ? port.max_msg_sz : properties_.max_transfer;
   properties_.windows = role_ == Role::client && has_working_windows(*id.verbs, id);
   // siw places a Read Response with local access alone, so the key that its peer learns is useless.

@@ -74,7 +74,4 @@ class DeviceEndpoint final : public Endpoint {
   bool owes_disconnect_ = false;
 };
 
-/// The private data of a connection manager's event, which does not outlive it.
-std::vector<std::byte> private_data_of(const rdma_cm_event& event);
-
 }  // namespace rpcrdma::fabric::verbs
