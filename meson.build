@@ -102,16 +102,22 @@ install_subdir(
   exclude_files: built['tirpc'] ? [] : ['tirpc.h', 'typed.hpp', 'detail/xdr.hpp'],
 )
 
+# The way back to the prefix from each of these.
+up_from = {}
+foreach name : ['bindir', 'datadir']
+  steps = []
+  foreach folder : get_option(name).split('/')
+    steps += '..'
+  endforeach
+  up_from += {name: '/'.join(steps)}
+endforeach
+
 # So that what is installed finds its libraries under a prefix that the loader does not search.
 library_rpath = ''
 program_rpath = ''
 if get_option('prefix') != '/usr'
   library_rpath = '$ORIGIN'
-  program_rpath = '$ORIGIN'
-  foreach folder : get_option('bindir').split('/')
-    program_rpath = program_rpath / '..'
-  endforeach
-  program_rpath = program_rpath / get_option('libdir')
+  program_rpath = '$ORIGIN' / up_from['bindir'] / get_option('libdir')
 endif
 
 # As one translation unit, a target builds in a third of the time, and the core's fast path is

@@ -1,9 +1,5 @@
 # CMake searches share/ on every system, but lib64/ only on some.
 folder = get_option('datadir') / 'cmake/rpcrdma'
-to_prefix = '.'
-foreach part : folder.split('/')
-  to_prefix = to_prefix / '..'
-endforeach
 
 foreach name : ['rpcrdma-config.cmake', 'rpcrdma-config-version.cmake']
   configure_file(
@@ -13,7 +9,7 @@ foreach name : ['rpcrdma-config.cmake', 'rpcrdma-config-version.cmake']
     configuration: {
       'includedir': get_option('includedir'),
       'libdir': get_option('libdir'),
-      'to_prefix': folder.startswith('/') ? get_option('prefix') : to_prefix,
+      'to_prefix': folder.startswith('/') ? get_option('prefix') : '../..' / up_from['datadir'],
       'version': meson.project_version(),
     },
     install_dir: folder,

@@ -29,6 +29,12 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# apt_get install|build-dep NAME...
+apt_get() {
+  as_root apt-get -qq update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq --no-install-recommends "$@"
+}
+
 # What a package provides, in a form that dnf takes and that can be checked without dnf.
 # Nothing for a package that has no counterpart.
 capability_of() {
@@ -81,8 +87,7 @@ need() {
     return
   elif is_debian; then
     echo "${0##*/}: installing with apt-get: ${missing[*]}"
-    as_root apt-get -qq update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
+    apt_get install "${missing[@]}"
     return
   fi
   if [[ -e /etc/debian_version ]]; then
