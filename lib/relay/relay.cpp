@@ -309,6 +309,13 @@ Time Relay::check_for_stall() {
 }
 
 void Relay::finish_ending() {
+  if (has_server_left_) {
+    if (phase_ != Phase::over && !is_server_at_work()) {
+      requests_.take_from_bypass();
+      end();
+    }
+    return;
+  }
   // A client that has stopped sending answers no callback, which its calls may be waiting for.
   if (phase_ == Phase::finishing && !reader_) {
     requests_.drop_awaited();
@@ -331,7 +338,7 @@ void Relay::finish_ending() {
     const ssize_t size = ::recv(stream_->socket(), discarded.data(), discarded.size(), 0);
     if (size > 0) {
       run_soon();
-    } else if (size == 0 || errno != EAGAIN) {
+    } else if ((size == 0 || errno != EAGAIN) && !is_server_at_work()) {
       end();
     }
   }
@@ -355,6 +362,11 @@ bool Relay::is_needed_for_resends() {
                                      worker().shared().max_idle_streams));
   }
   return idle_slot_ != nullptr;
+}
+
+/// For a stream that its server has closed, as Ganesha 6 does without waiting for its calls.
+bool Relay::is_server_at_work() {
+  return bypass_ != nullptr && requests_.awaits_stream() && bypass_->is_running_calls();
 }
 
 /// Ends our half of the stream, and gives the other end that long to end its own.
@@ -429,6 +441,12 @@ void Relay::lose_stream(const Error& why, LogLevel level) noexcept {
     phase_ = Phase::lingering;
     end_at_ = worker().now() + linger_for_server;
     schedule(end_at_);
+  } else if (is_open_ && bypass_ != nullptr && !std::exchange(has_server_left_, true)) {
+    // The calls keep their XIDs locked until they have ended, and their replies are kept.
+    lose_connection();
+    requests_.refuse_redirects();
+    close_reader();
+    close_writer();
   } else {
     end();
   }

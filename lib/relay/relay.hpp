@@ -76,6 +76,7 @@ class Relay final : public Task {
   Time check_for_stall();
   void finish_ending();
   [[nodiscard]] bool is_needed_for_resends();
+  [[nodiscard]] bool is_server_at_work();
   void linger(Duration time);
   void on_end_of_stream();
   void on_failure(const Error& why) noexcept;
@@ -113,6 +114,7 @@ class Relay final : public Task {
   bool readable_ = true;
   bool writable_ = true;
   bool has_client_left_ = false;
+  bool has_server_left_ = false;
   bool delivers_after_close_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "binding/nfs.hpp"
 #include "relay/relay.hpp"
 
 namespace rpcrdma::relay {
@@ -17,8 +18,7 @@ bool wants_reply(const rpcrdma_request& request) {
 
 /// An NFS server runs calls in any order. Another program may count on the order of arrival.
 bool may_be_overtaken(const rpcrdma_request& request) {
-  constexpr std::uint32_t nfs = 100003;
-  return request.program == nfs;
+  return request.program == binding::nfs_program;
 }
 
 }  // namespace

@@ -64,6 +64,9 @@ class SocketBypass : Immovable {
   virtual void admit_call(Xid xid) noexcept = 0;
   /// The XID of a call that has been skipped.
   virtual std::optional<Xid> take_skipped() = 0;
+  /// For a server that has closed the stream. While it still runs calls, this is true, their
+  /// replies still come, and the relay will be woken when the last has ended.
+  virtual bool is_running_calls() noexcept = 0;
 };
 
 }  // namespace rpcrdma::relay

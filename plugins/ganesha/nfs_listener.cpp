@@ -48,6 +48,15 @@ class NfsListener::SocketPair final : public relay::Stream {
   [[nodiscard]] int socket() const override { return ours_.get(); }
   relay::SocketBypass* bypass() override { return bypass_.get(); }
 
+  /// libntirpc 6 closes the stream as soon as it reads its end, while another thread may be about
+  /// to start the last call. What it has not read is lost if a reply finds the stream closed.
+  bool deliver_after_close() override {
+    if (bypass_) {
+      bypass_->spare_batched();
+    }
+    return false;
+  }
+
   bool open(relay::Waker relay) override {
     // Allocated first, so that nothing throws while the transport is half made.
     auto share = std::make_unique<SocketBypass::Share>(bypass_);
@@ -68,6 +77,12 @@ class NfsListener::SocketPair final : public relay::Stream {
     if (transport == nullptr) {
       ::close(theirs);
       throw Failure(Errc::rejected, "Ganesha took no further connection; see RPC_Max_Connections");
+    }
+    // libntirpc finds transports by descriptor. It knows a listener for a moment after closing it,
+    // and leaves a new transport half made if an old event for that number comes between.
+    if (transport->xp_ops == nullptr || transport->xp_dispatch.rendezvous_cb != nullptr) {
+      layout().release(transport);  // `theirs` stays open, since that transport will close it
+      throw Failure(Errc::rejected, "Ganesha still has a transport for the new descriptor");
     }
     const bool adopted = adopt(*transport, std::move(share), relay);
     if (!adopted) {

@@ -1,6 +1,7 @@
 #include "ganesha/socket_bypass.hpp"
 
 #include "base/record_reader.hpp"
+#include "binding/nfs.hpp"
 #include "ganesha/call_decoder.hpp"
 #include "ganesha/encoded_reply.hpp"
 
@@ -20,8 +21,7 @@ struct {
 
 /// RPCSEC_GSS works on libntirpc's own buffers.
 bool is_plain_nfs(std::uint32_t program, std::uint32_t flavor) {
-  constexpr std::uint32_t nfs = 100003;
-  return program == nfs && (flavor == AUTH_NONE || flavor == AUTH_SYS);
+  return program == binding::nfs_program && (flavor == AUTH_NONE || flavor == AUTH_SYS);
 }
 
 bool has_plain_results(const svc_req& request) {
@@ -53,6 +53,9 @@ typename Queue::value_type take_oldest(Queue& queue) {
 
 /// They run on Ganesha's threads.
 struct SocketBypass::Hooks {
+  /// False where a thread replies to a call that was suspended.
+  static inline thread_local bool is_decoding = false;
+
   static Share& share_of(const SVCXPRT* transport) {
     return static_cast<Share&>(*transport->xp_ops);
   }
@@ -83,8 +86,20 @@ struct SocketBypass::Hooks {
     return XPRT_SUSPEND;  // so that libntirpc leaves `work` alone
   }
 
+  /// Ganesha serves a call within this, unless it suspends the call.
   static xprt_stat decode(svc_req* request) {
     const Share& share = share_of(request->rq_xprt);
+    ++share.bypass->running_;
+    is_decoding = true;
+    const xprt_stat outcome = decode_unless_skipped(share, request);
+    is_decoding = false;
+    if (outcome != XPRT_SUSPEND) {
+      share.bypass->end_call();
+    }
+    return outcome;
+  }
+
+  static xprt_stat decode_unless_skipped(const Share& share, svc_req* request) {
     XDR* stream = request->rq_xdrs;
     if (const Bytes head = std::as_bytes(std::span(stream->x_data, ::xdr_tail_inline(stream)));
         head.size() >= 2 * word_size) {
@@ -107,6 +122,15 @@ struct SocketBypass::Hooks {
 
   static xprt_stat reply(svc_req* request) {
     const Share& share = share_of(request->rq_xprt);
+    const xprt_stat outcome = pass_on_reply(share, request);
+    // After a reply that fails, Ganesha may try an error.
+    if (!is_decoding && outcome < XPRT_DIED) {
+      share.bypass->end_call();
+    }
+    return outcome;
+  }
+
+  static xprt_stat pass_on_reply(const Share& share, svc_req* request) {
     if (!has_plain_results(*request)) {
       return share.original->xp_reply(request);
     }
@@ -132,6 +156,8 @@ struct SocketBypass::Hooks {
 
   static xprt_stat free_user_data(SVCXPRT* transport) {
     const std::unique_ptr<Share> share(&share_of(transport));
+    share->bypass->running_ = 0;
+    share->bypass->wake_relay();
     transport->xp_ops = share->original;
     const svc_xprt_fun_t theirs = share->original->xp_free_user_data;
     return theirs != nullptr ? theirs(transport) : XPRT_DESTROYED;
@@ -183,6 +209,22 @@ void SocketBypass::detach() {
   is_detached_ = true;
   calls_.clear();
   relay_ = {};
+}
+
+void SocketBypass::spare_batched() {
+  const std::lock_guard lock(mutex_);
+  spares_batched_ = true;
+}
+
+bool SocketBypass::is_running_calls() noexcept {
+  may_skip_ = true;
+  return running_ != 0;
+}
+
+void SocketBypass::end_call() {
+  if (--running_ == 0 && may_skip_) {
+    wake_relay();
+  }
 }
 
 void SocketBypass::wake_relay() {
@@ -252,7 +294,7 @@ bool SocketBypass::skips(Xid xid) {
   }
   std::unique_lock lock(mutex_);
   if (!to_skip_.contains(xid)) {
-    return is_detached_;
+    return is_detached_ && !spares_batched_;
   }
   skipped_.push_back(xid);
   lock.unlock();

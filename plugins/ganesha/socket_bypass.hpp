@@ -38,8 +38,10 @@ class SocketBypass final : public relay::SocketBypass {
   /// of its socket pair. `relay` is woken until detach(). False if the socket takes nothing.
   [[nodiscard]] static bool install(std::unique_ptr<Share> share, SVCXPRT& transport, int socket,
                                     relay::Waker relay);
-  /// The stream is closed, so all calls are skipped.
+  /// The stream is closed, so all calls are skipped, except after spare_batched().
   void detach();
+  /// Only batched calls are left, and they are to run.
+  void spare_batched();
 
   std::shared_ptr<relay::BorrowedCall> queue_call(Bytes call) override;
   void flush(Time now, bool is_between_records) noexcept override;
@@ -47,6 +49,7 @@ class SocketBypass final : public relay::SocketBypass {
   void skip_call(Xid xid) noexcept override;
   void admit_call(Xid xid) noexcept override;
   std::optional<Xid> take_skipped() override;
+  bool is_running_calls() noexcept override;
 
  private:
   struct Hooks;
@@ -58,6 +61,7 @@ class SocketBypass final : public relay::SocketBypass {
   void add_reply(std::unique_ptr<relay::DirectReply> reply);
   /// If so, the relay is told.
   bool skips(Xid xid);
+  void end_call();
   void wake_relay();
 
   // Only the relay's thread uses these.
@@ -67,6 +71,9 @@ class SocketBypass final : public relay::SocketBypass {
 
   /// Spares the calls of a live connection the mutex.
   std::atomic<bool> may_skip_ = false;
+  /// Records that are being decoded or served. One that Ganesha suspends counts until its reply, so
+  /// this may be too high until the transport is freed, but never too low.
+  std::atomic<std::size_t> running_ = 0;
   /// Apart from `mutex_`, which the relay needs as soon as it is woken.
   std::mutex relay_mutex_;
   relay::Waker relay_;
@@ -82,6 +89,7 @@ class SocketBypass final : public relay::SocketBypass {
   bool has_started_ = false;
   bool is_work_submitted_ = false;
   bool is_detached_ = false;
+  bool spares_batched_ = false;
   Calls calls_;
   std::set<Xid> to_skip_;
   std::vector<Xid> skipped_;

@@ -1,18 +1,39 @@
-// A library to preload behind the module, which stands in for two functions of libntirpc.
+// A library to preload behind the module, which alters what libntirpc does.
 #include <dlfcn.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <thread>
 
 namespace {
 
+/// How svc_init_params begins.
+struct Callbacks {
+  void* disconnect;
+  void* (*allocate)(void* transport, void* stream);
+};
+
+int first_listener = -1;  // NOLINT(*-avoid-non-const-global-variables)
+
+template <typename Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+bool is_of_a_pair(int socket) {
+  sockaddr peer{};
+  socklen_t size = sizeof peer;
+  return ::getpeername(socket, &peer, &size) == 0 && size == sizeof peer.sa_family;
+}
+
 void* make_listener(int socket, unsigned send_size, unsigned receive_size, std::uint32_t flags) {
-  const auto original =
-      reinterpret_cast<decltype(&make_listener)>(::dlsym(RTLD_NEXT, "svc_vc_ncreatef"));
-  return original(socket, send_size, receive_size, flags);
+  first_listener = first_listener < 0 ? socket : first_listener;
+  return original<decltype(make_listener)>("svc_vc_ncreatef")(socket, send_size, receive_size,
+                                                              flags);
 }
 
 }  // namespace
@@ -22,6 +43,27 @@ extern "C" void* svc_vc_ncreatef(int socket, unsigned send_size, unsigned receiv
                                  std::uint32_t flags) {
   const bool differs = ::secure_getenv("RPCRDMA_TEST_OTHER_LAYOUT") != nullptr;
   return make_listener(differs ? ::dup(socket) : socket, send_size, receive_size, flags);
+}
+
+/// With RPCRDMA_TEST_STALE_TRANSPORT, a socket pair has the number of a closed listener.
+extern "C" void* svc_fd_ncreatef(int socket, unsigned send_size, unsigned receive_size,
+                                 std::uint32_t flags) {
+  const bool is_stale =
+      ::secure_getenv("RPCRDMA_TEST_STALE_TRANSPORT") != nullptr && is_of_a_pair(socket);
+  return original<decltype(svc_fd_ncreatef)>("svc_fd_ncreatef")(is_stale ? first_listener : socket,
+                                                                send_size, receive_size, flags);
+}
+
+/// With RPCRDMA_TEST_SLOW_DECODE, a thread that has read a record is slow to go on with it.
+extern "C" bool svc_init(Callbacks* parameters) {
+  static const auto allocate = parameters->allocate;
+  if (::secure_getenv("RPCRDMA_TEST_SLOW_DECODE") != nullptr) {
+    parameters->allocate = [](void* transport, void* stream) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      return allocate(transport, stream);
+    };
+  }
+  return original<decltype(svc_init)>("svc_init")(parameters);
 }
 
 /// Needs no RDMA device. It holds TCP's port 20049, as a listener on an iWARP device does.

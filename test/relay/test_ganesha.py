@@ -1,5 +1,6 @@
 """An unmodified ganesha.nfsd, with the module and behind the gateway, on the built-in fabric."""
 
+import contextlib
 import fcntl
 import filecmp
 import os
@@ -31,6 +32,10 @@ def pings(host):
     return attempt(RPCPING, "-c", 1, "-W", 60, host).returncode == 0
 
 
+def altered(how):
+    return {"module": f"{MODULE}:{ALTERED_NTIRPC}", "environment": {f"RPCRDMA_TEST_{how}": "1"}}
+
+
 class GaneshaCase(Case):
     def handle_of(self, export, host="127.0.0.1"):
         client = self.connect(MOUNT_PORT, host, source=(host, 900))
@@ -56,6 +61,27 @@ class GaneshaCase(Case):
         )
         self.assertEqual(status, 0)
         return session
+
+    def make_it_close(self, idle, *busy):
+        """With RPC_Idle_Timeout_S. libntirpc looks for idle connections after 1,024 events."""
+
+        def has_closed():
+            for _ in range(200):
+                for client in busy:
+                    client.results_of(nfs3(0, b""))
+            return select.select([idle.socket], [], [], 0)[0]
+
+        wait_for(has_closed, "the idle connection to be closed")
+        self.assertTrue(idle.ends())
+
+    @contextlib.contextmanager
+    def lease_on(self, path):
+        """A thread of Ganesha's that opens the file waits. Yields a function that waits for that."""
+        self.addCleanup(signal.signal, signal.SIGIO, signal.signal(signal.SIGIO, signal.SIG_IGN))
+        with path.open() as file:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            yield lambda: wait_for(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK,
+                                   "Ganesha to open the file")
 
     def answer(self, port, message, **how):
         """All of the reply but its XID."""
@@ -171,16 +197,8 @@ class Serving(GaneshaCase):
         busy, idle, tcp = self.connect_rdma(RDMA_PORT), self.connect_rdma(RDMA_PORT), self.connect(NFS_PORT)
         for client in busy, idle:
             client.results_of(nfs3(0, b""))
-
-        def has_closed_one():
-            for _ in range(200):  # libntirpc looks for idle connections after 1,024 events
-                for client in busy, tcp:
-                    client.results_of(nfs3(0, b""))
-            return select.select([idle.socket], [], [], 0)[0]
-
-        wait_for(has_closed_one, "the idle connection to be closed")
-        self.assertTrue(idle.ends())
-        has_closed_one()
+        self.make_it_close(idle, busy, tcp)
+        busy.results_of(nfs3(0, b""))
 
     def test_system_calls_for_a_getattr(self):
         ours, on_tcp = ganesha_costs.system_calls_per_getattr()
@@ -196,15 +214,29 @@ class Serving(GaneshaCase):
         client.send(nfs3(0, b""), flags=NO_REPLY)  # which spares no later call
         self.assertEqual(client.receive(), HAS_RUN)
         before = ganesha.descriptors()
-        self.addCleanup(signal.signal, signal.SIGIO, signal.signal(signal.SIGIO, signal.SIG_IGN))
-        with (ganesha.home / "open/leased").open() as leased:
-            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # Ganesha's threads wait for it, one after the other
+        with self.lease_on(ganesha.home / "open/leased") as wait_for_ganesha:
             client.send(*(nfs3(READ, read) for _ in range(50)), nfs3(REMOVE, root + opaque(b"spared")))
-            wait_for(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "Ganesha to open the file")
+            wait_for_ganesha()
             client.reset()
             wait_for(lambda: ganesha.descriptors() < before, "the connection to go")
         wait_for(lambda: ganesha.descriptors() <= before - 2, "the socket pair to go")  # the file stays open
         self.assertTrue((ganesha.home / "open/spared").exists())
+
+    def test_a_batched_call_runs_although_its_client_has_left(self):
+        ganesha = self.ganesha().start(OPTIONS, **altered("SLOW_DECODE"))
+        (file := ganesha.home / "open/file").touch()
+        root, client = self.handle_of(file.parent), self.connect_rdma(RDMA_PORT)
+        client.send(nfs3(REMOVE, root + opaque(b"file")), flags=NO_REPLY)
+        self.assertEqual(client.receive(), HAS_RUN)
+        client.reset()
+        wait_for(lambda: not file.exists(), "the call to run", 20)
+
+    def test_a_transport_that_is_not_new_is_left_alone(self):
+        ganesha = self.ganesha().start(OPTIONS, **altered("STALE_TRANSPORT"))
+        (client := self.connect_rdma(RDMA_PORT)).send(nfs3(0, b""))
+        self.assertTrue(client.ends())
+        ganesha.logged("still has a transport")
+        self.connect(NFS_PORT).results_of(nfs3(0, b""))
 
     def test_a_client_that_leaves_amid_its_writes(self):
         ganesha = self.ganesha().start("")
@@ -274,7 +306,7 @@ class Serving(GaneshaCase):
         wait_for(lambda: len(os.listdir(descriptors)) <= before, "the descriptors to be closed")
 
 
-@unittest.skipIf(ganesha_version() < 6, "Ganesha 4 has neither a connection manager nor the PROXY protocol")
+@unittest.skipIf(ganesha_version() < 6, "Ganesha 4 does none of this")
 class Version6(GaneshaCase):
     def test_the_connection_manager_refuses_whom_it_refuses_on_tcp(self):
         """Without a cluster that drains its other servers, it admits only loopback clients."""
@@ -287,6 +319,23 @@ class Version6(GaneshaCase):
             self.assertTrue(client.ends())
         self.assertTrue(file.exists())
         self.assertEqual(word(self.connect_rdma(RDMA_PORT).results_of(remove), 0), NFS3_OK)
+
+    def test_a_resend_waits_for_a_call_whose_connection_ganesha_has_closed(self):
+        ganesha = self.ganesha(core="RPC_Idle_Timeout_S = 2;").start(OPTIONS)
+        (file := ganesha.home / "open/file").touch()
+        root, first = self.handle_of(file.parent), self.connect_rdma(RDMA_PORT)
+        write = nfs3(WRITE, lookup3(first, root, b"file") + words(0, 0, 4, 2) + opaque(b"data"))
+        same_xid, other = nfs3(0, b"", word(write, 0)), nfs3(0, b"")
+        with self.lease_on(file) as wait_for_ganesha:
+            first.send(write)
+            wait_for_ganesha()
+            self.make_it_close(first, self.connect(NFS_PORT))
+            (second := self.connect_rdma(RDMA_PORT)).send(same_xid)
+            for _ in range(20):
+                second.send(other)
+                self.assertEqual(word(second.receive(), 0), word(other, 0))
+        self.assertEqual(word(second.receive(), 0), word(write, 0))
+        self.assertEqual(file.read_bytes(), b"data")
 
     def test_proxy_needs_haproxy_hosts_and_then_export_rules_hold(self):
         gateway = self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{NFS_PORT}", f"{OPTIONS},proxy,allow=any")
@@ -447,10 +496,9 @@ class Life(GaneshaCase):
         for_another = self.directory() / "ganesha.so"
         for_another.write_bytes(re.sub(rb"NTIRPC_\d", b"NTIRPC_0", MODULE.read_bytes()))
         beside_library = {"LD_LIBRARY_PATH": str(BUILD / "lib")}
-        other_layout = {"module": f"{MODULE}:{ALTERED_NTIRPC}", "environment": {"RPCRDMA_TEST_OTHER_LAYOUT": "1"}}
         return [
             ("", {"module": for_another, "environment": beside_library}, "built for libntirpc"),
-            ("", other_layout, "lays out a transport in a way that the module does not know"),
+            ("", altered("OTHER_LAYOUT"), "lays out a transport in a way that the module does not know"),
             ("fabric=verbs", {}, "no RDMA device"),
             ("port=20050", {}, "127.0.0.1:20050"),
             (f"bind={TRUSTED}", {}, "Ganesha listens only on 127.0.0.1"),
