@@ -21,6 +21,12 @@ using Octets = std::array<std::uint8_t, 16>;
 /// IPv4 addresses are the last four octets of ::ffff:0:0/96.
 constexpr std::size_t v4_offset = 12;
 constexpr Octets v4_prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+constexpr std::size_t v4_bits = 8 * v4_offset;
+
+bool is_v4(const Octets& octets) {
+  return std::ranges::equal(std::span(octets).first(v4_offset),
+                            std::span(v4_prefix).first(v4_offset));
+}
 
 template <typename Form>
 Form as(const sockaddr_storage& storage) {
@@ -146,8 +152,7 @@ bool Address::is_on(const std::string& interface) const {
 
 Address Address::unmapped() const {
   const Octets all = octets();
-  if (family() != AF_INET6 ||
-      !std::equal(all.begin(), all.begin() + v4_offset, v4_prefix.begin())) {
+  if (family() != AF_INET6 || !is_v4(all)) {
     return *this;
   }
   sockaddr_in form{};
@@ -268,6 +273,10 @@ std::optional<Network> Network::parse(std::string_view text) {
     return std::nullopt;
   }
   network.bits_ = 128 - width + *bits;
+  // ::ffff:192.0.2.1/32 looks like one host, but would be all of IPv4.
+  if (is_v4(network.octets_) && network.bits_ < v4_bits) {
+    return std::nullopt;
+  }
   return network;
 }
 
@@ -278,6 +287,10 @@ bool admits(std::span<const Network> allowed, const Address& peer) {
 
 bool Network::contains(const Address& address) const {
   const Octets other = address.octets();
+  // ::1/64 covers the mapped addresses only by the way they are written. ::/0 means everyone.
+  if (is_v4(other) && bits_ != 0 && bits_ < v4_bits) {
+    return false;
+  }
   const std::size_t whole = bits_ / 8;
   const std::size_t rest = bits_ % 8;
   return std::ranges::equal(std::span(octets_).first(whole), std::span(other).first(whole)) &&

@@ -150,4 +150,14 @@ TEST_CASE("a network contains the addresses under its prefix") {
   CHECK(address("::ffff:192.0.2.1").unmapped().to_string() == "192.0.2.1:7");
 }
 
+TEST_CASE("an IPv6 network admits IPv4 peers only where it says so") {
+  const auto admits_ipv4 = [](const std::string& network) {
+    return admits(Options::parse("allow=" + network).allow, address("192.0.2.1"));
+  };
+  CHECK(admits_ipv4("::/0"));
+  CHECK(admits_ipv4("::ffff:192.0.2.0/120"));
+  CHECK_FALSE(admits_ipv4("::1/64"));
+  CHECK_FALSE(Network::parse("::ffff:198.51.100.7/32"));
+}
+
 }  // namespace rpcrdma::test
