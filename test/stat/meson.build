@@ -4,7 +4,7 @@ stat_subject = executable(
   dependencies: [base, rpcrdma, messages],
   override_options: test_options,
 )
-stat_tests = ['test_figures', 'test_processes.Lives', 'test_processes.Damage']
+stat_tests = ['test_alerts', 'test_figures', 'test_processes.Lives', 'test_processes.Damage']
 # A sanitizer can run under neither Valgrind nor Ganesha. test_processes.Users runs in the lab.
 if not sanitized
   stat_tests += ['test_processes.Costs', 'test_processes.Daemons']

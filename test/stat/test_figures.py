@@ -230,6 +230,18 @@ class Procedures(WithSubjects):
         self.assertEqual(tool.wait(60), 1)
         self.assertRegex(tool.stderr.read(), f"^rpcrdma-stat: process {server.pid}: ")
 
+    def test_an_interval_holds_no_earlier_calls_of_a_process_that_appears(self):
+        server, client = self.pair()
+        client.call(message(), 300)
+        (other := self.directory() / "other").touch()
+        client.tell("close-all", other)
+        tool, _ = self.watch("--json")
+        client.connect(server)
+        for line in tool.stdout:
+            if process := next((each for each in json.loads(line)["processes"] if each["pid"] == client.pid), None):
+                break
+        self.assertEqual((process["counters"]["calls_sent"], process["interval"]["procedures"]), (301, []))
+
     def test_rates_as_text(self):
         _, client = self.pair()
         tool, _ = self.watch("-c", 100, client.pid)

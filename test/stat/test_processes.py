@@ -73,6 +73,8 @@ class Lives(WithSubjects):
         wait_for(lambda: status(server.pid, "State") == status(client.pid, "State") == "Z", "two ends")
         self.assertEqual([each["counters"]["calls_received"] for each in read_all().values()], [1])
         self.assert_fails([client.pid], "it has exited")
+        (thread,) = set(os.listdir(f"/proc/{server.pid}/task")) - {str(server.pid)}
+        self.assert_fails([thread], f"it is a thread of process {server.pid}")
 
     def test_a_child_has_figures_of_its_own(self):
         server, client = self.pair()

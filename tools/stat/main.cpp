@@ -108,6 +108,7 @@ class Session {
       : settings_(std::move(settings)), reads_all_(settings_.pids.empty()) {}
 
   Exit run() {
+    Time last_pass = read_clock();
     std::vector<Report> reports = read();
     if (!settings_.interval) {
       print(reports);
@@ -116,10 +117,12 @@ class Session {
     for (std::uint64_t left = settings_.count; left != 0 && has_subjects(); --left) {
       const Time start = read_clock();
       std::this_thread::sleep_for(*settings_.interval);
+      const Time pass = read_clock();
       std::vector<Report> next = read();
       for (Report& report : next) {
-        report.activity.emplace(earlier(report.process, reports, start), report.process);
+        report.activity.emplace(earlier(report.process, reports, last_pass, start), report.process);
       }
+      last_pass = pass;
       reports = std::move(next);
       if (has_subjects()) {
         print(reports);
@@ -131,16 +134,18 @@ class Session {
  private:
   [[nodiscard]] bool has_subjects() const { return reads_all_ || !settings_.pids.empty(); }
 
-  /// A process that is new has done all its work since `start`.
-  static Process earlier(const Process& process, std::span<Report> reports, Time start) {
+  /// A process that began after the last pass has done all its work since `start`. Of an older one
+  /// that the pass missed, no work is known to be recent.
+  static Process earlier(const Process& process, std::span<Report> reports, Time last_pass,
+                         Time start) {
     for (Report& report : reports) {
       if (report.process.pid == process.pid && report.process.since == process.since) {
         return std::move(report.process);
       }
     }
-    Process blank;
-    blank.read_at = start;
-    return blank;
+    Process baseline = process.since >= last_pass ? Process() : process;
+    baseline.read_at = start;
+    return baseline;
   }
 
   void complain(int pid, std::string_view why) {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/text.hpp"
@@ -155,7 +156,13 @@ bool may_lock_anything(const Descriptor& directory, std::string_view status) {
 
 /// A process's descriptors are no longer shown under its ID once its first thread has ended.
 int living_thread(const Descriptor& directory, int pid) {
-  if (!field(read_text(directory, "status"), "State:").starts_with('Z')) {
+  const std::string status = read_text(directory, "status");
+  if (const auto group = leading_number(field(status, "Tgid:"));
+      group && std::cmp_not_equal(*group, pid)) {
+    throw Failure(static_cast<Errc>(ESRCH),
+                  fmt::format("it is a thread of process {}; name that", *group));
+  }
+  if (!field(status, "State:").starts_with('Z')) {
     return pid;
   }
   for (const int thread : numbers_in(fmt::format("/proc/{}/task", pid))) {
