@@ -2,9 +2,10 @@
 
 import json
 import socket
+import subprocess
 import unittest
 
-from links import add_link
+from links import add_bond, add_link
 from packets import arriving
 from programs import RPCPING, attempt, listener, run
 
@@ -37,6 +38,19 @@ class RoceNetworks(unittest.TestCase):
                 done = attempt(*PING, "-W", 10, *words, address)
                 self.assertEqual(done.returncode, 1)
                 self.assertIn("the likely cause is the MTU", done.stderr)
+
+    def test_a_bond_that_fails_over_costs_what_it_costs_on_linuxs_server(self):
+        """The kernel gives the bond's addresses new GID indexes, and rxe goes on using the old."""
+        ports = add_bond(self, CLIENT, SERVER)
+        with listener(SERVER) as ours:
+            for server, port in zip((SERVER, ours), reversed(ports)):
+                command = *PING, "-o", "log=debug", "-c", "12", "-i", "500ms", "-W", "60", server
+                with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as ping:
+                    next(line for line in ping.stdout if line.startswith("call 1:"))
+                    run("ip", "link", "set", "bond", "type", "bond", "active_slave", port)
+                    afterwards = ping.stdout.read()
+                self.assertIn("12 calls on verbs, 0 failed", afterwards)
+                self.assertEqual(afterwards.count("connected through"), 1, afterwards)
 
     def test_lost_packets_cost_one_connection(self):
         add_link(self, "wire", CLIENT, SERVER)

@@ -1,8 +1,10 @@
 // A libnfs program that knows nothing of RDMA. It writes a file to its standard output.
 //   stock-libnfs epoll URL    mounts in a loop that holds the socket from before the first call
+//   stock-libnfs marked URL   the same, and gives each socket the traffic class 104
 //   stock-libnfs fork URL     mounts, and leaves the reading to a child
 //   stock-libnfs slow URL     waits for a line of standard input after each 1 MiB
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <nfsc/libnfs.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
@@ -26,7 +28,7 @@ void require(bool condition, nfs_context* nfs) {
 /// Registers a socket again only when libnfs has made a new one.
 class EpollLoop {
  public:
-  explicit EpollLoop(nfs_context* nfs) : nfs_(nfs) {}
+  EpollLoop(nfs_context* nfs, int traffic_class) : nfs_(nfs), traffic_class_(traffic_class) {}
 
   static void on_done(int status, nfs_context* /*nfs*/, void* /*data*/, void* loop) {
     static_cast<EpollLoop*>(loop)->status_ = status;
@@ -37,6 +39,7 @@ class EpollLoop {
       epoll_event event{.events = static_cast<std::uint32_t>(nfs_which_events(nfs_)), .data = {}};
       const bool is_new = !socket_.is_intact() || socket_.get() != nfs_get_fd(nfs_);
       socket_ = KnownFile(nfs_get_fd(nfs_));
+      ::setsockopt(socket_.get(), IPPROTO_IP, IP_TOS, &traffic_class_, sizeof traffic_class_);
       require(::epoll_ctl(epoll_.get(), is_new ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, socket_.get(),
                           &event) == 0 &&
                   ::epoll_wait(epoll_.get(), &event, 1, 60'000) == 1 &&
@@ -48,6 +51,7 @@ class EpollLoop {
 
  private:
   nfs_context* nfs_;
+  int traffic_class_;
   Descriptor epoll_{::epoll_create1(0), "epoll"};
   KnownFile socket_;
   std::optional<int> status_;
@@ -63,8 +67,8 @@ void print(const std::string& way, const char* text) {
   const std::unique_ptr<nfs_url, decltype(&nfs_destroy_url)> url(nfs_parse_url_full(nfs, text),
                                                                  nfs_destroy_url);
   require(url != nullptr, nfs);
-  if (way == "epoll") {
-    EpollLoop loop(nfs);
+  if (way == "epoll" || way == "marked") {
+    EpollLoop loop(nfs, way == "marked" ? 104 : 0);
     require(nfs_mount_async(nfs, url->server, url->path, EpollLoop::on_done, &loop) == 0 &&
                 loop.run() == 0,
             nfs);

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 
+from packets import arriving, classes_on_tcp
 from programs import BUILD, attempt, listener, run
 from servers import Case, wait_for
 
@@ -76,6 +77,13 @@ class WithGanesha(Copying):
             done = attempt(RUN, "-o", "log=info", READER, way, self.url)
             self.assertTrue(done.stdout == text, done.stderr)
             self.assertEqual(done.stderr.count("on iwarp: connected"), connections)
+
+    def test_the_traffic_class_of_its_socket_is_carried_over(self):
+        self.start()
+        (self.folder / "copy").write_text("text")
+        with arriving("lo") as packets:
+            self.moved(READER, "marked", self.url)
+        self.assertEqual(classes_on_tcp(packets, 20049), ({104}, {0}))
 
     def stays_on_tcp(self, words):
         source, data = self.file_of(MIB + 1)
