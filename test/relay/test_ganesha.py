@@ -19,7 +19,7 @@ from servers import ALTERED_NTIRPC, MODULE, MOUNT_PORT, NFS_PORT, Case, add_addr
 
 TRUSTED, STRANGER = "192.0.2.1", "192.0.2.2"
 RDMA_PORT = 20049
-GETATTR, READ, WRITE, REMOVE, FSINFO = 1, 6, 7, 12, 19
+GETATTR, SETATTR, READ, WRITE, REMOVE, FSINFO = 1, 2, 6, 7, 12, 19
 NFS3_OK, NFS3ERR_NOENT = 0, 2
 
 
@@ -322,20 +322,22 @@ class Version6(GaneshaCase):
 
     def test_a_resend_waits_for_a_call_whose_connection_ganesha_has_closed(self):
         ganesha = self.ganesha(core="RPC_Idle_Timeout_S = 2;").start(OPTIONS)
-        (file := ganesha.home / "open/file").touch()
+        (file := ganesha.home / "open/file").write_text("data")
         root, first = self.handle_of(file.parent), self.connect_rdma(RDMA_PORT)
-        write = nfs3(WRITE, lookup3(first, root, b"file") + words(0, 0, 4, 2) + opaque(b"data"))
-        same_xid, other = nfs3(0, b"", word(write, 0)), nfs3(0, b"")
+        size_0, only_at_this_ctime = words(0, 0, 0, 1, 0, 0, 0, 0), words(1, *divmod(file.stat().st_ctime_ns, 10**9))
+        truncate = nfs3(SETATTR, lookup3(first, root, b"file") + size_0 + only_at_this_ctime)
+        same_xid, other = nfs3(0, b"", word(truncate, 0)), nfs3(0, b"")
         with self.lease_on(file) as wait_for_ganesha:
-            first.send(write)
+            first.send(truncate)
             wait_for_ganesha()
             self.make_it_close(first, self.connect(NFS_PORT))
             (second := self.connect_rdma(RDMA_PORT)).send(same_xid)
             for _ in range(20):
                 second.send(other)
                 self.assertEqual(word(second.receive(), 0), word(other, 0))
-        self.assertEqual(word(second.receive(), 0), word(write, 0))
-        self.assertEqual(file.read_bytes(), b"data")
+        self.assertEqual(word(second.receive(), 0), word(truncate, 0))
+        self.assertEqual(file.read_text(), "")
+        self.assertEqual(word(second.results_of(truncate), 0), NFS3_OK)  # a second run would fail on the ctime
 
     def test_proxy_needs_haproxy_hosts_and_then_export_rules_hold(self):
         gateway = self.gateway("rdma://127.0.0.1:0", f"tcp://127.0.0.1:{NFS_PORT}", f"{OPTIONS},proxy,allow=any")
