@@ -137,8 +137,13 @@ TEST_CASE("an initiator offers peer-to-peer mode, and says at once that it is re
     line.ours.send(noise(5));
     line.expect(join({rtr, untagged("4143", 0, 0, 1, 0, noise(5))}));
   }
-  SECTION("but not to one that takes only a Read") {
+  SECTION("to Chelsio's, which names a Read whatever was offered") {
     line.send(reply("50 02 0004 8001 4004"));
+    line.expect(rtr);
+    CHECK(line.ours.is_up());
+  }
+  SECTION("but not to one that takes only a Send") {
+    line.send(reply("50 02 0004 c001 0004"));
     line.expect(untagged("4147", 0, 2, 1, 0, hex("20070000")));
     CHECK_SAYS(line.ours.endpoint()->error().text, "ready-to-receive");
   }

@@ -230,7 +230,8 @@ void Stream::accept_reply(const StartFrame& reply) {
   }
   // RFC 6581, section 9.2. A server that has not taken up the mode waits for our first Send.
   if (reply.enhanced && reply.enhanced->peer_to_peer) {
-    if (!reply.enhanced->write_rtr) {
+    // Linux's cxgb4 names a Read whatever was offered, but sets its adapter up for the offer.
+    if (!reply.enhanced->write_rtr && !reply.enhanced->read_rtr) {
       throw Violation(Cause::no_matching_rtr);
     }
     send_empty_write();
