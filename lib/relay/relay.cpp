@@ -309,11 +309,8 @@ Time Relay::check_for_stall() {
 }
 
 void Relay::finish_ending() {
-  if (has_server_left_) {
-    if (phase_ != Phase::over && !is_server_at_work()) {
-      requests_.take_from_bypass();
-      end();
-    }
+  if (has_server_left_ && phase_ != Phase::over) {
+    end_after_server();
     return;
   }
   // A client that has stopped sending answers no callback, which its calls may be waiting for.
@@ -338,8 +335,8 @@ void Relay::finish_ending() {
     const ssize_t size = ::recv(stream_->socket(), discarded.data(), discarded.size(), 0);
     if (size > 0) {
       run_soon();
-    } else if ((size == 0 || errno != EAGAIN) && !is_server_at_work()) {
-      end();
+    } else if (size == 0 || errno != EAGAIN) {
+      end_after_server();
     }
   }
 }
@@ -365,8 +362,15 @@ bool Relay::is_needed_for_resends() {
 }
 
 /// For a stream that its server has closed, as Ganesha 6 does without waiting for its calls.
-bool Relay::is_server_at_work() {
-  return bypass_ != nullptr && requests_.awaits_stream() && bypass_->is_running_calls();
+void Relay::end_after_server() {
+  if (bypass_ != nullptr && requests_.awaits_stream()) {
+    const bool has_more = bypass_->is_running_calls();  // first, so that no reply is missed
+    requests_.take_from_bypass();
+    if (has_more && requests_.awaits_stream()) {
+      return;
+    }
+  }
+  end();
 }
 
 /// Ends our half of the stream, and gives the other end that long to end its own.

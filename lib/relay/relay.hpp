@@ -76,7 +76,7 @@ class Relay final : public Task {
   Time check_for_stall();
   void finish_ending();
   [[nodiscard]] bool is_needed_for_resends();
-  [[nodiscard]] bool is_server_at_work();
+  void end_after_server();
   void linger(Duration time);
   void on_end_of_stream();
   void on_failure(const Error& why) noexcept;

@@ -78,12 +78,7 @@ class NfsListener::SocketPair final : public relay::Stream {
       ::close(theirs);
       throw Failure(Errc::rejected, "Ganesha took no further connection; see RPC_Max_Connections");
     }
-    // libntirpc finds transports by descriptor. It knows a listener for a moment after closing it,
-    // and leaves a new transport half made if an old event for that number comes between.
-    if (transport->xp_ops == nullptr || transport->xp_dispatch.rendezvous_cb != nullptr) {
-      layout().release(transport);  // `theirs` stays open, since that transport will close it
-      throw Failure(Errc::rejected, "Ganesha still has a transport for the new descriptor");
-    }
+    check_new(*transport);
     const bool adopted = adopt(*transport, std::move(share), relay);
     if (!adopted) {
       layout().destroy(transport);
@@ -96,6 +91,25 @@ class NfsListener::SocketPair final : public relay::Stream {
   }
 
  private:
+  /// libntirpc finds transports by descriptor. It knows a listener for a moment after closing it,
+  /// and leaves a new transport half made if an old event for that number comes between. This lets
+  /// go of either, whose end closes the descriptor, and throws Failure.
+  void check_new(SVCXPRT& transport) const {
+    if (transport.xp_ops == nullptr) {
+      static SocketBypass::Operations enough_to_end = [this] {
+        SocketBypass::Operations operations = *listener_.creation_.transport->xp_ops;
+        operations.xp_free_user_data = nullptr;
+        return operations;
+      }();
+      transport.xp_ops = &enough_to_end;
+      layout().destroy(&transport);
+    } else if (transport.xp_dispatch.rendezvous_cb == nullptr) {
+      return;
+    }
+    layout().release(&transport);
+    throw Failure(Errc::rejected, "Ganesha made no new transport for the connection");
+  }
+
   /// What libntirpc does after accept().
   [[nodiscard]] bool adopt(SVCXPRT& transport, std::unique_ptr<SocketBypass::Share> share,
                            relay::Waker relay) const {

@@ -45,13 +45,20 @@ extern "C" void* svc_vc_ncreatef(int socket, unsigned send_size, unsigned receiv
   return make_listener(differs ? ::dup(socket) : socket, send_size, receive_size, flags);
 }
 
-/// With RPCRDMA_TEST_STALE_TRANSPORT, a socket pair has the number of a closed listener.
+/// For a socket pair, RPCRDMA_TEST_STALE_TRANSPORT gives the listener, as if that had had the same
+/// number. RPCRDMA_TEST_HALF_MADE gives a transport without its first field, the operations.
 extern "C" void* svc_fd_ncreatef(int socket, unsigned send_size, unsigned receive_size,
                                  std::uint32_t flags) {
-  const bool is_stale =
-      ::secure_getenv("RPCRDMA_TEST_STALE_TRANSPORT") != nullptr && is_of_a_pair(socket);
-  return original<decltype(svc_fd_ncreatef)>("svc_fd_ncreatef")(is_stale ? first_listener : socket,
-                                                                send_size, receive_size, flags);
+  const auto is_on = [socket](const char* name) {
+    return ::secure_getenv(name) != nullptr && is_of_a_pair(socket);
+  };
+  void* transport = original<decltype(svc_fd_ncreatef)>("svc_fd_ncreatef")(
+      is_on("RPCRDMA_TEST_STALE_TRANSPORT") ? first_listener : socket, send_size, receive_size,
+      flags);
+  if (is_on("RPCRDMA_TEST_HALF_MADE")) {
+    *static_cast<void**>(transport) = nullptr;
+  }
+  return transport;
 }
 
 /// With RPCRDMA_TEST_SLOW_DECODE, a thread that has read a record is slow to go on with it.

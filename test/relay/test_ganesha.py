@@ -231,12 +231,16 @@ class Serving(GaneshaCase):
         client.reset()
         wait_for(lambda: not file.exists(), "the call to run", 20)
 
-    def test_a_transport_that_is_not_new_is_left_alone(self):
-        ganesha = self.ganesha().start(OPTIONS, **altered("STALE_TRANSPORT"))
-        (client := self.connect_rdma(RDMA_PORT)).send(nfs3(0, b""))
-        self.assertTrue(client.ends())
-        ganesha.logged("still has a transport")
-        self.connect(NFS_PORT).results_of(nfs3(0, b""))
+    def test_a_transport_that_is_not_new_costs_only_that_connection(self):
+        for how in "STALE_TRANSPORT", "HALF_MADE":
+            with self.subTest(how):
+                ganesha = self.ganesha().start(OPTIONS, **altered(how))
+                (client := self.connect_rdma(RDMA_PORT)).send(nfs3(0, b""))
+                self.assertTrue(client.ends())
+                ganesha.logged("no new transport")
+                self.connect(NFS_PORT).results_of(nfs3(0, b""))
+                ganesha.process.terminate()
+                self.assertEqual(ganesha.process.wait(60), 0)
 
     def test_a_client_that_leaves_amid_its_writes(self):
         ganesha = self.ganesha().start("")
