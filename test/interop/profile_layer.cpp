@@ -5,7 +5,8 @@
 //                          outstanding Reads, and each fault of the caller
 //   RPCRDMA_TEST_STALE     how many connect requests are rejected as stale at first
 //   RPCRDMA_TEST_SLOW_MS   how long posting to a send queue takes
-//   RPCRDMA_TEST_FAILOVER  if set, each accepted connection hears that its bond has failed over
+//   RPCRDMA_TEST_FAILOVER  if set, each accepted connection hears that its bond has failed over,
+//                          and so does the listener, in place of its second request
 //   RPCRDMA_TEST_ALONE     if set, libibverbs lists no other device
 //   RPCRDMA_TEST_QP_ERRNO  the error with which a connection's queue pair fails to be created
 #include <fcntl.h>
@@ -121,6 +122,7 @@ struct State {
   /// What the connect request of each accepted id really said.
   std::map<const rdma_cm_id*, std::uint8_t> reads_allowed;
   int stale_left = number_in("STALE");
+  unsigned requests = 0;
 };
 
 /// The state, for one thread at a time.
@@ -270,7 +272,11 @@ void rewrite(rdma_cm_event& event) {
   const Locked state;
   rdma_conn_param& parameters = event.param.conn;
   const auto accepted = state->reads_allowed.find(event.id);
-  if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+  if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST && setting("FAILOVER") != nullptr &&
+      ++state->requests == 2) {
+    ::rdma_reject(event.id, nullptr, 0);
+    event.event = RDMA_CM_EVENT_ADDR_CHANGE;
+  } else if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
     state->reads_allowed[event.id] = parameters.initiator_depth;
     if (profile().read_limit != ReadLimit::in_request) {
       parameters.initiator_depth = static_cast<std::uint8_t>(profile().reads_in);

@@ -87,8 +87,17 @@ class Profiles(unittest.TestCase):
             self.ping(self.noting("mlx5", STALE=3), "-c", 1, address, connects=4)
 
     def test_a_server_keeps_its_connections_when_its_bond_fails_over(self):
-        with listener(RXE, under=self.noting("mlx5", FAILOVER=1)) as address:
-            self.ping(self.noting("mlx5"), "-c", 3, "--op", "echo", "--size", "20K", address)
+        with listener(RXE, under=imitating("mlx5", FAILOVER=1)) as address:
+            command = RPCPING, "-o", "log=debug", "-c", "1000", "-i", "200ms", "--op", "echo", "--size", "20K", address
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as first:
+                self.addCleanup(first.kill)
+                next(line for line in first.stdout if line.startswith("call 1:"))
+                self.assertEqual(attempt(RPCPING, "-c", 1, address).returncode, 1)
+                wait_for(lambda: attempt(RPCPING, "-c", 1, address).returncode == 0)
+                first.send_signal(signal.SIGINT)
+                afterwards = first.stdout.read()
+        self.assertIn(" calls on verbs, 0 failed", afterwards)
+        self.assertNotIn("rpcrdma:", afterwards)
 
     def test_a_device_without_reliable_connections_is_passed_over(self):
         for profile in WITHOUT_CONNECTIONS:
