@@ -142,7 +142,7 @@ if built['examples']
 endif
 if get_option('tests')
   foreach name, is_built : built
-    assert(is_built or name == 'man', 'the tests need the feature ' + name)
+    assert(is_built or name == 'man', f'the tests need the feature "@name@", which is left out; see above')
   endforeach
   subdir('test')
 endif

@@ -81,7 +81,7 @@ missing_of() {
 }
 
 need() {
-  local missing
+  local missing repositories='CRB and EPEL'
   mapfile -t missing < <(missing_of "$@" | sort -u)
   if ((${#missing[@]} == 0)); then
     return
@@ -93,8 +93,9 @@ need() {
   if [[ -e /etc/debian_version ]]; then
     printf '%s: packages are missing. Please run:\n  sudo apt install %s\n' "${0##*/}" "${missing[*]}"
   else
-    printf '%s: packages are missing. With CRB and EPEL enabled on RHEL, please run:\n  sudo dnf install %s\n' \
-      "${0##*/}" "${missing[*]@Q}"
+    [[ ${missing[*]} != *libntirpc* ]] || repositories="CRB, EPEL and your Ganesha's repository"
+    printf '%s: packages are missing. With %s enabled on RHEL, please run:\n  sudo dnf install %s\n' \
+      "${0##*/}" "$repositories" "${missing[*]@Q}"
   fi >&2
   exit 1
 }
