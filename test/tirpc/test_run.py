@@ -359,8 +359,12 @@ def mountd(*flags):
 
 def make_nis_domain(lines):
     """The domain `test`, with the map `big`."""
+    # The checkout may lie under /var.
+    run("mount", "--rbind", "--mkdir", "/var", "/run/var")
     run("mount", "-t", "tmpfs", "var", "/var")
-    for folder in "/var/yp/test", "/var/yp/binding", "/var/lib":
+    for name in set(os.listdir("/run/var")) - {"yp", "run"}:
+        os.symlink(f"/run/var/{name}", f"/var/{name}")
+    for folder in "/var/yp/test", "/var/yp/binding":
         pathlib.Path(folder).mkdir(parents=True)
     pathlib.Path("/var/run").symlink_to("/run")
     pathlib.Path("/var/yp/nicknames").touch()
