@@ -70,9 +70,11 @@ void Requester::lend(Call& call) {
 
 void Requester::send_or_lend(Call& call) {
   Call*& link = in_flight_.link_to(call.rpc.xid);
-  if (resources_.needs_review || link != nullptr || !resources_.credits.allows_call() ||
-      !resources_.sends.has_room(max_work_per_call) || !goes_inline(resources_, call) ||
-      (!has_buffers() && !find_buffers()) || resources_.endpoint->error()) [[unlikely]] {
+  // A callback's reply may be promised a Receive that is a spare, which only a review replaces.
+  if (resources_.needs_review || resources_.role == Role::server || link != nullptr ||
+      !resources_.credits.allows_call() || !resources_.sends.has_room(max_work_per_call) ||
+      !goes_inline(resources_, call) || (!has_buffers() && !find_buffers()) ||
+      resources_.endpoint->error()) [[unlikely]] {
     lend(call);
     return;
   }

@@ -434,6 +434,8 @@ std::uint32_t Responder::back_grant(const Request& request) {
   if (wanted > credits.granted() && !resources_.registrar.can_spare(0)) {
     wanted = credits.granted();
   }
+  // Each further credit may need a spare Receive too.
+  resources_.needs_review |= wanted > credits.granted();
   const std::size_t needed = credits.receives_for_reply();
   // The buffers of replies that are on their way come back, so scarce memory is left to chunks.
   resources_.receives.fill(sending_.empty() ? needed : 0,

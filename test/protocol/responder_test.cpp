@@ -370,4 +370,34 @@ TEST_CASE("an answer that no handler gave is not left behind by a steady pass") 
   CHECK(connection.needs_review());
 }
 
+TEST_CASE("a steady pass leaves no credit that may be reused without its spare Receive") {
+  // With some of these, the pool has no buffer beyond those that are owed.
+  const auto grant = GENERATE(range(2U, 40U));
+  const bool calls_back = GENERATE(false, true);
+  Bench bench(Role::server);
+  protocol::Connection& connection = bench.ours.connection;
+  bench.peer.send(header_for(1, Procedure::msg, grant), null_call(1));
+  REQUIRE(bench.next().header.credit == grant);
+  bench.ours.hold = true;
+  for (const std::uint32_t xid : {2, 3}) {
+    bench.peer.send(header_for(xid, Procedure::msg, grant + 20), null_call(xid));
+  }
+  bench.wiring.settle();
+  connection.end_review();
+  REQUIRE_FALSE(connection.needs_review());
+
+  const Buffer message = null_call(4);
+  if (calls_back) {
+    protocol::Call& call = bench.ours.calls.draft();
+    call.message = Gather(message);
+    call.short_reply = true;
+    bench.ours.calls.submit(call);
+    connection.requester().send_or_lend(call);
+  } else {
+    bench.ours.answer(*bench.ours.held.front());
+  }
+  connection.flush();
+  CHECK_FALSE(connection.has_output());
+}
+
 }  // namespace rpcrdma::test
